@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("seeded", max_examples=40, derandomize=True, **_COMMON)
+settings.register_profile("thorough", max_examples=1000, derandomize=False, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of trained models, which are not part of the repository."""
+    default = Path(__file__).parents[2] / "shared" / "models"
+    folder = Path(os.environ.get("TILERT_MODELS", default))
+    if not folder.is_dir():
+        pytest.skip("no trained models: set TILERT_MODELS to their folder")
+    return folder

@@ -1,0 +1,54 @@
+"""Runs neural networks on the CPU, cut into tiles across worker processes.
+
+Names load on first use, because every worker imports this package and needs almost none of it.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from tilert.errors import (
+    InputError,
+    MemoryLimitError,
+    ModelError,
+    RunTimeout,
+    TilertError,
+    UnsupportedError,
+    WorkerError,
+)
+
+if TYPE_CHECKING:
+    from tilert import reference
+    from tilert.formats import load
+    from tilert.graph.builder import Builder as Graph
+    from tilert.session import Session
+
+__all__ = [
+    "Graph",
+    "InputError",
+    "MemoryLimitError",
+    "ModelError",
+    "RunTimeout",
+    "Session",
+    "TilertError",
+    "UnsupportedError",
+    "WorkerError",
+    "load",
+    "reference",
+]
+
+_HOMES = {
+    "Graph": "tilert.graph.builder:Builder",
+    "Session": "tilert.session:Session",
+    "load": "tilert.formats:load",
+    "reference": "tilert.reference",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return resolve_name(_HOMES[name])
+    raise AttributeError(f"module 'tilert' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

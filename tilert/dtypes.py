@@ -1,0 +1,47 @@
+"""Element types. NumPy's own, those of ml_dtypes (bfloat16, float8, int4), and text."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+TEXT: DType = np.dtype(object)
+"""Strings, as Python objects."""
+
+
+def kind(dtype: DType) -> str:
+    """One of "f" (float), "i" (signed), "u" (unsigned), "b" (bool), "t" (text) or "?".
+
+    Unlike `dtype.kind`, it knows the types of ml_dtypes.
+    """
+    if dtype.kind in "fiub":
+        return dtype.kind
+    if dtype.kind in "OUST":
+        return "t"
+    prefixes = {"float": "f", "bfloat": "f", "int": "i", "uint": "u"}
+    return next((k for prefix, k in prefixes.items() if dtype.name.startswith(prefix)), "?")
+
+
+def type_name(dtype: DType) -> str:
+    return "string" if kind(dtype) == "t" else dtype.name
+
+
+def working_type(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in: float32 for the narrower floats."""
+    return FLOAT32 if dtype.itemsize < FLOAT32.itemsize and kind(dtype) == "f" else dtype
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The values that nothing of this type is below, and above."""
+    if kind(dtype) == "f":
+        return -np.inf, np.inf
+    if dtype == BOOL:
+        return False, True
+    return np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -1,0 +1,119 @@
+"""Constants as recipes: a source weight and its transforms, known by a key."""
+
+import pickle
+import secrets
+from collections.abc import Callable
+from functools import cached_property
+from hashlib import blake2b
+
+import numpy as np
+
+from tilert.dtypes import TEXT
+from tilert.ops.base import Op, TensorSpec
+from tilert.region import Array
+
+SMALL = 4096
+"""Elements up to which a constant is simply computed and held. Shape arithmetic is far below."""
+
+
+class Constant:
+    """An array that is known before any run. Equal keys mean equal contents."""
+
+    spec: TensorSpec
+
+    @property
+    def key(self) -> bytes:
+        raise NotImplementedError
+
+    def array(self) -> Array:
+        """The contents, which the caller must not change."""
+        raise NotImplementedError
+
+
+class Literal(Constant):
+    """An array at hand, known by its contents."""
+
+    def __init__(self, array: Array) -> None:
+        self.spec = TensorSpec(array.shape, array.dtype)
+        self._array = array
+
+    @cached_property
+    def key(self) -> bytes:
+        array = self._array
+        contents = pickle.dumps(array.tolist()) if array.dtype == TEXT else array.tobytes()
+        return _digest(f"{array.shape}{array.dtype}".encode(), contents)
+
+    def array(self) -> Array:
+        return self._array
+
+
+class Weight(Constant):
+    """An array of a model, read only when a plan needs it. Make one per weight, not per trace."""
+
+    def __init__(self, spec: TensorSpec, read: Callable[[], Array]) -> None:
+        self.spec = spec
+        self._read = read
+        self._key = secrets.token_bytes(16)
+
+    @property
+    def key(self) -> bytes:
+        return self._key
+
+    def array(self) -> Array:
+        return self._read()
+
+
+class Derived(Constant):
+    """The result of an operator on other constants."""
+
+    def __init__(self, spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> None:
+        self.spec = spec
+        self._op = op
+        self._inputs = inputs
+        self._key = _digest(repr(op).encode(), *(constant.key for constant in inputs))
+
+    @property
+    def key(self) -> bytes:
+        return self._key
+
+    def array(self) -> Array:
+        made: dict[Constant, Array] = {}
+        pending: list[Constant] = [self]
+        while pending:
+            constant = pending[-1]
+            if constant in made:
+                pending.pop()
+            elif not isinstance(constant, Derived):
+                made[constant] = constant.array()
+            elif missing := [source for source in constant._inputs if source not in made]:
+                pending += missing
+            else:
+                made[constant] = constant._op.evaluate(*(made[x] for x in constant._inputs))
+        return made[self]
+
+
+def weight(spec: TensorSpec, read: Callable[[], Array]) -> Constant:
+    """A model's stored array. `read` gives exactly `spec`, and is called at once if it is small."""
+    return Literal(read()) if spec.size <= SMALL else Weight(spec, read)
+
+
+def held(array: Array) -> Constant:
+    """A stored array that is already in memory, and that nobody will change."""
+    return weight(TensorSpec(array.shape, array.dtype), array.view)
+
+
+def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | None:
+    """The result of `op` as a constant, unless it is so much larger that tiles should make it."""
+    literals = all(isinstance(source, Literal) and source.spec.size <= SMALL for source in inputs)
+    if literals and spec.size <= SMALL:
+        return Literal(np.asarray(op.evaluate(*(source.array() for source in inputs))))
+    if spec.size <= 2 * sum(source.spec.size for source in inputs) + 64 * SMALL:
+        return Derived(spec, op, inputs)
+    return None
+
+
+def _digest(*parts: bytes) -> bytes:
+    digest = blake2b(digest_size=16)
+    for part in parts:
+        digest.update(part)
+    return digest.digest()

@@ -1,0 +1,200 @@
+"""The Graph: values with concrete shapes, each made by one operator."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilert.dtypes import DType, kind, type_name
+from tilert.errors import ModelError, TilertError, UnsupportedError
+from tilert.graph.arithmetic import Arithmetic
+from tilert.graph.constant import Constant, Literal, fold
+from tilert.ops.base import Op, TensorSpec
+from tilert.ops.elementwise import Elementwise
+from tilert.region import Array, Shape
+
+Evaluate: TypeAlias = Callable[["Graph", Sequence["Value"]], list[Array]]
+"""Computes values of a graph that is still being traced. Each call ends a segment."""
+
+_serials = count()
+
+
+@dataclass(eq=False)
+class Node:
+    """A node of the user's model. It is lowered to any number of values."""
+
+    name: str
+    op: str
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...] = ()
+    detail: str = field(default="", repr=False)
+    """What `Op.describe` says of its main operator."""
+
+
+class Value(Arithmetic):
+    """A tensor: an input, a constant, or the output of `op`. Values compare by identity."""
+
+    __slots__ = ("constant", "graph", "inputs", "name", "nodes", "op", "serial", "spec")
+
+    def __init__(
+        self,
+        graph: "Graph",
+        spec: TensorSpec,
+        op: Op | None = None,
+        inputs: tuple["Value", ...] = (),
+        constant: Constant | None = None,
+    ) -> None:
+        self.graph = graph
+        self.spec = spec
+        self.op = op
+        self.inputs = inputs
+        self.constant = constant
+        """Set if the value is known before any run, whether or not it also has an `op`."""
+        self.nodes = graph.current
+        """The user's nodes that it computes; several after fusion."""
+        self.name = ""
+        self.serial = next(_serials)
+        """Greater than that of any of its inputs."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def input_specs(self) -> tuple[TensorSpec, ...]:
+        return tuple([value.spec for value in self.inputs])
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__ if self.op else self.name or 'constant'} {self.spec}>"
+
+    def _operate(self, function: str, *operands: Any) -> "Value":
+        return elementwise(function, *operands)
+
+
+class Graph:
+    """Makes values. What it computes is whatever its `outputs` depend on."""
+
+    def __init__(self, evaluate: Evaluate | None = None) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self.nodes: list[Node] = []
+        self.current: tuple[Node, ...] = ()
+        """The nodes that new values belong to."""
+        self.scopes: list[dict[Any, Any]] = []
+        """Tables in which the tracer keeps the values that it will use again. See `holding`."""
+        self._evaluate = evaluate
+
+    def input(self, name: str, spec: TensorSpec) -> Value:
+        value = self.inputs[name] = Value(self, spec)
+        value.name = name
+        return value
+
+    def constant(self, contents: Any, dtype: Any = None) -> Value:
+        """A value for a Constant, or for an array or number that nobody will change."""
+        if not isinstance(contents, Constant):
+            contents = Literal(np.asarray(contents, dtype))
+        return Value(self, contents.spec, constant=contents)
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        """The output of `op`. Raises ModelError if the inputs do not suit it."""
+        spec = op.infer(*[value.spec for value in inputs])
+        known = tuple([value.constant for value in inputs if value.constant is not None])
+        folded = fold(spec, op, known) if op.foldable and len(known) == len(inputs) else None
+        return Value(self, spec, op, inputs, folded)
+
+    def read(self, *values: Value) -> list[Array]:
+        """The contents of values that a shape or a branch depends on. Ask for all in one call."""
+        unknown = [value for value in values if value.constant is None]
+        if unknown and self._evaluate is None:
+            raise NeedsData("its shape depends on data that only a run computes")
+        found = iter(self._evaluate(self, unknown) if unknown and self._evaluate else ())
+        return [value.constant.array() if value.constant else next(found) for value in values]
+
+    @contextmanager
+    def node(self, name: str, op: str, inputs: Iterable[Any]) -> Iterator[Node]:
+        """Values made inside belong to this node, and errors name it. Set its `outputs`."""
+        node = Node(name, op, tuple(inputs))
+        outer, self.current = self.current, (node,)
+        try:
+            yield node
+        except (ModelError, UnsupportedError) as error:
+            given = ", ".join(f"{type_name(x.dtype)} {x.shape}" for x in node.inputs)
+            error.args = (f'node "{name}" ({op}{" of " + given if given else ""}): {error}',)
+            raise
+        finally:
+            self.current = outer
+        self.nodes.append(node)
+
+    @contextmanager
+    def holding(self, scope: dict[Any, Any]) -> Iterator[None]:
+        """Marks the Values in `scope` as still needed, so that a segment's end keeps them.
+
+        Whatever is not held is merely computed again, should a later segment need it.
+        """
+        self.scopes.append(scope)
+        try:
+            yield
+        finally:
+            self.scopes.pop()
+
+
+class NeedsData(UnsupportedError):
+    """Tracing without `evaluate` met a shape or a branch that depends on computed data."""
+
+
+def ancestors(
+    values: Iterable[Value], known: Container[Value] = (), *, folded: bool = True
+) -> list[Value]:
+    """`values` and all that they depend on, inputs first.
+
+    The walk stops at values in `known` and, if `folded`, at constants.
+    """
+    found = set(values)
+    pending = list(found)
+    while pending:
+        value = pending.pop()
+        if value in known or (folded and value.constant is not None):
+            continue
+        for source in value.inputs:
+            if source not in found:
+                found.add(source)
+                pending.append(source)
+    return sorted(found, key=attrgetter("serial"))
+
+
+def elementwise(function: str, *operands: Any, to: DType | None = None) -> Value:
+    """Applies a function of the table. Numbers and arrays take the type of the last Value."""
+    like = next(x for x in reversed(operands) if isinstance(x, Value))
+    values = [x if isinstance(x, Value) else constant_like(like, x) for x in operands]
+    return like.graph.add(Elementwise.call(function, *[x.spec for x in values], to=to), *values)
+
+
+def constant_like(like: Value, contents: Any) -> Value:
+    """A constant of the type of `like`, which must hold it exactly unless it is a float type."""
+    return like.graph.constant(convert(contents, like.dtype, ModelError))
+
+
+def convert(contents: Any, dtype: DType, error: type[TilertError]) -> Array:
+    """A copy of `contents` as `dtype`."""
+    if kind(dtype) == "t":
+        return np.array(contents, dtype)
+    given = np.asarray(contents)
+    if kind(given.dtype) not in "fiub":
+        raise error(f"{contents!r:.60} is neither a number nor an array of numbers")
+    with np.errstate(all="ignore"):
+        array = given.astype(dtype)
+    if kind(dtype) != "f" and not np.array_equal(array, given):
+        raise error(f"{contents!r:.60} does not fit in {type_name(dtype)}; cast the tensor first")
+    return array

@@ -1,0 +1,150 @@
+"""What the builder's methods lower to. Each takes Values, then the user's own arguments."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+from tilert.dtypes import FLOAT64, kind, working_type
+from tilert.errors import ModelError
+from tilert.graph import compose
+from tilert.graph.core import Value, elementwise
+from tilert.kernels.window import Slide, Window
+from tilert.ops.base import TensorSpec, require
+from tilert.ops.dummy import Dummy
+from tilert.ops.reductions import Reducer
+from tilert.ops.windowed import PoolKind
+from tilert.region import Shape
+
+
+def integer(value: Any, what: str) -> int:
+    try:
+        return index(value)
+    except TypeError:
+        raise ModelError(f"{what} must be a whole number, not {value!r}") from None
+
+
+def integers(values: Any, what: str) -> Shape:
+    """From one number, or a sequence of them."""
+    is_sequence = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return tuple(integer(value, what) for value in (values if is_sequence else [values]))
+
+
+def optional_axes(axis: Any) -> Shape | None:
+    return None if axis is None else integers(axis, "an axis")
+
+
+def pair(value: Any, what: str) -> Shape:
+    numbers = integers(value, what)
+    require(len(numbers) in (1, 2), f"{what} must be a number or a pair, not {value!r}")
+    return (numbers * 2)[:2]
+
+
+def image_window(x: Value, size: Any, stride: Any, dilation: Any, padding: Any) -> Window:
+    require(x.rank == 4, f"its input must be (batch, height, width, channels), not {x.shape}")
+    settings = pair(size, "window"), pair(stride, "stride"), pair(dilation, "dilation")
+    require(min(map(min, settings)) > 0, "window sizes, strides and dilations must be at least 1")
+    slides = [Slide(*axis) for axis in zip(*settings, strict=True)]
+    expected = 'padding must be "same", "valid" or ((top, bottom), (left, right))'
+    if isinstance(padding, str):
+        require(padding.lower() in ("same", "valid"), f"{expected}, not {padding!r}")
+        if padding.lower() == "valid":
+            return tuple(slides)
+        return tuple(slide.same(size) for slide, size in zip(slides, x.shape[1:3], strict=True))
+    pads = [integers(side, "padding") for side in padding] if hasattr(padding, "__len__") else []
+    require([len(sides) for sides in pads] == [2, 2], f"{expected}, not {padding!r}")
+    return tuple(s._replace(before=p[0], after=p[1]) for s, p in zip(slides, pads, strict=True))
+
+
+def activate(x: Value, *, activation: str | None) -> Value:
+    if activation == "relu":
+        return elementwise("relu", x)
+    bounds = {None: (None, None), "relu6": (0, 6), "relu1": (-1, 1)}
+    known = 'None, "relu", "relu6" or "relu1"'
+    require(activation in list(bounds), f"activation must be {known}, not {activation!r}")
+    return compose.clip(x, *bounds[activation])
+
+
+def convolution(
+    x: Value,
+    filters: Value,
+    bias: Value | None = None,
+    *,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int | None,
+    activation: str | None,
+) -> Value:
+    """No `groups` means depthwise."""
+    require(filters.rank == 4, f"its filter must have 4 axes, not shape {filters.shape}")
+    window = image_window(x, filters.shape[1:3], stride, dilation, padding)
+    if groups is None:
+        y = compose.depthwise(x, filters, window)
+    else:
+        y = compose.conv(x, filters, window, integer(groups, "groups"))
+    if bias is not None:
+        require(bias.shape == y.shape[-1:], f"its bias must have shape {y.shape[-1:]}")
+        y = y + bias
+    return activate(y, activation=activation)
+
+
+def pooling(
+    x: Value, *, kind: PoolKind, window: Any, stride: Any, padding: Any, activation: str | None
+) -> Value:
+    slides = image_window(x, window, window if stride is None else stride, 1, padding)
+    return activate(compose.pool(x, kind, slides), activation=activation)
+
+
+def arithmetic(*operands: Value, function: str) -> Value:
+    return compose.matmul(*operands) if function == "matmul" else elementwise(function, *operands)
+
+
+def clip(x: Value, *bounds: Value, has_low: bool) -> Value:
+    return compose.clip(x, *bounds) if has_low else compose.clip(x, None, *bounds)
+
+
+def split(x: Value, *, pieces: Any, sizes: Any, axis: Any) -> list[Value]:
+    require(pieces is not None or sizes is not None, "it needs num_splits or size_splits")
+    axis = integer(axis, "axis")
+    if sizes is None:
+        return compose.split_evenly(x, integer(pieces, "num_splits"), axis)
+    sizes = integers(sizes, "a size")
+    agree = pieces is None or integer(pieces, "num_splits") == len(sizes)
+    require(agree, f"num_splits is {pieces}, but there are {len(sizes)} sizes")
+    return compose.split(x, sizes, axis)
+
+
+def concat(*values: Value, axis: Any) -> Value:
+    return compose.concat(values, integer(axis, "axis"))
+
+
+def softmax(x: Value, *, axis: Any) -> Value:
+    return compose.softmax(x, integer(axis, "axis"))
+
+
+def reshape(x: Value, *, shape: Any) -> Value:
+    return compose.reshape(x, integers(shape, "a size"))
+
+
+def transpose(x: Value, *, axes: Any) -> Value:
+    return compose.transpose(x, optional_axes(axes))
+
+
+def reduction(x: Value, *, reducer: Reducer, axis: Any, keepdims: bool) -> Value:
+    """As in NumPy, the sum of narrow integers is 64 bits wide, and their mean is float64."""
+    if reducer in ("sum", "mean") and kind(x.dtype) in "iub":
+        wide = FLOAT64 if reducer == "mean" else x.dtype.type(0).sum().dtype
+        x = compose.cast(x, wide)
+    return compose.reduce(x, reducer, optional_axes(axis), keep=keepdims)
+
+
+def deviation(x: Value, *, axis: Any, keepdims: bool) -> Value:
+    dtype = x.dtype if kind(x.dtype) == "f" else FLOAT64
+    x, axes = compose.cast(x, working_type(dtype)), optional_axes(axis)
+    centred = x - compose.reduce(x, "mean", axes)
+    variance = compose.reduce(centred * centred, "mean", axes, keep=keepdims)
+    return compose.cast(elementwise("sqrt", variance), dtype)
+
+
+def dummy(x: Value, *, shape: Sequence[int]) -> Value:
+    return x.graph.add(Dummy(TensorSpec(integers(shape, "a size"), x.dtype)), x)

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. A kernel knows nothing of graphs or workers."""

@@ -1,0 +1,1 @@
+"""Kernels generated as LLVM IR with explicit vectors, and compiled for the host at first use."""

@@ -1,0 +1,2 @@
+class Kernel:
+    """A generated kernel."""

@@ -1,0 +1,1 @@
+"""Kernels in NumPy. They cover every operator and type, and run anywhere."""

@@ -1,0 +1,42 @@
+"""Kernels that read whole rows of a tensor.
+
+They all work on dense rows, because NumPy's order of summation follows the memory layout, and a
+row's result must not depend on which other rows share its tile.
+"""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from tilert.dtypes import FLOAT64, DType, extremes, kind, working_type
+from tilert.region import Array, Shape
+
+
+def rows(x: Array, axes: Shape, dtype: DType) -> Array:
+    """A dense copy of `x`, with `axes` merged into one last axis."""
+    moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
+    kept = moved.shape[: x.ndim - len(axes)]
+    return moved.astype(dtype, order="C").reshape(*kept, prod(x.shape[axis] for axis in axes))
+
+
+REDUCERS: dict[str, Callable[[Array], Array]] = {
+    "sum": lambda x: x.sum(-1),
+    "mean": lambda x: x.sum(-1) / x.shape[-1],
+    "prod": lambda x: x.prod(-1),
+    "max": lambda x: x.max(-1, initial=extremes(x.dtype)[0]),
+    "min": lambda x: x.min(-1, initial=extremes(x.dtype)[1]),
+}
+
+
+def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
+    wide = FLOAT64 if kind(x.dtype) == "f" else x.dtype
+    out[...] = np.reshape(REDUCERS[reducer](rows(x, axes, wide)), out.shape)
+
+
+def softmax(out: Array, x: Array, axis: int) -> None:
+    values = rows(x, (axis,), working_type(x.dtype))
+    values -= values.max(-1, keepdims=True)
+    np.exp(values, out=values)
+    values /= values.sum(-1, keepdims=True)
+    out[...] = np.moveaxis(values, -1, axis)

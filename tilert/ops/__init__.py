@@ -1,0 +1,1 @@
+"""What each operator means: its shape rule, footprint, grain, cost and kernels."""

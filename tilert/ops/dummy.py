@@ -1,0 +1,33 @@
+"""A node that only has a shape."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tilert.dtypes import TEXT
+from tilert.ops.base import Op, TensorSpec, require
+from tilert.ops.footprint import Footprint
+from tilert.region import Tile
+
+
+@dataclass(frozen=True)
+class Dummy(Op):
+    """All zeros, or empty strings. It waits for its inputs, and reads nothing of them."""
+
+    foldable: ClassVar[bool] = False
+
+    spec: TensorSpec
+    stands_for: str = ""
+    """The unknown operator that it replaces. A run refuses outputs that depend on such a one."""
+
+    def infer(self, *inputs: TensorSpec) -> TensorSpec:
+        require(min(self.spec.shape, default=0) >= 0, f"{self.spec.shape} is not a shape")
+        return self.spec
+
+    def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:
+        return tuple(Footprint.nothing(x.rank, out.rank) for x in inputs)
+
+    def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return 0
+
+    def compute(self, out: Tile, *inputs: Tile) -> None:
+        out.data[...] = "" if self.spec.dtype == TEXT else 0

@@ -1,0 +1,50 @@
+"""Operators whose every output cell depends on the matching input cells alone."""
+
+from dataclasses import dataclass
+
+from tilert.dtypes import BOOL, DType, kind, type_name
+from tilert.kernels.numpy.elementwise import FUNCTIONS, evaluate
+from tilert.kernels.program import Program, Step
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
+from tilert.ops.footprint import Footprint
+from tilert.region import Shape, Tile
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """Runs a Program on inputs that broadcast as in NumPy."""
+
+    program: Program
+
+    @classmethod
+    def call(cls, name: str, *inputs: TensorSpec, to: DType | None = None) -> "Elementwise":
+        """One function of the table, checked against its inputs. `to` is the type of a cast."""
+        function = FUNCTIONS[name]
+        require(len(inputs) == function.arity, f"it takes {function.arity} inputs")
+        values = inputs
+        if name == "where":
+            require(inputs[0].dtype == BOOL, "its condition must be bool")
+            values = inputs[1:]
+        dtype = common_type(function.kinds, *values)
+        if to is not None:
+            require(kind(to) in function.kinds, f"it cannot give {type_name(to)}")
+            dtype = to
+        return cls((Step(name, tuple(range(len(inputs))), BOOL if function.gives_bool else dtype),))
+
+    def infer(self, *inputs: TensorSpec) -> TensorSpec:
+        return TensorSpec(broadcast_shapes(*(x.shape for x in inputs)), self.program[-1].dtype)
+
+    def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:
+        return tuple(Footprint.broadcast(x.shape, out.shape) for x in inputs)
+
+    def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return len(self.program)
+
+    def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
+        return super().temporaries(out) + out.size * sum(s.dtype.itemsize for s in self.program)
+
+    def compute(self, out: Tile, *inputs: Tile) -> None:
+        evaluate(self.program, out.data, *(x.data for x in inputs))
+
+    def permuted(self, order: Shape) -> Op:
+        return self

@@ -1,0 +1,36 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
+from tilert.ops.footprint import Follow, Footprint
+from tilert.region import Tile
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """Multiplies the last two axes of its inputs. The axes before them broadcast."""
+
+    def infer(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
+        require(min(a.rank, b.rank) >= 2, "its inputs need at least two axes")
+        require(a.shape[-1] == b.shape[-2], f"{a.shape[-1]} columns meet {b.shape[-2]} rows")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return TensorSpec((*batch, a.shape[-2], b.shape[-1]), common_type("fiu", a, b))
+
+    def footprint(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> tuple[Footprint, ...]:
+        batch = out.shape[:-2]
+        return (
+            Footprint([*Footprint.broadcast(a.shape[:-2], batch), Follow(out.rank - 2), None]),
+            Footprint([*Footprint.broadcast(b.shape[:-2], batch), None, Follow(out.rank - 1)]),
+        )
+
+    def flops(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> float:
+        return 2 * a.shape[-1]
+
+    def temporaries(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> int:
+        return out.nbytes + a.nbytes + b.nbytes
+
+    def compute(self, out: Tile, a: Tile, b: Tile) -> None:
+        np.matmul(a.data, b.data, out=out.data)

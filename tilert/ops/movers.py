@@ -1,0 +1,196 @@
+"""Operators that move cells without changing them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from math import lcm, prod
+from typing import Any
+
+import numpy as np
+
+from tilert.kernels.numpy.elementwise import ANYTHING
+from tilert.ops.base import (
+    WHOLE,
+    Layout,
+    Op,
+    TensorSpec,
+    broadcast_shapes,
+    common_type,
+    replace_at,
+    require,
+)
+from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
+from tilert.region import Shape, Tile, dense_strides
+
+
+@dataclass(frozen=True)
+class Mover(Op):
+    """Each output cell is a copy of a cell of an input. It works on any type, text included."""
+
+    def flops(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
+        return 0
+
+
+@dataclass(frozen=True)
+class Reshape(Mover):
+    shape: Shape
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        fits = min(self.shape, default=0) >= 0 and prod(self.shape) == x.size
+        require(fits, f"{x.size} elements do not fill the shape {self.shape}")
+        return x._replace(shape=self.shape)
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        follows: list[Follow | None] = [None] * x.rank
+        for sources, targets in self._runs(x.shape):
+            follows[sources[0]] = Follow(targets[0], blocks(*self._cell(x, sources, targets)))
+        return (Footprint(follows),)
+
+    def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
+        grains = [WHOLE] * out.rank
+        for sources, targets in self._runs(x.shape):
+            grains[targets[0]] = self._cell(x, sources, targets)[0]
+        return tuple(grains)
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        out.data[...] = x.data.reshape(out.data.shape)
+
+    def view(self, x: TensorSpec, layout: Layout) -> Layout | None:
+        strides = [1] * len(self.shape)
+        for sources, targets in self._runs(x.shape):
+            step = layout.strides[sources[-1]]
+            dense = dense_strides(tuple(x.shape[axis] for axis in sources))
+            if any(layout.strides[a] != n * step for a, n in zip(sources, dense, strict=True)):
+                return None
+            dense = dense_strides(tuple(self.shape[axis] for axis in targets))
+            for axis, stride in zip(targets, dense, strict=True):
+                strides[axis] = stride * step
+        return Layout(layout.offset, tuple(strides))
+
+    def _runs(self, source: Shape) -> Iterator[tuple[list[int], list[int]]]:
+        """The shortest runs of input and output axes that hold the same cells, without 1s."""
+        if 0 in source:
+            return
+        pending = (axis for axis, size in enumerate(self.shape) if size > 1)
+        sources, targets, read, written = [], [], 1, 1
+        for axis in (axis for axis, size in enumerate(source) if size > 1):
+            sources.append(axis)
+            read *= source[axis]
+            while written < read:
+                targets.append(next(pending))
+                written *= self.shape[targets[-1]]
+            if written == read:
+                yield sources, targets
+                sources, targets = [], []
+
+    def _cell(self, x: TensorSpec, sources: list[int], targets: list[int]) -> tuple[int, int]:
+        """The fewest steps along a run's first output and input axes that hold the same cells."""
+        written = prod(self.shape[axis] for axis in targets[1:])
+        read = prod(x.shape[axis] for axis in sources[1:])
+        return lcm(written, read) // written, lcm(written, read) // read
+
+
+@dataclass(frozen=True)
+class Transpose(Mover):
+    order: Shape
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        valid = sorted(self.order) == list(range(x.rank))
+        require(valid, f"{self.order} is not an order of {x.rank} axes")
+        return x._replace(shape=tuple(x.shape[axis] for axis in self.order))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint(Follow(self.order.index(axis)) for axis in range(x.rank)),)
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        out.data[...] = x.data.transpose(self.order)
+
+    def view(self, x: TensorSpec, layout: Layout) -> Layout:
+        return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))
+
+
+@dataclass(frozen=True)
+class Slice(Mover):
+    """Takes the cells that a range names on each axis."""
+
+    ranges: tuple[range, ...]
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(len(self.ranges) == x.rank, f"it needs a range for each of {x.rank} axes")
+        for cells, size in zip(self.ranges, x.shape, strict=True):
+            inside = not cells or (0 <= cells[0] < size and 0 <= cells[-1] < size)
+            require(inside, f"{cells} does not lie within {size} cells")
+        return x._replace(shape=tuple(map(len, self.ranges)))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(x.rank, dict(enumerate(map(self._reach, self.ranges)))),)
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        out.data[...] = x.data[tuple(slice(None, None, cells.step) for cells in self.ranges)]
+
+    def view(self, x: TensorSpec, layout: Layout) -> Layout:
+        axes = list(zip(self.ranges, layout.strides, strict=True))
+        offset = layout.offset + sum(cells[0] * stride for cells, stride in axes if cells)
+        return Layout(offset, tuple(c.step * stride if len(c) > 1 else 1 for c, stride in axes))
+
+    def permuted(self, order: Shape) -> Op:
+        return Slice(tuple(self.ranges[axis] for axis in order))
+
+    @staticmethod
+    def _reach(cells: range) -> Reach:
+        first, step = cells.start, cells.step if len(cells) > 1 else 1
+        if step > 0:
+            return lambda start, stop: (first + start * step, first + (stop - 1) * step + 1)
+        return lambda start, stop: (first + (stop - 1) * step, first + start * step + 1)
+
+
+@dataclass(frozen=True)
+class Concat(Mover):
+    axis: int
+
+    def infer(self, *inputs: TensorSpec) -> TensorSpec:
+        others = {replace_at(x.shape, self.axis, None) for x in inputs}
+        agree = len(others) == 1 and all(self.axis < x.rank for x in inputs)
+        require(agree, f"its inputs may differ along axis {self.axis} only")
+        total = sum(x.shape[self.axis] for x in inputs)
+        shape = replace_at(inputs[0].shape, self.axis, total)
+        return TensorSpec(shape, common_type(ANYTHING, *inputs))
+
+    def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:
+        starts = self._starts(inputs)
+        return tuple(Footprint.aligned(out.rank, {self.axis: shifted(-n, -n)}) for n in starts)
+
+    def compute(self, out: Tile, *inputs: Tile) -> None:
+        np.concatenate([x.data for x in inputs], self.axis, out=out.data)
+
+    def homes(self, out: Layout, *inputs: TensorSpec) -> tuple[Layout, ...]:
+        step = out.strides[self.axis]
+        return tuple(out._replace(offset=out.offset + n * step) for n in self._starts(inputs))
+
+    def permuted(self, order: Shape) -> Op:
+        return Concat(order.index(self.axis))
+
+    def _starts(self, inputs: tuple[TensorSpec, ...]) -> list[int]:
+        return list(accumulate((x.shape[self.axis] for x in inputs[:-1]), initial=0))
+
+
+@dataclass(frozen=True)
+class Expand(Mover):
+    """Stretches its input to `shape`, by NumPy's rules."""
+
+    shape: Shape
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(min(self.shape, default=0) >= 0, f"{self.shape} is not a shape")
+        fits = broadcast_shapes(x.shape, self.shape) == self.shape
+        require(fits, f"{x.shape} does not stretch to {self.shape}")
+        return x._replace(shape=self.shape)
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.broadcast(x.shape, out.shape),)
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        out.data[...] = x.data
+
+    def permuted(self, order: Shape) -> Op:
+        return Expand(tuple(self.shape[axis] for axis in order))

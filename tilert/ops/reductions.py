@@ -1,0 +1,61 @@
+"""Operators that read some axes whole."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from tilert.kernels.numpy import reductions
+from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
+from tilert.ops.footprint import Footprint
+from tilert.region import Shape, Tile
+
+Reducer = Literal["sum", "mean", "prod", "max", "min"]
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Reduces `axes`, which are sorted, to size 1. Floats accumulate in float64."""
+
+    reducer: Reducer
+    axes: Shape
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(all(axis < x.rank for axis in self.axes), f"it has no axes {self.axes}")
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return TensorSpec(shape, common_type("fiub" if self.reducer[0] == "m" else "fiu", x))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(x.rank, dict.fromkeys(self.axes)),)
+
+    def flops(self, out: TensorSpec, x: TensorSpec) -> float:
+        return prod(x.shape[axis] for axis in self.axes)
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        reductions.reduce(out.data, x.data, self.axes, self.reducer)
+
+    def permuted(self, order: Shape) -> Op:
+        return Reduce(self.reducer, tuple(sorted(order.index(axis) for axis in self.axes)))
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(self.axis < x.rank, f"it has no axis {self.axis}")
+        return TensorSpec(x.shape, common_type("f", x))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(x.rank, {self.axis: None}),)
+
+    def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
+        return replace_at((1,) * out.rank, self.axis, WHOLE)
+
+    def flops(self, out: TensorSpec, x: TensorSpec) -> float:
+        return 5  # maximum, subtract, exp, sum, divide
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        reductions.softmax(out.data, x.data, self.axis)
+
+    def permuted(self, order: Shape) -> Op:
+        return Softmax(order.index(self.axis))

@@ -1,0 +1,26 @@
+"""The serial reference, which every result is held against.
+
+It walks the graph as traced, before any pass, with whole tensors. Each operator is computed in
+float64 by the plainest NumPy that states its definition, then rounded to its declared type.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilert.formats import open_model
+from tilert.graph.arguments import Outputs, input_arrays, output_names
+from tilert.ops.base import TensorSpec
+from tilert.reference.interpreter import Interpreter
+
+__all__ = ["run"]
+
+
+def run(model: Any, inputs: Any, *, outputs: Sequence[str] | None = None) -> Outputs:
+    """Takes the model and inputs that a Session does, and gives outputs of the same form."""
+    loaded = open_model(model)
+    arrays = input_arrays(loaded, inputs)
+    interpreter = Interpreter(dict(zip((port.name for port in loaded.inputs), arrays, strict=True)))
+    specs = [TensorSpec(array.shape, array.dtype) for array in arrays]
+    graph = loaded.trace(specs, interpreter.evaluate, output_names(loaded, outputs))
+    results = interpreter.evaluate(graph, list(graph.outputs.values()))
+    return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})

@@ -1,0 +1,50 @@
+"""Walks a graph, a whole tensor at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+import tilert.reference.definitions  # noqa: F401
+from tilert.dtypes import FLOAT64, kind
+from tilert.graph.core import Graph, Value, ancestors
+from tilert.graph.segments import refuse_stand_ins, worth_keeping
+from tilert.ops.base import Op, TensorSpec
+from tilert.reference.define import define
+from tilert.region import Array
+
+
+def apply(op: Op, *inputs: Array) -> Array:
+    """One operator by its definition, rounded to its declared type."""
+    spec = op.infer(*(TensorSpec(x.shape, x.dtype) for x in inputs))
+    if spec.size == 0:
+        return np.empty(*spec)
+    with np.errstate(all="ignore"):
+        wide = (x.astype(FLOAT64) if kind(x.dtype) == "f" else x for x in inputs)
+        result = np.asarray(define(op, *wide), spec.dtype if kind(spec.dtype) == "t" else None)
+        assert result.shape == spec.shape, f"{op} is defined with shape {result.shape}, not {spec}"
+        return result.astype(spec.dtype, copy=False)
+
+
+class Interpreter:
+    def __init__(self, inputs: dict[str, Array]) -> None:
+        self._inputs = inputs
+        self._known: dict[Value, Array] = {}
+
+    def evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
+        known = self._known
+        known |= {value: self._inputs[name] for name, value in graph.inputs.items()}
+        order = [x for x in ancestors(values, known, folded=False) if x not in known]
+        refuse_stand_ins(order)
+        kept = {*known, *values, *worth_keeping(graph, values, known)}
+        uses = Counter(source for value in order for source in value.inputs)
+        for value in order:
+            if value.op:
+                known[value] = apply(value.op, *(known[source] for source in value.inputs))
+            elif value.constant:
+                known[value] = value.constant.array()
+            for source in value.inputs:
+                uses[source] -= 1
+                if not uses[source] and source not in kept:
+                    del known[source]
+        return [known[value] for value in values]

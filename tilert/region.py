@@ -1,0 +1,49 @@
+"""Half-open boxes of a tensor, and the data inside one."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[tuple[int, int], ...]
+"""A (start, stop) pair for each axis."""
+
+
+class Tile(NamedTuple):
+    """A box of a tensor, as a kernel sees it."""
+
+    data: Array
+    origin: Shape
+    """Where `data[0, 0, ...]` stands in the whole tensor."""
+    whole: Shape
+    """The shape of the whole tensor."""
+
+    @classmethod
+    def of(cls, array: Array, region: Region | None = None) -> "Tile":
+        """A view of `region`, or of all of `array`."""
+        if region is None:
+            return cls(array, (0,) * array.ndim, array.shape)
+        box: Any = (*(slice(start, stop) for start, stop in region), ...)
+        return cls(array[box], tuple(start for start, _ in region), array.shape)
+
+    def bounds(self, axis: int) -> tuple[int, int]:
+        """The start and stop of this tile along an axis of the whole tensor."""
+        return self.origin[axis], self.origin[axis] + self.data.shape[axis]
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """The strides, in elements, of a row-major array."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= size
+    return tuple(reversed(strides))
