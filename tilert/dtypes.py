@@ -42,6 +42,15 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     """The values that nothing of this type is below, and above."""
     if kind(dtype) == "f":
         return -np.inf, np.inf
-    if dtype == BOOL:
-        return False, True
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else finite_range(dtype)
+
+
+def finite_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest finite number of a type, as Python numbers."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    import ml_dtypes
+
+    describe: Any = ml_dtypes.finfo if kind(dtype) == "f" else ml_dtypes.iinfo
+    number = float if kind(dtype) == "f" else int
+    return number(describe(dtype).min), number(describe(dtype).max)

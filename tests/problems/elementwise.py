@@ -20,6 +20,8 @@ def calls(draw, name):
     to = None
     if name == "where":
         inputs[0] = draw(arrays(inputs[0].shape, bool))
+    if name in ("floor_divide", "mod", "fmod"):
+        inputs[1][inputs[1] == 0] = 3
     if name == "cast":
         to = np.dtype(draw(st.sampled_from(TYPES)))
         if kind(to) == "u" and kind(inputs[0].dtype) == "f":

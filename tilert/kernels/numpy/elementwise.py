@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilert.dtypes import FLOAT32, DType, working_type
+from tilert.errors import InputError
+from tilert.kernels.numpy.erf import erf
 from tilert.kernels.program import Program
-from tilert.region import Array
+from tilert.region import Array, Shape
 
 NUMBERS = "fiu"
+BITS = "iub"
 ANYTHING = "fiubt"
 
 
@@ -24,6 +28,8 @@ class Function(NamedTuple):
 
 
 def _cast(x: Array, *, out: Array) -> None:
+    if not np.can_cast(x.dtype, out.dtype, "unsafe"):
+        x = x.astype(FLOAT32)  # ml_dtypes lacks some casts between its types, which all fit in this
     np.copyto(out, x, casting="unsafe")
 
 
@@ -37,6 +43,29 @@ def _relu(x: Array, *, out: Array) -> None:
 
 def _logistic(x: Array, *, out: Array) -> None:
     np.divide(1, 1 + np.exp(-x), out=out)
+
+
+def _dividing(function: np.ufunc) -> Function:
+    def apply(a: Array, b: Array, *, out: Array) -> None:
+        if b.dtype.kind in "iu" and not b.all():
+            raise InputError("an integer is divided by zero")
+        function(a, b, out=out)
+
+    return Function(apply, 2, NUMBERS)
+
+
+def _power(base: Array, exponent: Array, *, out: Array) -> None:
+    if base.dtype.kind != "i":
+        np.power(base, exponent, out=out)
+        return
+    # A negative power of an integer truncates to 0, unless the base is 1 or -1.
+    inverse = exponent < 0
+    powers = np.power(base, np.where(inverse, exponent & 1, exponent))
+    out[...] = np.where(inverse & (np.abs(base) != 1), 0, powers)
+
+
+def _approximate(function: Callable[..., object], arity: int = 1) -> Function:
+    return Function(function, arity, "f", exact=False)
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -56,9 +85,36 @@ FUNCTIONS: dict[str, Function] = {
     "round": Function(np.rint, 1, "f"),
     "floor": Function(np.floor, 1, "f"),
     "ceil": Function(np.ceil, 1, "f"),
-    "exp": Function(np.exp, 1, "f", exact=False),
-    "tanh": Function(np.tanh, 1, "f", exact=False),
-    "logistic": Function(_logistic, 1, "f", exact=False),
+    "sign": Function(np.sign, 1, NUMBERS),
+    "floor_divide": _dividing(np.floor_divide),
+    "mod": _dividing(np.mod),  # with the sign of the divisor
+    "fmod": _dividing(np.fmod),  # with the sign of the dividend
+    "power": Function(_power, 2, NUMBERS, exact=False),
+    "erf": Function(erf, 1, "f"),
+    "exp": _approximate(np.exp),
+    "expm1": _approximate(np.expm1),
+    "log": _approximate(np.log),
+    "log1p": _approximate(np.log1p),
+    "logistic": _approximate(_logistic),
+    "sin": _approximate(np.sin),
+    "cos": _approximate(np.cos),
+    "tan": _approximate(np.tan),
+    "asin": _approximate(np.arcsin),
+    "acos": _approximate(np.arccos),
+    "atan": _approximate(np.arctan),
+    "atan2": _approximate(np.arctan2, 2),
+    "sinh": _approximate(np.sinh),
+    "cosh": _approximate(np.cosh),
+    "tanh": _approximate(np.tanh),
+    "asinh": _approximate(np.arcsinh),
+    "acosh": _approximate(np.arccosh),
+    "atanh": _approximate(np.arctanh),
+    "and": Function(np.bitwise_and, 2, BITS),
+    "or": Function(np.bitwise_or, 2, BITS),
+    "xor": Function(np.bitwise_xor, 2, BITS),
+    "not": Function(np.invert, 1, BITS),
+    "shift_left": Function(np.left_shift, 2, "iu"),
+    "shift_right": Function(np.right_shift, 2, "iu"),
     "less": Function(np.less, 2, NUMBERS, gives_bool=True),
     "less_equal": Function(np.less_equal, 2, NUMBERS, gives_bool=True),
     "equal": Function(np.equal, 2, ANYTHING, gives_bool=True),
@@ -75,14 +131,25 @@ def evaluate(program: Program, out: Array, *inputs: Array) -> None:
         out_is_free = all(
             last_use.get(slot, index) <= index for slot, held in enumerate(slots) if held is out
         )
-        if not function.exact:
-            arguments = [np.broadcast_to(argument, out.shape).flatten() for argument in arguments]
-            result = np.empty(out.shape, step.dtype)
-            function.apply(*arguments, out=result.reshape(-1))
-        else:
-            reuse = out_is_free and step.dtype == out.dtype
-            result = out if reuse else np.empty(out.shape, step.dtype)
-            function.apply(*arguments, out=result)
-        slots.append(result)
+        reuse = out_is_free and step.dtype == out.dtype
+        slots.append(_apply(function, arguments, out if reuse else None, out.shape, step.dtype))
     if slots[-1] is not out:
         out[...] = slots[-1]
+
+
+def _apply(
+    function: Function, arguments: list[Array], out: Array | None, shape: Shape, dtype: DType
+) -> Array:
+    """The result, in `out` if that suits. Narrow floats are computed in float32, then rounded."""
+    wide = dtype
+    if function.apply not in (_cast, _where):
+        wide = working_type(dtype)
+        arguments = [x.astype(working_type(x.dtype), copy=False) for x in arguments]
+    if function.exact:
+        result = out if out is not None and wide == dtype else np.empty(shape, wide)
+        function.apply(*arguments, out=result)
+    else:
+        result = np.empty(shape, wide)
+        dense = [np.broadcast_to(argument, shape).flatten() for argument in arguments]
+        function.apply(*dense, out=result.reshape(-1))
+    return result.astype(dtype, copy=False)

@@ -30,7 +30,7 @@ REDUCERS: dict[str, Callable[[Array], Array]] = {
 
 
 def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
-    wide = FLOAT64 if kind(x.dtype) == "f" else x.dtype
+    wide = working_type(x.dtype) if reducer in ("max", "min") else _accumulator(x.dtype)
     out[...] = np.reshape(REDUCERS[reducer](rows(x, axes, wide)), out.shape)
 
 
@@ -40,3 +40,26 @@ def softmax(out: Array, x: Array, axis: int) -> None:
     np.exp(values, out=values)
     values /= values.sum(-1, keepdims=True)
     out[...] = np.moveaxis(values, -1, axis)
+
+
+def locate(out: Array, x: Array, axis: int, *, largest: bool, last: bool) -> None:
+    values = rows(np.flip(x, axis) if last else x, (axis,), working_type(x.dtype))
+    found = values.argmax(-1) if largest else values.argmin(-1)
+    out[...] = np.expand_dims(x.shape[axis] - 1 - found if last else found, axis)
+
+
+RUNNING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "logsumexp": np.logaddexp}
+
+
+def accumulate(out: Array, x: Array, axis: int, reducer: str, *, exclusive: bool) -> None:
+    function, out = RUNNING[reducer], np.moveaxis(out, axis, -1)
+    totals = function.accumulate(rows(x, (axis,), _accumulator(x.dtype)), -1)
+    if exclusive:
+        out[..., 0] = function.identity
+        out[..., 1:] = totals[..., :-1]
+    else:
+        out[...] = totals
+
+
+def _accumulator(dtype: DType) -> DType:
+    return FLOAT64 if kind(dtype) == "f" else dtype

@@ -1,0 +1,68 @@
+"""Operators for which the order of the cells along one axis matters."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tilert.dtypes import INT64
+from tilert.kernels.numpy import reductions
+from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
+from tilert.ops.footprint import Footprint
+from tilert.region import Shape, Tile
+
+Accumulator = Literal["sum", "prod", "logsumexp"]
+
+
+@dataclass(frozen=True)
+class RowOp(Op):
+    """Works on each row along `axis` by itself, and on all of it at once."""
+
+    axis: int
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(x.rank, {self.axis: None}),)
+
+    def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
+        return replace_at((1,) * out.rank, self.axis, WHOLE)
+
+    def permuted(self, order: Shape) -> Op:
+        return replace(self, axis=order.index(self.axis))
+
+
+@dataclass(frozen=True)
+class Locate(RowOp):
+    """The index of a row's first, or last, extreme value. NaN is more extreme than any number."""
+
+    largest: bool
+    last: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(self.axis < x.rank, f"it has no axis {self.axis}")
+        common_type("fiub", x)
+        out = TensorSpec(replace_at(x.shape, self.axis, 1), INT64)
+        require(x.size or not out.size, "an empty axis has no largest or smallest value")
+        return out
+
+    def flops(self, out: TensorSpec, x: TensorSpec) -> float:
+        return x.shape[self.axis]
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        reductions.locate(out.data, x.data, self.axis, largest=self.largest, last=self.last)
+
+
+@dataclass(frozen=True)
+class Accumulate(RowOp):
+    """Running totals. An exclusive one leaves its own cell out. Floats accumulate in float64."""
+
+    reducer: Accumulator
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(self.axis < x.rank, f"it has no axis {self.axis}")
+        return TensorSpec(x.shape, common_type("f" if self.reducer == "logsumexp" else "fiu", x))
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        totals, cells = (np.flip(t.data, self.axis) if self.reverse else t.data for t in (out, x))
+        reductions.accumulate(totals, cells, self.axis, self.reducer, exclusive=self.exclusive)
