@@ -1,18 +1,89 @@
 """Constants, and operators that rearrange a tensor."""
 
 from collections.abc import Sequence
-from math import prod
+from fractions import Fraction
+from math import ceil, isfinite, prod
 
+from tilert.dtypes import FLOAT32, INT64, TEXT, kind
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose
+from tilert.graph import compose, padding
 from tilert.graph.constant import Constant
 from tilert.graph.core import Value
-from tilert.ops.base import require
+from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.indexing import Range
+from tilert.region import ceil_div
+
+
+def listed(context: Context, *given: Value | Sequence[int] | None) -> list[list[int] | None]:
+    """The integers in each input or attribute, all read at once. None stays None."""
+    tensors = [item for item in given if isinstance(item, Value)]
+    require(all(kind(x.dtype) in "iu" for x in tensors), "its sizes and axes must be integers")
+    arrays = iter(context.graph.read(*tensors))
+    found = (next(arrays).reshape(-1) if isinstance(item, Value) else item for item in given)
+    return [None if items is None else [int(item) for item in items] for items in found]
+
+
+def scalar(x: Value, name: str) -> Value:
+    require(x.spec.size == 1, f"its {name} must be a single value")
+    return compose.reshape(x, ())
 
 
 @imports("Constant")
-def constant(context: Context, *, value: Constant) -> Value:
-    return context.graph.constant(value)
+def constant(
+    context: Context,
+    *,
+    value: Constant | None = None,
+    sparse_value: Constant | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Value:
+    forms = [
+        (value, None),
+        (sparse_value, None),
+        (value_float, FLOAT32),
+        (value_floats, FLOAT32),
+        (value_int, INT64),
+        (value_ints, INT64),
+        (value_string, TEXT),
+        (value_strings, TEXT),
+    ]
+    given = [form for form in forms if form[0] is not None]
+    require(len(given) == 1, "it needs exactly one value")
+    return context.graph.constant(*given[0])
+
+
+@imports("ConstantOfShape")
+def constant_of_shape(context: Context, shape: Value, *, value: Constant | None = None) -> Value:
+    fill = context.graph.constant(0 if value is None else value, FLOAT32)
+    return compose.expand(scalar(fill, "value"), context.integers(shape))
+
+
+@imports("Shape")
+def shape_of(context: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return context.graph.constant(x.shape[start:end], INT64)
+
+
+@imports("Size")
+def size_of(context: Context, x: Value) -> Value:
+    return context.graph.constant(x.spec.size, INT64)
+
+
+@imports("Range")
+def range_of(
+    context: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+) -> Value:
+    """Elements are computed in 64 bits, which is at least what any `stash_type` asks for."""
+    start, limit, delta = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
+    exact = kind(common_type("fiu", start.spec, limit.spec, delta.spec)) != "f"
+    first, last, step = (array.item() for array in context.graph.read(start, limit, delta))
+    require(step != 0, "its delta may not be 0")
+    count = Fraction(last - first, step) if exact else (last - first) / step
+    require(isfinite(count), f"it cannot count from {first} to {last} by {step}")
+    return context.graph.add(Range(max(0, ceil(count))), start, delta)
 
 
 @imports("Identity")
@@ -23,9 +94,14 @@ def identity(_: Context, x: Value) -> Value:
 @imports("Reshape")
 def reshape(context: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = context.integers(shape)
+    follows_batch = x.constant is None and sizes[:1] == [context.stored_batch]
     if not allowzero:
         require(0 not in sizes[x.rank :], f"{sizes} copies the size of an axis that is not there")
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    if follows_batch and context.batch is not None:
+        cells = context.batch * prod(sizes[1:])
+        if cells == x.spec.size or (cells < 0 and x.spec.size % cells == 0):
+            sizes[0] = context.batch
     return compose.reshape(x, sizes)
 
 
@@ -33,6 +109,24 @@ def reshape(context: Context, x: Value, shape: Value, *, allowzero: int = 0) -> 
 def flatten(_: Context, x: Value, *, axis: int = 1) -> Value:
     require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for {x.rank} axes")
     return compose.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@imports("Squeeze")
+def squeeze(
+    context: Context, x: Value, which: Value | None = None, *, axes: Sequence[int] | None = None
+) -> Value:
+    axes = axes if which is None else context.integers(which)
+    if axes is None:
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return compose.squeeze(x, axes)
+
+
+@imports("Unsqueeze")
+def unsqueeze(
+    context: Context, x: Value, which: Value | None = None, *, axes: Sequence[int] | None = None
+) -> Value:
+    require(which is not None or axes is not None, "it needs axes")
+    return compose.unsqueeze(x, axes or () if which is None else context.integers(which))
 
 
 @imports("Transpose")
@@ -43,3 +137,100 @@ def transpose(_: Context, x: Value, *, perm: Sequence[int] | None = None) -> Val
 @imports("Concat")
 def concat(_: Context, *inputs: Value, axis: int) -> Value:
     return compose.concat(inputs, axis)
+
+
+@imports("Split")
+def split(
+    context: Context,
+    x: Value,
+    sizes: Value | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    split: Sequence[int] = (),
+) -> list[Value]:
+    count, given = context.output_count, split if sizes is None else context.integers(sizes)
+    if num_outputs is not None:
+        require(not given, "it takes sizes or num_outputs, not both")
+        require(0 < num_outputs == count, f"it has {count} outputs, not {num_outputs}")
+        extent = x.shape[compose.axis_of(axis, x.rank)]
+        given = [ceil_div(extent, count)] * (count - 1)
+        require(sum(given) <= extent, f"{extent} does not divide into {count} pieces")
+        given.append(extent - sum(given))
+    if not given:
+        return compose.split_evenly(x, count, axis)
+    require(len(given) == count, f"it has {count} outputs, but {len(given)} sizes")
+    return compose.split(x, given, axis)
+
+
+@imports("Slice")
+def slice_of(
+    context: Context,
+    x: Value,
+    firsts: Value | None = None,
+    lasts: Value | None = None,
+    which: Value | None = None,
+    strides: Value | None = None,
+    *,
+    starts: Sequence[int] | None = None,
+    ends: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+) -> Value:
+    pairs = ((firsts, starts), (lasts, ends), (which, axes), (strides, None))
+    starts, ends, axes, steps = listed(
+        context, *(old if new is None else new for new, old in pairs)
+    )
+    require(starts is not None and ends is not None, "it needs starts and ends")
+    starts, ends = starts or [], ends or []
+    axes = compose.axes_of(range(len(starts)) if axes is None else axes, x.rank)
+    steps = [1] * len(starts) if steps is None else steps
+    agree = len(starts) == len(ends) == len(axes) == len(steps)
+    require(agree, "its starts, ends, axes and steps differ in length")
+    # Unlike Python, ONNX moves a start that lies before the first cell onto it, even going back.
+    cuts = zip(axes, starts, ends, steps, strict=True)
+    return compose.sliced(x, {a: slice(max(s, -x.shape[a]), e, n) for a, s, e, n in cuts})
+
+
+@imports("Expand")
+def expand(context: Context, x: Value, shape: Value) -> Value:
+    return compose.expand(x, broadcast_shapes(x.shape, tuple(context.integers(shape))))
+
+
+@imports("Tile")
+def tile(context: Context, x: Value, repeats: Value) -> Value:
+    return padding.tile(x, context.integers(repeats))
+
+
+@imports("Pad")
+def pad(
+    context: Context,
+    x: Value,
+    amounts: Value | None = None,
+    fill: Value | None = None,
+    which: Value | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] = (),
+    value: float | None = None,
+) -> Value:
+    sides, axes = listed(context, pads if amounts is None else amounts, which)
+    found = compose.axes_of(range(x.rank) if axes is None else axes, x.rank)
+    sides = sides or []
+    require(len(sides) == 2 * len(found), f"it needs {2 * len(found)} pads, not {len(sides)}")
+    widths = [sides[found.index(a) :: len(found)] if a in found else (0, 0) for a in range(x.rank)]
+    return padding.pad(x, widths, mode, value if fill is None or not fill.spec.size else fill)
+
+
+@imports("CenterCropPad")
+def center_crop_pad(
+    context: Context, x: Value, shape: Value, *, axes: Sequence[int] | None = None
+) -> Value:
+    found = compose.axes_of(range(x.rank) if axes is None else axes, x.rank)
+    sizes = context.integers(shape)
+    require(len(sizes) == len(found), f"it needs {len(found)} sizes, not {len(sizes)}")
+    widths = [(0, 0)] * x.rank
+    for axis, size in zip(found, sizes, strict=True):
+        change = size - x.shape[axis]
+        before = change // 2 if change > 0 else -(-change // 2)
+        widths[axis] = (before, change - before)
+    return padding.pad(x, widths)

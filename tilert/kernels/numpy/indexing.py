@@ -1,0 +1,87 @@
+"""Reading and writing cells by index. All arrays have one rank, and indices broadcast."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tilert.dtypes import FLOAT64, INT64, kind
+from tilert.errors import InputError
+from tilert.region import Array, Shape, Tile
+
+Combiner = Literal["replace", "add", "multiply", "maximum", "minimum", "mean"]
+
+
+def checked(indices: Array, extent: int) -> Array:
+    """As int64, with negative ones counted from the end."""
+    low, high = (int(indices.min()), int(indices.max())) if indices.size else (0, -1)
+    if low < -extent or high >= extent:
+        wrong = low if low < -extent else high
+        raise InputError(f"index {wrong} is out of range for an axis of size {extent}")
+    cells = indices.astype(INT64, copy=False)
+    return np.where(cells < 0, cells + extent, cells) if low < 0 else cells
+
+
+def gather(out: Array, x: Array, axes: Shape, indices: Sequence[Array]) -> None:
+    order, cells = _address(x.shape, x.shape, axes, indices)
+    out.transpose(order)[...] = x.transpose(order)[cells]
+
+
+def scatter(
+    out: Tile, updates: Array, axes: Shape, indices: Sequence[Array], combiner: Combiner
+) -> None:
+    """Applies those of `updates` that fall on `out`, in row-major order."""
+    if not updates.size:
+        return
+    order, cells = _address(out.whole, updates.shape, axes, indices)
+    covered = (slice(None if axis in axes else size) for axis, size in enumerate(updates.shape))
+    target, updates = out.data[tuple(covered)].transpose(order), updates.transpose(order)
+    local = [c - out.origin[a] if a in axes else c for a, c in zip(order, cells, strict=False)]
+    here = np.ones(updates.shape[: len(local)], bool)
+    for cell, size in zip(local, target.shape, strict=False):
+        here &= (cell >= 0) & (cell < size)
+    places = tuple(np.broadcast_to(cell, here.shape)[here] for cell in local)
+    if combiner == "replace":
+        target[places] = updates[here]
+    elif combiner == "mean":
+        _average(target, places, updates[here])
+    else:
+        getattr(np, combiner).at(target, places, updates[here])
+
+
+def _address(
+    extents: Shape, counts: Shape, axes: Shape, indices: Sequence[Array]
+) -> tuple[list[int], tuple[Array, ...]]:
+    """An order of the axes, and an index array for each of its first few.
+
+    No index varies along the others, so whole runs of cells are moved there. An axis that is not
+    among `axes` counts up to its entry in `counts`.
+    """
+    every = range(len(extents))
+    bound = [a for a in every if a in axes or any(index.shape[a] != 1 for index in indices)]
+    free = tuple(axis for axis in every if axis not in bound)
+    given = dict(zip(axes, indices, strict=True))
+    cells = (
+        checked(given[axis], extents[axis]).squeeze(free)
+        if axis in given
+        else np.arange(counts[axis]).reshape([-1 if other == axis else 1 for other in bound])
+        for axis in bound
+    )
+    return [*bound, *free], tuple(cells)
+
+
+def _average(target: Array, places: tuple[Array, ...], updates: Array) -> None:
+    """Divides before it adds, so that no sum overflows. Integers round down."""
+    wide = {"f": FLOAT64, "i": INT64, "u": np.dtype(np.uint64)}[kind(target.dtype)]
+    counts = np.ones(target.shape[: len(places)] + (1,) * (target.ndim - len(places)), wide)
+    np.add.at(counts, places, wide.type(1))
+    if wide == FLOAT64:
+        total = target.astype(wide) / counts
+        np.add.at(total, places, updates.astype(wide) / counts[places])
+    else:
+        total, rest = np.divmod(target.astype(wide), counts)
+        quotients, remainders = np.divmod(updates.astype(wide), counts[places])
+        np.add.at(total, places, quotients)
+        np.add.at(rest, places, remainders)
+        total += rest // counts
+    target[...] = total

@@ -1,0 +1,129 @@
+"""Operators that make indices, and that read and write by them."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from tilert.dtypes import FLOAT64, INT64, kind
+from tilert.kernels.numpy import indexing
+from tilert.kernels.numpy.elementwise import ANYTHING
+from tilert.kernels.numpy.indexing import Combiner
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
+from tilert.ops.footprint import Follow, Footprint
+from tilert.ops.movers import Mover
+from tilert.region import Shape, Tile
+
+
+@dataclass(frozen=True)
+class Range(Op):
+    """`start + i * step` for each i below `size`, computed in 64 bits from two scalars."""
+
+    size: int
+
+    def infer(self, start: TensorSpec, step: TensorSpec) -> TensorSpec:
+        require(start.rank == step.rank == 0, "its start and step must be scalars")
+        require(self.size >= 0, f"it cannot have {self.size} elements")
+        return TensorSpec((self.size,), common_type("fiu", start, step))
+
+    def footprint(self, out: TensorSpec, *scalars: TensorSpec) -> tuple[Footprint, ...]:
+        return Footprint(), Footprint()
+
+    def compute(self, out: Tile, start: Tile, step: Tile) -> None:
+        wide = FLOAT64 if kind(out.data.dtype) == "f" else INT64
+        positions = np.arange(*out.bounds(0), dtype=wide)
+        out.data[...] = start.data.astype(wide) + positions * step.data.astype(wide)
+
+
+@dataclass(frozen=True)
+class Gather(Mover):
+    """Reads its first input at the indices that one more input gives for each of `axes`.
+
+    All inputs have one rank. The indices broadcast against each other, and against the data's
+    other axes. Negative ones count from the end.
+    """
+
+    axes: Shape
+
+    def infer(self, x: TensorSpec, *indices: TensorSpec) -> TensorSpec:
+        _check_indices(self.axes, x, indices)
+        others = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return x._replace(shape=broadcast_shapes(others, *(index.shape for index in indices)))
+
+    def footprint(
+        self, out: TensorSpec, x: TensorSpec, *indices: TensorSpec
+    ) -> tuple[Footprint, ...]:
+        data, *rest = (Footprint.broadcast(spec.shape, out.shape) for spec in (x, *indices))
+        return Footprint(None if a in self.axes else f for a, f in enumerate(data)), *rest
+
+    def temporaries(self, out: TensorSpec, x: TensorSpec, *indices: TensorSpec) -> int:
+        entries = sum(out.shape) + 4 * sum(index.size for index in indices)
+        return out.nbytes + entries * INT64.itemsize
+
+    def compute(self, out: Tile, x: Tile, *indices: Tile) -> None:
+        indexing.gather(out.data, x.data, self.axes, [index.data for index in indices])
+
+    def permuted(self, order: Shape) -> Op:
+        return Gather(tuple(map(order.index, self.axes)))
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """Its first input, with each cell of its second written or combined into it.
+
+    An update keeps its position but for `axes`, for each of which one more input gives the index.
+    All inputs have one rank, and the indices stretch to the updates' shape. Updates apply in
+    row-major order, so the last of several for one cell wins. A mean counts the old value too.
+    """
+
+    axes: Shape
+    combiner: Combiner = "replace"
+
+    def infer(self, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec) -> TensorSpec:
+        _check_indices(self.axes, x, indices)
+        shape = broadcast_shapes(updates.shape, *(index.shape for index in indices))
+        require(shape == updates.shape, "its indices do not match its updates")
+        others = (axis for axis in range(x.rank) if axis not in self.axes)
+        fits = updates.rank == x.rank and all(shape[axis] <= x.shape[axis] for axis in others)
+        require(fits, "its updates do not fit in its data")
+        common_type({"replace": ANYTHING, "mean": "fiu"}.get(self.combiner, "fiub"), x, updates)
+        return x
+
+    def footprint(
+        self, out: TensorSpec, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec
+    ) -> tuple[Footprint, ...]:
+        def reading(spec: TensorSpec) -> Footprint:
+            sizes = enumerate(zip(spec.shape, updates.shape, strict=True))
+            return Footprint(
+                Follow(a) if a not in self.axes and m == n else None for a, (m, n) in sizes
+            )
+
+        return Footprint.aligned(x.rank), *map(reading, (updates, *indices))
+
+    def temporaries(
+        self, out: TensorSpec, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec
+    ) -> int:
+        places = prod(
+            size
+            for axis, size in enumerate(updates.shape)
+            if axis in self.axes or any(index.shape[axis] != 1 for index in indices)
+        )
+        averaging = 5 * (out.size + updates.size) if self.combiner == "mean" else 0
+        return updates.nbytes + ((3 * x.rank + 2) * places + averaging) * INT64.itemsize
+
+    def compute(self, out: Tile, x: Tile, updates: Tile, *indices: Tile) -> None:
+        out.data[...] = x.data
+        indexing.scatter(out, updates.data, self.axes, [i.data for i in indices], self.combiner)
+
+    def permuted(self, order: Shape) -> Op | None:
+        axes = tuple(map(order.index, self.axes))
+        same_turns = [axis for axis in order if axis in self.axes] == sorted(self.axes)
+        return replace(self, axes=axes) if same_turns else None
+
+
+def _check_indices(axes: Shape, x: TensorSpec, indices: tuple[TensorSpec, ...]) -> None:
+    valid = 0 < len(set(axes)) == len(axes) == len(indices) and max(axes) < x.rank
+    require(valid, f"it cannot index axes {axes} with {len(indices)} tensors")
+    for index in indices:
+        require(kind(index.dtype) in "iu", "its indices must be integers")
+        require(index.rank == x.rank, f"its indices must have {x.rank} axes, not {index.rank}")
