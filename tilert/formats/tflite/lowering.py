@@ -1,0 +1,123 @@
+"""Tracing TFLite subgraphs into a Graph.
+
+Quantised models need no operators of their own. An operator's inputs are dequantised, it computes
+in float32, and its results are quantised as its output tensors declare.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilert.dtypes import FLOAT32, TEXT, extremes, kind, type_name
+from tilert.formats.tflite.records import Operator, Subgraph
+from tilert.formats.tflite.registry import IMPORTERS, Context, Sees
+from tilert.formats.tflite.tensors import Tensor
+from tilert.graph import compose
+from tilert.graph.core import Graph, Value, elementwise
+from tilert.graph.model import Options
+from tilert.ops.base import TensorSpec, require
+from tilert.ops.dummy import Dummy
+
+MAX_DEPTH = 32
+"""Of subgraphs that call one another."""
+
+
+class Lowering:
+    """One trace of a model."""
+
+    def __init__(
+        self, graph: Graph, subgraphs: Sequence[Subgraph], options: Options, inputs: Sequence[Value]
+    ) -> None:
+        self._graph, self._subgraphs, self._options = graph, subgraphs, options
+        self._scopes: list[dict[Any, Value]] = []
+        """For each call under way: by Tensor its value, and by (Tensor,) its real value."""
+        self._batches = None
+        if options.any_size and inputs and inputs[0].rank and subgraphs[0].inputs[0].shape:
+            self._batches = subgraphs[0].inputs[0].shape[0], inputs[0].shape[0]
+
+    def call(
+        self, index: int, inputs: Sequence[Value], wanted: Sequence[Tensor] | None = None
+    ) -> list[Value]:
+        """The outputs of a subgraph, or its `wanted` tensors."""
+        subgraph = self._subgraphs[index]
+        require(len(self._scopes) < MAX_DEPTH, f"subgraphs nest more than {MAX_DEPTH} deep")
+        suit = [x.dtype for x in inputs] == [x.dtype for x in subgraph.inputs]
+        require(suit, f"subgraph {index} takes inputs of another number or type")
+        self._scopes.append(dict(zip(subgraph.inputs, inputs, strict=True)))
+        with self._graph.holding(self._scopes[-1]):
+            for operator in subgraph.operators:
+                self._add(operator)
+        results = [self._stored(x) for x in (subgraph.outputs if wanted is None else wanted)]
+        self._scopes.pop()
+        return results
+
+    def _add(self, operator: Operator) -> None:
+        given = [self._stored(x) for x in operator.inputs if x]
+        with self._graph.node(operator.name, operator.kind, given) as shown:
+            results = self._lower(operator, given)
+            count = len(operator.outputs)
+            require(len(results) == count, f"it makes {len(results)} outputs, not {count}")
+            shown.outputs = tuple(map(self._store, operator.outputs, results))
+
+    def _lower(self, operator: Operator, given: list[Value]) -> Sequence[Value]:
+        importer = IMPORTERS.get((operator.kind, operator.is_custom))
+        if importer is None:
+            return [self._stand_in(operator, tensor, given) for tensor in operator.outputs]
+        as_stored = importer.sees is Sees.STORED or (
+            importer.sees is Sees.CELLS and _only_moves(operator)
+        )
+        fetch = self._stored if as_stored else self._real
+        context = Context(self._graph, operator, self.call, self._options.any_size, self._batches)
+        arguments = (fetch(x) if x else None for x in operator.inputs)
+        result = importer.function(context, *arguments, **operator.options)
+        return [result] if isinstance(result, Value) else list(result)
+
+    def _stand_in(self, operator: Operator, tensor: Tensor, given: list[Value]) -> Value:
+        """It has the declared shape, or else the first input's."""
+        is_declared = tensor.signature == tensor.shape and not self._options.any_size
+        shape = tensor.shape if is_declared or not given else given[0].shape
+        return self._graph.add(Dummy(TensorSpec(shape, tensor.dtype), operator.kind), *given)
+
+    def _stored(self, tensor: Tensor) -> Value:
+        scope = self._scopes[-1]
+        if tensor not in scope:
+            constant = tensor.constant
+            scope[tensor] = self._graph.constant(constant) if constant else self._blank(tensor)
+        return scope[tensor]
+
+    def _blank(self, tensor: Tensor) -> Value:
+        """A variable as every run finds it, or a tensor without cells."""
+        zero = np.array("" if tensor.dtype == TEXT else 0, tensor.dtype)
+        cell = self._graph.constant(tensor.quantisation.zero_point if tensor.quantisation else zero)
+        return compose.expand(cell, tensor.shape)
+
+    def _real(self, tensor: Tensor) -> Value:
+        if not tensor.quantisation:
+            return self._stored(tensor)
+        scope = self._scopes[-1]
+        if (tensor,) not in scope:
+            scale, zero_point = map(self._graph.constant, tensor.quantisation)
+            x = compose.cast(self._stored(tensor), FLOAT32)
+            scope[tensor,] = (x - compose.cast(zero_point, FLOAT32)) * scale
+        return scope[tensor,]
+
+    def _store(self, tensor: Tensor, value: Value) -> Value:
+        if tensor.quantisation and kind(value.dtype) == "f":
+            scale, zero_point = map(self._graph.constant, tensor.quantisation)
+            value = elementwise("round", value / scale) + compose.cast(zero_point, FLOAT32)
+            value = compose.cast(compose.clip(value, *extremes(tensor.dtype)), tensor.dtype)
+        if value.dtype != tensor.dtype:
+            made, declared = type_name(value.dtype), type_name(tensor.dtype)
+            require(False, f'it gives {made}, but "{tensor.name}" is declared as {declared}')
+        self._scopes[-1][tensor] = value
+        return value
+
+
+def _only_moves(operator: Operator) -> bool:
+    """Whether it has no activation, and one quantisation for all but its sizes and indices."""
+    if operator.options.get("activation"):
+        return False
+    tensors = [x for x in (*operator.inputs, *operator.outputs) if x]
+    data = [x.quantisation for x in tensors if x.quantisation or kind(x.dtype) == "f"]
+    return all(found and found.agrees_with(data[0]) for found in data)

@@ -1,0 +1,88 @@
+"""A TFLite file as a Model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import tilert.formats.tflite.operators  # noqa: F401
+from tilert.errors import ModelError, UnsupportedError
+from tilert.formats.tflite.lowering import Lowering
+from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs, unused_name
+from tilert.formats.tflite.registry import IMPORTERS
+from tilert.formats.tflite.tensors import Tensor
+from tilert.graph.core import Graph, Value
+from tilert.graph.model import Model, Options, Port, Sizes
+from tilert.ops.base import require
+
+
+class TfliteModel(Model):
+    def __init__(self, data: bytes, options: Options) -> None:
+        self._data = data
+        self._subgraphs = read_subgraphs(data)
+        _refuse_missing(_reachable(self._subgraphs), options)
+        main = self._subgraphs[0]
+        self._tensors = {x.name: x for operator in main.operators for x in operator.outputs}
+        outputs, taken = [], {x.name for x in main.tensors} - {x.name for x in main.outputs}
+        for tensor in main.outputs:  # the same one may be listed twice
+            outputs.append(_port(tensor, unused_name(tensor.name, taken), tensor.signature))
+            self._tensors[outputs[-1].name] = tensor
+        inputs = [_port(tensor, tensor.name, tensor.signature or ()) for tensor in main.inputs]
+        super().__init__(inputs, outputs, options)
+
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        lowering = Lowering(graph, self._subgraphs, self.options, inputs)
+        return lowering.call(0, inputs, [self._tensors[name] for name in names])
+
+    def tensor_names(self) -> Sequence[str]:
+        return list(self._tensors)
+
+    def with_options(self, options: Options) -> Self:
+        return type(self)(self._data, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._data, self.options)
+
+
+def _port(tensor: Tensor, name: str, shape: Sizes | None) -> Port:
+    if not tensor.quantisation:
+        return Port(name, shape, tensor.dtype)
+    arrays = (constant.array() for constant in tensor.quantisation)
+    scale, zero_point = (x if x.ndim else x.item() for x in arrays)
+    return Port(name, shape, tensor.dtype, scale, zero_point)
+
+
+def _reachable(subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
+    """The first subgraph, and those that it can call."""
+    order, seen = [0], {0}
+    for index in order:
+        for operator in subgraphs[index].operators:
+            called = {n for key, n in operator.options.items() if key.endswith("_subgraph")}
+            valid = all(0 < n < len(subgraphs) for n in called)
+            require(valid, f'node "{operator.name}" calls a subgraph that the file does not have')
+            order += called - seen
+            seen |= called
+    return [subgraphs[index] for index in order]
+
+
+def _refuse_missing(subgraphs: Sequence[Subgraph], options: Options) -> None:
+    missing: set[str] = set()
+    for subgraph in subgraphs:
+        missing |= {x.lacking for x in (*subgraph.inputs, *subgraph.outputs) if x.lacking}
+        for operator in subgraph.operators:
+            missing.update(_missing(operator, options))
+    if missing:
+        raise UnsupportedError("tilert does not support " + ", ".join(sorted(missing)))
+
+
+def _missing(operator: Operator, options: Options) -> Iterator[str]:
+    yield from (x.lacking for x in (*operator.inputs, *operator.outputs) if x and x.lacking)
+    if operator.kind in options.custom_ops:
+        return
+    if importer := IMPORTERS.get((operator.kind, operator.is_custom)):
+        unread = operator.options.keys() - importer.options
+        yield from (f"option {name} of {operator.kind}" for name in unread)
+        try:
+            importer.check_inputs(operator.inputs)
+        except ModelError as error:
+            raise ModelError(f'node "{operator.name}" ({operator.kind}): {error}') from None
+    elif not options.stand_in:
+        yield f"{'custom ' if operator.is_custom else ''}operator {operator.kind}"

@@ -1,0 +1,146 @@
+"""A TFLite file, read once into plain records whose every reference has been checked."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tilert.errors import ModelError
+from tilert.formats.tflite import schema
+from tilert.formats.tflite.flatbuffer import Flatbuffer, Table
+from tilert.formats.tflite.tensors import Tensor, read_tensor
+from tilert.ops.base import require
+from tilert.region import Array
+
+SCHEMA_VERSION = 3
+LEFT_OUT = -1
+"""The index of an optional input that is not given."""
+
+
+class Operator(NamedTuple):
+    name: str
+    """That of its first output: operators have none of their own."""
+    kind: str
+    is_custom: bool
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    options: dict[str, Any]
+    """Those that the file states. One that tilert cannot decode has a key that is no keyword."""
+
+
+class Subgraph(NamedTuple):
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    """Each comes after those that make its inputs."""
+
+
+def read_subgraphs(data: bytes) -> list[Subgraph]:
+    """The first is the model. The others are branches, loop bodies and further entry points."""
+    model = Flatbuffer(data).root()
+    version = model.scalar(0, "I")
+    require(version == SCHEMA_VERSION, f"the TFLite file has version {version}, or is damaged")
+    kinds = [_kind(table) for table in model.tables(1)]
+    buffers = [_buffer(table) for table in model.tables(4)]
+    subgraphs = [_subgraph(table, kinds, buffers) for table in model.tables(2)]
+    require(subgraphs and subgraphs[0].outputs, "the TFLite file has no graph, or no outputs")
+    return subgraphs
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    """`name`, numbered if it is taken. It is taken afterwards."""
+    while name in taken:
+        name = f"{name}_{len(taken)}"
+    taken.add(name)
+    return name
+
+
+def _kind(table: Table) -> tuple[str, bool]:
+    """The operator's name, and whether it is custom. Old files have only the one-byte code."""
+    code = max(table.scalar(0, "b"), table.scalar(3, "i"))
+    name = schema.OPERATORS.get(code, f"number {code}")
+    return (table.text(1), True) if name == "CUSTOM" else (name, False)
+
+
+def _buffer(table: Table) -> Array:
+    """The weights of a model beyond 2 GB lie behind the flatbuffer, at an offset above 1."""
+    offset = table.scalar(1, "Q")
+    return table.file.view(offset, table.scalar(2, "Q"), "B") if offset > 1 else table.view(0, "B")
+
+
+def _subgraph(
+    table: Table, kinds: Sequence[tuple[str, bool]], buffers: Sequence[Array]
+) -> Subgraph:
+    tensors = _tensors(table.tables(0), {*table.integers(1), *table.integers(2)}, buffers)
+    inputs, outputs = (tuple(_at(tensors, n) for n in table.integers(slot)) for slot in (1, 2))
+    operators = tuple(_operator(entry, kinds, tensors) for entry in table.tables(3))
+    subgraph = Subgraph(tensors, inputs, outputs, operators)
+    _check_order(subgraph)
+    return subgraph
+
+
+def _tensors(tables: list[Table], ports: set[int], buffers: Sequence[Array]) -> tuple[Tensor, ...]:
+    """Names may be missing or repeated in a file. Inputs and outputs are first to keep theirs."""
+    tensors: dict[int, Tensor] = {}
+    taken: set[str] = set()
+    for index in sorted(range(len(tables)), key=lambda index: index not in ports):
+        name = unused_name(tables[index].text(3) or f"tensor_{index}", taken)
+        try:
+            tensors[index] = read_tensor(tables[index], name, buffers)
+        except ModelError as error:
+            raise ModelError(f'tensor "{name}": {error}') from None
+    return tuple(tensors[index] for index in range(len(tables)))
+
+
+def _at(tensors: Sequence[Tensor], index: int) -> Tensor:
+    require(0 <= index < len(tensors), f"the TFLite file refers to a missing tensor, {index}")
+    return tensors[index]
+
+
+def _operator(
+    table: Table, kinds: Sequence[tuple[str, bool]], tensors: Sequence[Tensor]
+) -> Operator:
+    code = table.scalar(0, "I")
+    require(code < len(kinds), f"the TFLite file refers to a missing operator code, {code}")
+    kind, is_custom = kinds[code]
+    inputs = tuple(None if n == LEFT_OUT else _at(tensors, n) for n in table.integers(1))
+    outputs = tuple(_at(tensors, n) for n in table.integers(2))
+    options = {"custom_options": table.vector(5, "B").tobytes()} if is_custom else _options(table)
+    return Operator(outputs[0].name if outputs else kind, kind, is_custom, inputs, outputs, options)
+
+
+def _options(operator: Table) -> dict[str, Any]:
+    table, member = operator.table(4), operator.scalar(3, "B")
+    if not table or not member:
+        return {}
+    fields = dict(enumerate(schema.OPTIONS.get(member, ())))
+    options: dict[str, Any] = {}
+    for slot in table.slots:
+        name, code, choices = fields.get(slot, schema.Field(f"number {slot}", "B"))
+        if not name:
+            continue
+        value: Any = table.integers(slot) if code == "[i]" else table.scalar(slot, code)
+        if choices is None or value in choices:
+            options[name] = choices[value] if choices else value
+        else:
+            options[f"{name} = {value}"] = value
+    return options
+
+
+def _check_order(subgraph: Subgraph) -> None:
+    made: set[Tensor] = set()
+
+    def read(tensors: Sequence[Tensor | None]) -> None:
+        for x in tensors:
+            if x and not (x in made or x.constant or x.is_variable or x.lacking or 0 in x.shape):
+                raise ModelError(f'tensor "{x.name}" is used before anything computes it')
+
+    def write(tensors: Sequence[Tensor]) -> None:
+        for x in tensors:
+            require(x not in made, f'tensor "{x.name}" has two sources')
+            made.add(x)
+
+    write(subgraph.inputs)
+    for operator in subgraph.operators:
+        read(operator.inputs)
+        write(operator.outputs)
+    read(subgraph.outputs)

@@ -1,0 +1,88 @@
+"""The table of TFLite operators.
+
+An importer is one function. It takes a Context, then the operator's inputs (None where one is left
+out), then its options as keyword-only arguments with the schema's defaults, and returns a Value or
+a sequence of them. An operator with an option that is not in the signature is refused at load.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+
+from tilert.dtypes import DType, kind
+from tilert.formats.tflite.records import Operator
+from tilert.graph.core import Graph, Value
+from tilert.ops.base import require
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Sees(Enum):
+    """How quantised tensors reach an importer."""
+
+    REAL = "as the float32 values that they stand for; its results are quantised afterwards"
+    CELLS = "as STORED if inputs and outputs are quantised alike, since it only selects cells"
+    STORED = "as the integers that they hold"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an importer knows besides inputs and options."""
+
+    graph: Graph
+    operator: Operator
+    call: Callable[[int, Sequence[Value]], list[Value]]
+    """Traces a subgraph, given its index."""
+    any_size: bool
+    batches: tuple[int, int] | None
+    """Under `any_size`, the batch size that the file was saved with, and that of this trace."""
+
+    @property
+    def output_type(self) -> DType:
+        require(self.operator.outputs, "it has no output")
+        return self.operator.outputs[0].dtype
+
+    def integers(self, *values: Value) -> list[list[int]]:
+        """The contents of tensors of sizes or axes. Ends a segment unless all are constants."""
+        require(all(kind(x.dtype) in "iu" for x in values), "sizes and axes must be integers")
+        return [array.reshape(-1).tolist() for array in self.graph.read(*values)]
+
+    def integer(self, value: Value) -> int:
+        require(value.spec.size == 1, f"it needs one number, not a tensor of shape {value.shape}")
+        return self.integers(value)[0][0]
+
+
+class Importer(NamedTuple):
+    function: Callable[..., Any]
+    sees: Sees
+    signature: inspect.Signature
+    options: frozenset[str]
+
+    def check_inputs(self, inputs: Sequence[Any]) -> None:
+        """Raises ModelError unless the function takes these inputs, of which some may be None."""
+        _, *parameters = (p for p in self.signature.parameters.values() if p.kind != p.KEYWORD_ONLY)
+        if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
+            parameters[-1:] = parameters[-1:] * (len(inputs) - len(parameters) + 1)
+        require(len(inputs) <= len(parameters), f"it has {len(inputs)} inputs, which is too many")
+        for index, parameter in enumerate(parameters):
+            given = index < len(inputs) and inputs[index] is not None
+            require(given or parameter.default is None, f'it lacks its input "{parameter.name}"')
+
+
+IMPORTERS: dict[tuple[str, bool], Importer] = {}
+"""By the operator's name, and whether it is a custom one."""
+
+
+def imports(
+    *names: str, sees: Sees = Sees.REAL, custom: bool = False
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        signature = inspect.signature(function)
+        keywords = (p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
+        importer = Importer(function, sees, signature, frozenset(keywords))
+        IMPORTERS.update({(name, custom): importer for name in names})
+        return function
+
+    return register
