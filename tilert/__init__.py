@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tilert import reference
     from tilert.formats import load
     from tilert.graph.builder import Builder as Graph
+    from tilert.graph.custom import custom_op
     from tilert.session import Session
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "TilertError",
     "UnsupportedError",
     "WorkerError",
+    "custom_op",
     "load",
     "reference",
 ]
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "Graph": "tilert.graph.builder:Builder",
     "Session": "tilert.session:Session",
+    "custom_op": "tilert.graph.custom:custom_op",
     "load": "tilert.formats:load",
     "reference": "tilert.reference",
 }

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tilert.graph import compose, layers
+from tilert.graph.custom import CustomOperator, checked_operator
 from tilert.graph.model import Model, Options
-from tilert.graph.recorder import Recorder, Tensor, as_dtype
+from tilert.graph.recorder import Recorder, Tensor
 from tilert.graph.visitors import to_dot, visit_all
 
 Operand: TypeAlias = Any
@@ -145,7 +146,7 @@ class Builder:
         return self._recorder.one("clip", layers.clip, operands, name, has_low=min is not None)
 
     def cast(self, x: Operand, dtype: Any, *, name: Name = None) -> Tensor:
-        return self._recorder.one("cast", compose.cast, [x], name, dtype=as_dtype(dtype))
+        return self._recorder.one("cast", compose.cast, [x], name, dtype=layers.as_dtype(dtype))
 
     def softmax(self, x: Operand, axis: int = -1, *, name: Name = None) -> Tensor:
         return self._recorder.one("softmax", layers.softmax, [x], name, axis=axis)
@@ -195,6 +196,12 @@ class Builder:
     def dummy(self, x: Operand, shape: Sequence[int], *, name: Name = None) -> Tensor:
         """Zeros, or empty strings, of the type of `x` and the given shape."""
         return self._recorder.one("dummy", layers.dummy, [x], name, shape=shape)
+
+    def apply(self, op: CustomOperator, *values: Operand, name: Name = None) -> Tensor:
+        """Applies what `tilert.custom_op` returned. Arrays keep their own types."""
+        lower = checked_operator(op, "the operator").lower
+        dtypes = [None] * len(values)
+        return self._recorder.many("custom", lower, values, name, dtypes)[0]
 
     def accept(self, visitor: Any) -> None:
         """For each node in order, calls `visitor.visit_<op>(node)` or else `visitor.visit`."""

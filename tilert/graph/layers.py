@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any
 
-from tilert.dtypes import FLOAT64, kind, working_type
+import numpy as np
+
+from tilert.dtypes import FLOAT64, TEXT, DType, kind, working_type
 from tilert.errors import ModelError
 from tilert.graph import compose
 from tilert.graph.core import Value, elementwise
@@ -27,6 +29,15 @@ def integers(values: Any, what: str) -> Shape:
     """From one number, or a sequence of them."""
     is_sequence = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
     return tuple(integer(value, what) for value in (values if is_sequence else [values]))
+
+
+def as_dtype(dtype: Any) -> DType:
+    try:
+        found = TEXT if isinstance(dtype, str) and dtype == "string" else np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ModelError(f"{dtype!r} is not a type") from None
+    require(kind(found) != "?", f"tensors cannot have the type {found}")
+    return TEXT if kind(found) == "t" else found.newbyteorder("=")
 
 
 def optional_axes(axis: Any) -> Shape | None:

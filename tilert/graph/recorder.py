@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, TEXT, DType, kind
+from tilert.dtypes import FLOAT32, DType, kind
 from tilert.errors import ModelError
 from tilert.graph import layers
 from tilert.graph.arithmetic import Arithmetic
@@ -54,7 +54,9 @@ class Recorder:
 
     def input(self, name: str, shape: Any, dtype: Any) -> Tensor:
         self._check_name(name)
-        spec = TensorSpec(layers.integers(shape, f'a size of input "{name}"'), as_dtype(dtype))
+        spec = TensorSpec(
+            layers.integers(shape, f'a size of input "{name}"'), layers.as_dtype(dtype)
+        )
         require(min(spec.shape, default=0) >= 0, f'input "{name}" has a negative size: {shape}')
         self._values[name] = self._graph.input(name, spec)
         self._names.add(name)
@@ -144,16 +146,7 @@ class Recorder:
         require(tensor._recorder is self, f'"{tensor.name}" belongs to another graph')
 
 
-def as_dtype(dtype: Any) -> DType:
-    try:
-        found = TEXT if isinstance(dtype, str) and dtype == "string" else np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise ModelError(f"{dtype!r} is not a type") from None
-    require(kind(found) != "?", f"tensors cannot have the type {found}")
-    return TEXT if kind(found) == "t" else found.newbyteorder("=")
-
-
 def _natural_type(contents: Any) -> DType:
     """An array's own type; float32 for Python's floats."""
-    dtype = as_dtype(np.asarray(contents).dtype)
+    dtype = layers.as_dtype(np.asarray(contents).dtype)
     return FLOAT32 if kind(dtype) == "f" and not hasattr(contents, "dtype") else dtype
