@@ -3,31 +3,64 @@
 An importer is one function. It takes a Context, then the node's inputs (None where one is left
 out), then its attributes as keyword-only arguments, and returns a Value or a sequence of them.
 Its signature is the list of attributes that it reads: a node with any other is refused at load.
+Text arrives as str, a list as a tuple, a tensor as a Constant and a graph as a Subgraph.
 """
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tilert.graph.core import Graph, Value
+from tilert.formats.onnx.body import Body, Step
+from tilert.graph.core import Graph, Node, Value
 from tilert.graph.model import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+class Tracing(Protocol):
+    """The trace that a node is part of."""
+
+    graph: Graph
+    options: Options
+    stored_batch: int | None
+    batch: int | None
+
+    @property
+    def stored_nodes(self) -> dict[Step, Node]: ...
+
+    def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]: ...
+
+
 class Context:
     """What an importer knows besides inputs and attributes."""
 
-    graph: Graph
-    opset: int
-    output_count: int
-    options: Options
-    stored_batch: int | None = None
-    """Under `any_size`, the batch size that the file declares for its first input."""
-    batch: int | None = None
-    """The size of the first input's first axis in this trace."""
+    __slots__ = ("_step", "graph", "opset", "options", "output_count", "tracer")
+
+    def __init__(self, tracer: Tracing, step: Step) -> None:
+        self.tracer = tracer
+        self.graph = tracer.graph
+        self.options = tracer.options
+        self.opset = step.opset
+        self.output_count = len(step.outputs)
+        self._step = step
+
+    @property
+    def stored_batch(self) -> int | None:
+        """Under `any_size`, the batch size that the file declares for its first input."""
+        return self.tracer.stored_batch
+
+    @property
+    def batch(self) -> int | None:
+        """The size of the first input's first axis in this trace."""
+        return self.tracer.batch
+
+    @property
+    def stored_node(self) -> Node | None:
+        """This node at the sizes that the file declares, if `any_size` lets the run have others.
+
+        The first use in a trace costs a second trace.
+        """
+        return self.tracer.stored_nodes.get(self._step) if self.options.any_size else None
 
     def integers(self, value: Value) -> list[int]:
         """The contents of a tensor of sizes or axes. Ends a segment unless it is a constant."""

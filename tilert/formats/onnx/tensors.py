@@ -1,17 +1,32 @@
-"""ONNX's types, tensors and attributes, as tilert's."""
+"""ONNX's types and tensors, as tilert's."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from tilert.dtypes import DType, kind
+from tilert.dtypes import BOOL, TEXT, DType, kind
 from tilert.errors import ModelError, UnsupportedError
+from tilert.formats import limits
+from tilert.formats.onnx import external
 from tilert.graph.constant import Constant, weight
-from tilert.ops.base import TensorSpec
-from tilert.region import Array
+from tilert.graph.model import Port
+from tilert.ops.base import TensorSpec, require
+from tilert.region import Array, Shape, ceil_div
+
+PACKED_BITS: dict[int, int] = {
+    TensorProto.INT2: 2,
+    TensorProto.UINT2: 2,
+    TensorProto.INT4: 4,
+    TensorProto.UINT4: 4,
+    TensorProto.FLOAT4E2M1: 4,
+    TensorProto.FLOAT6E2M3: 6,
+    TensorProto.FLOAT6E3M2: 6,
+}
+"""The types that a file stores in less than a byte."""
 
 
 def dtype_of(code: int) -> DType:
@@ -21,31 +36,98 @@ def dtype_of(code: int) -> DType:
     except KeyError:
         raise ModelError(f"{code} is not an element type") from None
     if kind(dtype) == "?":
-        raise UnsupportedError(f"tensors of type {dtype}")
+        raise UnsupportedError(f"type {dtype}")
     return dtype
 
 
-def constant_of(tensor: onnx.TensorProto) -> Constant:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise UnsupportedError("weights in external files")
-    spec = TensorSpec(tuple(tensor.dims), dtype_of(tensor.data_type))
-    return weight(spec, partial(_array_of, tensor))
+def port_of(info: onnx.ValueInfoProto) -> Port:
+    form = info.type.WhichOneof("value")
+    require(form, f'"{info.name}" has no type')
+    if form != "tensor_type":
+        name = str(form).removesuffix("_type").replace("_", " ")
+        raise UnsupportedError(f"{name}s as inputs or outputs of a model")
+    tensor = info.type.tensor_type
+    limits.check(len(tensor.shape.dim), limits.RANK, "axes")
+    sizes = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in tensor.shape.dim
+    )
+    return Port(info.name, sizes if tensor.HasField("shape") else None, dtype_of(tensor.elem_type))
 
 
-def attribute_of(attribute: AttributeProto) -> Any:
-    """Text becomes str, a list a tuple, and a tensor a Constant."""
-    value = helper.get_attribute_value(attribute)
-    return tuple(map(_plain, value)) if isinstance(value, list) else _plain(value)
+def constant_of(tensor: TensorProto, model: Path | None = None) -> Constant:
+    """Checks the amount of data, without decoding a large tensor. `model` is the file's path."""
+    spec = TensorSpec(_shape(tensor.dims, tensor.name), dtype_of(tensor.data_type))
+    if tensor.HasField("segment"):
+        raise UnsupportedError("tensors stored in segments")
+    bits = PACKED_BITS.get(tensor.data_type, 8 * spec.dtype.itemsize)
+    size = ceil_div(spec.size * bits, 8)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        require(spec.dtype != TEXT, f'the strings of "{tensor.name}" cannot be in another file')
+        read = external.locate(tensor, size, model)
+        return weight(spec, partial(_from_bytes, read, spec, tensor.data_type))
+    if tensor.HasField("raw_data") and spec.dtype != TEXT:
+        _check_amount(tensor, len(tensor.raw_data), size, "bytes")
+        return weight(spec, partial(_from_bytes, lambda: tensor.raw_data, spec, tensor.data_type))
+    items = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
+    _check_amount(tensor, len(items), size if bits in (2, 4) else spec.size, "items")
+    return weight(spec, partial(_from_items, tensor))
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, onnx.TensorProto):
-        return constant_of(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def sparse_constant_of(tensor: onnx.SparseTensorProto, model: Path | None) -> Constant:
+    name = tensor.values.name
+    values, indices = constant_of(tensor.values, model), constant_of(tensor.indices, model)
+    spec, places = TensorSpec(_shape(tensor.dims, name), values.spec.dtype), indices.array()
+    limits.check(spec.size, limits.SPARSE_ELEMENTS, "elements in a sparse tensor")
+    count, flat = values.spec.size, places.ndim == 1
+    agree = values.spec.rank == 1 and places.shape in ((count,), (count, spec.rank))
+    require(agree and places.dtype.kind == "i", f'the indices of "{name}" do not match its values')
+    inside = (places >= 0) & (places < (spec.size if flat else np.array(spec.shape)))
+    require(inside.all(), f'an index of "{name}" lies outside its shape {spec.shape}')
+
+    def read() -> Array:
+        dense = np.full(spec.shape, "" if spec.dtype == TEXT else 0, spec.dtype)
+        dense.flat[places if flat else np.ravel_multi_index(places.T, spec.shape)] = values.array()
+        return dense
+
+    return weight(spec, read)
 
 
-def _array_of(tensor: onnx.TensorProto) -> Array:
+def text_of(data: bytes | str) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
     try:
-        return numpy_helper.to_array(tensor)
-    except ValueError as error:
-        raise ModelError(f'the data of "{tensor.name}" do not match its shape: {error}') from None
+        return data if isinstance(data, str) else data.decode()
+    except UnicodeDecodeError:
+        raise ModelError(f"{data[:40]!r} is not UTF-8 text") from None
+
+
+def _shape(dims: Iterable[int], name: str) -> Shape:
+    shape = tuple(dims)
+    limits.check(len(shape), limits.RANK, "axes")
+    try:
+        np.broadcast_to(np.complex128(0), shape)
+    except ValueError:
+        raise ModelError(f'"{name}" has the impossible shape {shape}') from None
+    return shape
+
+
+def _check_amount(tensor: TensorProto, found: int, needed: int, unit: str) -> None:
+    if found != needed:
+        shape = tuple(tensor.dims)
+        raise ModelError(f'"{tensor.name}" has {found} {unit}, but shape {shape} needs {needed}')
+
+
+def _from_bytes(read: Callable[[], bytes], spec: TensorSpec, code: int) -> Array:
+    if code in PACKED_BITS:
+        return numpy_helper.to_array(TensorProto(dims=spec.shape, data_type=code, raw_data=read()))
+    if spec.dtype == BOOL:
+        return np.frombuffer(read(), np.uint8).astype(BOOL).reshape(spec.shape)
+    return np.frombuffer(read(), spec.dtype).reshape(spec.shape)
+
+
+def _from_items(tensor: TensorProto) -> Array:
+    if tensor.data_type == TensorProto.STRING:
+        return np.array(list(map(text_of, tensor.string_data)), TEXT).reshape(tensor.dims)
+    if tensor.data_type == TensorProto.BOOL:
+        return np.array(tensor.int32_data, BOOL).reshape(tensor.dims)
+    return numpy_helper.to_array(tensor)

@@ -1,0 +1,23 @@
+"""Bounds on a model: far above what real ones need, and low enough to refuse a bad one quickly."""
+
+from tilert.errors import UnsupportedError
+
+RANK = 32
+"""Half of NumPy's, since kernels split axes in two."""
+NODES = 250_000
+"""In a file with its functions expanded, and in a trace with its loops unrolled."""
+DEPTH = 24
+"""Subgraphs and functions inside each other."""
+ITERATIONS = 10_000
+"""Of one loop. It is also the greatest length of a sequence."""
+SPARSE_ELEMENTS = 2**31
+"""In a sparse weight once it is dense."""
+
+
+class Exceeded(UnsupportedError):
+    """A model is past one of these bounds. Reading it stops at once."""
+
+
+def check(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise Exceeded(f"tilert takes at most {limit:,} {what}")

@@ -1,0 +1,121 @@
+"""Adds Bodies to a Graph. This runs for every new input shape, so it does little for each node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tilert.errors import ModelError, TilertError, UnsupportedError
+from tilert.formats import limits
+from tilert.formats.onnx.body import Body, Step
+from tilert.formats.onnx.containers import Nothing, Tensors
+from tilert.formats.onnx.registry import Context
+from tilert.graph.core import Graph, Node, Value
+from tilert.graph.model import Options
+from tilert.ops.base import require
+
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python raises when an importer is given something that no valid model holds."""
+
+
+class Tracer:
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        batches: tuple[int | None, int | None] = (None, None),
+        trace_stored: Callable[[], dict[Step, Node]] = dict,
+    ) -> None:
+        """`trace_stored` gives the nodes as they are at the sizes that `any_size` dropped."""
+        self.graph = graph
+        self.options = options
+        self.stored_batch, self.batch = batches
+        self.nodes: dict[Step, Node] = {}
+        self._trace_stored = trace_stored
+        self._count = 0
+        self._shown = True
+
+    @cached_property
+    def stored_nodes(self) -> dict[Step, Node]:
+        return self._trace_stored()
+
+    def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]:
+        """A function's outputs. Unless `shown`, its values belong to the node that calls it."""
+        scope = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
+        outer, self._shown = self._shown, self._shown and shown
+        try:
+            return self.run(body, scope, body.outputs)
+        finally:
+            self._shown = outer
+
+    def run(self, body: Body, scope: dict[str, Any], names: Sequence[str]) -> list[Any]:
+        """The tensors called `names`. `scope` holds the inputs and captures, and is used up."""
+        graph, (constants, steps) = self.graph, body.schedule(names)
+        self._count += len(steps) + 1
+        limits.check(self._count, limits.NODES, "nodes, with loops unrolled")
+        for name, constant in constants.items():
+            value = scope[name] = Value(graph, constant.spec, constant=constant)
+            value.name = name if self._shown else ""
+        with graph.holding(scope):
+            for step, finished in steps:
+                inputs = [scope[name] if name else None for name in step.inputs]
+                results = (
+                    self._show(step, inputs, scope)
+                    if self._shown
+                    else self._lower(step, inputs, scope)
+                )
+                scope.update(zip(step.outputs, results, strict=False))
+                for name in finished:
+                    scope.pop(name, None)
+        return [scope[name] if name else None for name in names]
+
+    def _show(self, step: Step, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
+        """Lowers a step as a node that errors and profiles name."""
+        tensors = [x for x in inputs if isinstance(x, Value)]
+        with self.graph.node(step.name, step.op_type, tensors) as node:
+            if step.tensors_only and len(tensors) < len(inputs):
+                plain = not any(isinstance(x, Tensors | Nothing) for x in inputs)
+                require(plain, "it takes tensors, not sequences or optionals")
+            results, outputs = self._lower(step, inputs, scope), []
+            for name, value in zip(step.outputs, results, strict=False):
+                if name and isinstance(value, Value):
+                    limits.check(len(value.spec.shape), limits.RANK, "axes")
+                    value.name = value.name or name
+                    outputs.append(value)
+            node.outputs = tuple(outputs)
+        self.nodes[step] = node
+        return results
+
+    def _lower(self, step: Step, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
+        keywords = step.attributes
+        if step.subgraphs:
+            bodies = step.subgraphs.items()
+            keywords = keywords | {name: Subgraph(self, body, scope) for name, body in bodies}
+        try:
+            result = step.lower(Context(self, step), *inputs, **keywords)
+        except MISFITS as error:
+            if isinstance(error, TilertError):
+                raise
+            raise ModelError(f"its inputs or attributes do not suit it ({error!r})") from error
+        if isinstance(result, Value | Tensors | Nothing):
+            result = (result,)
+        if len(result) < len(step.outputs):
+            raise UnsupportedError(f"tilert does not compute its output {len(result) + 1}")
+        return result  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """What an importer gets for a graph attribute. Each call adds the subgraph's nodes anew."""
+
+    tracer: Tracer
+    body: Body
+    around: dict[str, Any]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        body, count = self.body, len(inputs)
+        require(len(body.inputs) == count, f"its subgraph must take {count} inputs")
+        require(all(body.outputs), "an output of its subgraph has no name")
+        scope = {name: self.around[name] for name in body.captures}
+        scope.update(zip(body.inputs, inputs, strict=True))
+        return self.tracer.run(body, scope, body.outputs)
