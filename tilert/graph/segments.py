@@ -1,6 +1,6 @@
 """What to compute, and what to keep, when a trace stops to read data."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tilert.errors import UnsupportedError
 from tilert.graph.core import Graph, Value, ancestors
@@ -12,7 +12,7 @@ def worth_keeping(graph: Graph, wanted: Sequence[Value], known: Container[Value]
     computed = {x for x in ancestors(wanted, known) if x.constant is None and x not in known}
     if not computed:
         return []
-    held = [x for scope in graph.scopes for x in scope.values() if isinstance(x, Value)]
+    held = [x for scope in graph.scopes for x in _values_in(scope.values())]
     return [x for x in ancestors(held, _Either(known, computed)) if x in computed]
 
 
@@ -24,6 +24,15 @@ def refuse_stand_ins(values: Iterable[Value]) -> None:
             f"the outputs depend on {', '.join(sorted(unknown))}, which dummy nodes only stand in "
             "for. Ask for other tensors with outputs=, or supply the operator with custom_ops=."
         )
+
+
+def _values_in(items: Iterable[object]) -> Iterator[Value]:
+    """A scope may hold lists of values, such as what a loop has gathered so far."""
+    for item in items:
+        if isinstance(item, Value):
+            yield item
+        elif isinstance(item, Iterable):
+            yield from _values_in(item)
 
 
 class _Either:
