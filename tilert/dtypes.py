@@ -1,5 +1,6 @@
 """Element types. NumPy's own, those of ml_dtypes (bfloat16, float8, int4), and text."""
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +32,12 @@ def kind(dtype: DType) -> str:
 
 def type_name(dtype: DType) -> str:
     return "string" if kind(dtype) == "t" else dtype.name
+
+
+def bit_width(dtype: DType) -> int:
+    """The bits that hold a value. The narrowest types take a whole byte in memory."""
+    digits = re.search(r"\d+", dtype.name)
+    return int(digits[0]) if digits else 8 * dtype.itemsize
 
 
 def working_type(dtype: DType) -> DType:

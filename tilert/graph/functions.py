@@ -18,6 +18,12 @@ def widened(x: Value) -> Value:
     return cast(x, working_type(x.dtype))
 
 
+def real(x: Value) -> Value:
+    """As floats that are wide enough to compute with: float64, for integers."""
+    common_type("fiub", x.spec)
+    return widened(x) if kind(x.dtype) == "f" else cast(x, FLOAT64)
+
+
 def rounds_once(
     function: Callable[Concatenate[Value, Rest], Value],
 ) -> Callable[Concatenate[Value, Rest], Value]:

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from tilert.graph import compose
 from tilert.graph.core import Value, elementwise
 from tilert.graph.functions import power, rounds_once, where
+from tilert.graph.padding import pad
 from tilert.ops.base import require
 
 
-def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean and the variance. The variance is centred, so a large mean does not swamp it."""
+def centred(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean, `x` less the mean, and from that the variance, which a large mean cannot swamp."""
     mean = compose.reduce(x, "mean", axes)
     deviation = x - mean
-    return mean, compose.reduce(deviation * deviation, "mean", axes)
+    return mean, deviation, compose.reduce(deviation * deviation, "mean", axes)
 
 
 def group_moments(x: Value, groups: int) -> tuple[Value, Value]:
@@ -30,7 +31,7 @@ def group_moments(x: Value, groups: int) -> tuple[Value, Value]:
         shared = compose.expand(compose.reduce(members, "mean", [2]), members.shape)
         return compose.reshape(shared, statistic.shape)
 
-    mean, variance = moments(x, range(2, x.rank))
+    mean, _, variance = centred(x, range(2, x.rank))
     if groups == channels:
         return mean, variance
     group_mean = pooled(mean)
@@ -45,7 +46,11 @@ def inverse_deviation(variance: Value, epsilon: float) -> Value:
 @rounds_once
 def log_softmax(x: Value, axes: Sequence[int]) -> Value:
     shifted = x - compose.reduce(x, "max", axes)
-    return shifted - elementwise("log", compose.reduce(elementwise("exp", shifted), "sum", axes))
+    # A peak's term, 1, stays out of the sum, where it would round away the terms far below it.
+    is_peak = elementwise("equal", shifted, 0)
+    others = compose.reduce(where(is_peak, 0, elementwise("exp", shifted)), "sum", axes)
+    peaks = compose.reduce(compose.cast(is_peak, x.dtype), "sum", axes)
+    return shifted - elementwise("log1p", others + (peaks - 1))
 
 
 @rounds_once
@@ -63,11 +68,9 @@ def local_response(
     """x / (bias + alpha * s) ** beta, where s sums the squares nearby on the last axis."""
     require(x.rank > 0, "it does not take scalars")
     require(min(before, after) >= 0, "its window cannot be empty")
-    squares, channels = x * x, x.shape[-1]
+    channels = x.shape[-1]
     before, after = min(before, channels), min(after, channels)
-    zeros = x.graph.constant(0, x.dtype)
-    margins = [compose.expand(zeros, (*x.shape[:-1], size)) for size in (before, after)]
-    padded = compose.concat([margins[0], squares, margins[1]], -1)
+    padded = pad(x * x, [(0, 0)] * (x.rank - 1) + [(before, after)])
     first, *others = (
         compose.sliced(padded, {-1: slice(start, start + channels)})
         for start in range(before + after + 1)

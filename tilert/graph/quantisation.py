@@ -2,7 +2,8 @@
 
 All is elementwise, so it fuses with its neighbours, and folds for weights. A scale or zero point
 is a Value, an array or a number. It has one element for the whole tensor; or one for each index
-of `axis`; or, with a `block` size, the tensor's shape but one element for each block along `axis`.
+of `axis`; or several axes, which broadcast; or, with a `block` size, the tensor's shape but one
+element for each block along `axis`.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from tilert.graph import compose
 from tilert.graph.compose import cast
 from tilert.graph.constant import Literal
 from tilert.graph.core import Value, elementwise
-from tilert.ops.base import common_type, replace_at, require
+from tilert.ops.base import broadcast_shapes, common_type, replace_at, require
 from tilert.region import ceil_div
 
 
@@ -37,7 +38,8 @@ def quantise(
     wide = FLOAT64 if is_integer and dtype.itemsize >= 4 else working_type(precision)
 
     def formula(x: Value, scale: Value, zero_point: Value | None) -> Value:
-        steps = cast(cast(x, precision) / cast(scale, precision), wide)
+        steps = cast(x, precision)
+        steps = cast(steps if _is_all(scale, 1) else steps / cast(scale, precision), wide)
         steps = elementwise("round", steps) if is_integer else steps
         steps = steps if zero_point is None else steps + cast(zero_point, wide)
         return saturated(steps, dtype) if is_integer or saturate else cast(steps, dtype)
@@ -113,6 +115,10 @@ def _fitted(parameter: Value, x: Value, axis: int, block: int) -> Value:
     """With its elements along `axis` of `x`."""
     if parameter.spec.size == 1 and not block:
         return compose.reshape(parameter, ())
+    if parameter.rank > 1 and not block:
+        fits = broadcast_shapes(parameter.shape, x.shape) == x.shape
+        require(fits, f"a scale or zero point of shape {parameter.shape} needs a block size")
+        return parameter
     axis = compose.axis_of(axis, x.rank)
     extent = x.shape[axis]
     expected = replace_at(x.shape, axis, ceil_div(extent, block)) if block else (extent,)

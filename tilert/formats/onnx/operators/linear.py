@@ -1,9 +1,13 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
+from tilert.dtypes import FLOAT64, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph import compose
 from tilert.graph.core import Value
-from tilert.ops.base import broadcast_shapes, require
+from tilert.graph.einsum import einsum
+from tilert.graph.functions import widened
+from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.transforms import Determinant
 
 
 @imports("MatMul")
@@ -23,10 +27,26 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.rank == b.rank == 2, "it multiplies matrices")
-    y = compose.matmul(compose.transpose(a) if transA else a, compose.transpose(b) if transB else b)
+    require(a.rank > 0 and b.rank == 2, "it multiplies rows by a matrix")
+    dtype = common_type("fiu", *(x.spec for x in (a, b, c) if x is not None))
+    a = compose.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    b = compose.transpose(b) if transB else b
+    y = compose.matmul(widened(a), widened(b))
+    if kind(dtype) != "f" and not {alpha, beta} <= {0, 1}:
+        y = compose.cast(y, FLOAT64)
     y = y if alpha == 1 else y * alpha
-    if c is None or beta == 0:
-        return y
-    require(broadcast_shapes(c.shape, y.shape) == y.shape, f"C does not stretch to {y.shape}")
-    return y + (c if beta == 1 else c * beta)
+    if c is not None and beta != 0:
+        require(broadcast_shapes(c.shape, y.shape) == y.shape, f"C does not stretch to {y.shape}")
+        c = compose.cast(c, y.dtype)
+        y = y + (c if beta == 1 else c * beta)
+    return compose.cast(y, dtype)
+
+
+@imports("Einsum")
+def einstein_sum(_: Context, first: Value, *others: Value, equation: str) -> Value:
+    return einsum(equation, first, *others)
+
+
+@imports("Det")
+def determinant(context: Context, x: Value) -> Value:
+    return context.graph.add(Determinant(), x)
