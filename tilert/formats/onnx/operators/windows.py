@@ -1,13 +1,19 @@
 """Convolution and pooling. ONNX is channels-first; a pass cancels the transposes added here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
 
+from tilert.dtypes import INT64
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose
-from tilert.graph.core import Value
+from tilert.graph import compose, indexing, upsampling
+from tilert.graph.core import Value, constant_like, elementwise
+from tilert.graph.functions import power, widened
+from tilert.graph.padding import pad
 from tilert.kernels.window import Slide, Window
-from tilert.ops.base import require
-from tilert.region import ceil_div
+from tilert.ops.base import common_type, require
+from tilert.ops.selection import LocateMaxima
+from tilert.region import ceil_div, dense_strides
 
 
 def channels_last(x: Value) -> Value:
@@ -16,6 +22,14 @@ def channels_last(x: Value) -> Value:
 
 def channels_first(x: Value) -> Value:
     return compose.move_axis(x, -1, 1)
+
+
+def add_bias(y: Value, bias: Value | None) -> Value:
+    """`y` is channels-last."""
+    if bias is None:
+        return y
+    require(bias.shape == y.shape[-1:], f"its bias must have shape {y.shape[-1:]}")
+    return y + bias
 
 
 def read_window(
@@ -73,10 +87,99 @@ def conv(
 ) -> Value:
     window = read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
     y = compose.conv(channels_last(x), channels_last(w), window, group)
-    if bias is not None:
-        require(bias.shape == y.shape[-1:], f"its bias must have shape {y.shape[-1:]}")
-        y = y + bias
+    return channels_first(add_bias(y, bias))
+
+
+@imports("ConvTranspose")
+def conv_transpose(
+    _: Context,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    window = read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    extents, extras = x.shape[2:], output_padding or [0] * len(window)
+    sizes = output_shape[2:] if len(output_shape) == x.rank else output_shape
+    if not sizes and auto_pad.startswith("SAME"):
+        sizes = [extent * slide.stride for extent, slide in zip(extents, window, strict=True)]
+    fits = len(extras) == len(window) and len(sizes) in (0, len(window)) and w.rank == x.rank
+    require(
+        fits, f"its filter, output_padding and output_shape must have {len(window)} spatial axes"
+    )
+    slides = []
+    for axis, (slide, extent, extra) in enumerate(zip(window, extents, extras, strict=True)):
+        before, after = slide.before, slide.after
+        require(min(before, after, extra) >= 0, "padding may not be negative")
+        if sizes:
+            total = (extent - 1) * slide.stride + slide.span + extra - sizes[axis]
+            before = max(0, total // 2 if auto_pad == "SAME_UPPER" else ceil_div(total, 2))
+            after = total - before
+        slides.append(slide._replace(before=before, after=after - extra))
+
+    channels, width, *taps = w.shape
+    require(
+        channels == x.shape[1],
+        f"its input has {x.shape[1]} channels, but its filter takes {channels}",
+    )
+    require(group > 0 and channels % group == 0, f"it cannot have {group} groups")
+    filters = channels_last(compose.reshape(w, (group, channels // group, width, *taps)))
+    filters = compose.reshape(filters, (group * width, *taps, channels // group))
+    y = upsampling.conv_transpose(channels_last(x), filters, tuple(slides), group, bias)
     return channels_first(y)
+
+
+@imports("DepthToSpace")
+def depth_to_space(_: Context, x: Value, *, blocksize: int, mode: Any = "DCR") -> Value:
+    return channels_first(upsampling.depth_to_space(channels_last(x), [blocksize] * 2, mode))
+
+
+@imports("SpaceToDepth")
+def space_to_depth(_: Context, x: Value, *, blocksize: int, mode: Any = "DCR") -> Value:
+    return channels_first(upsampling.space_to_depth(channels_last(x), [blocksize] * 2, mode))
+
+
+@imports("Col2Im")
+def col2im(
+    context: Context,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    extents, sizes = context.integers(image_shape), context.integers(block_shape)
+    require(x.rank == 3 and min(sizes, default=0) > 0, "it takes columns of non-empty blocks")
+    leading = (x.shape[0], x.shape[1] // prod(sizes))
+    window = read_window(_zeros(x, (*leading, *extents)), sizes, strides, dilations, pads, "NOTSET")
+    axes = list(zip(window, extents, strict=True))
+    counts = [max(0, slide.outputs(extent)) for slide, extent in axes]
+    expected = (x.shape[0], leading[1] * prod(sizes), prod(counts))
+    require(x.shape == expected, f"its input must have shape {expected}")
+    padded = tuple(slide.before + extent + slide.after for slide, extent in axes)
+    cells = context.graph.constant(0, INT64)
+    for axis, (slide, step) in enumerate(zip(window, dense_strides(padded), strict=True)):
+        for which, distance in ((axis, slide.dilation), (axis + len(window), slide.stride)):
+            cells += indexing.positions(context.graph, (*sizes, *counts), which) * (distance * step)
+    columns = compose.reshape(x, (*leading, cells.spec.size))
+    cells = compose.reshape(cells, (1, 1, cells.spec.size))
+    image = indexing.put(_zeros(x, (*leading, prod(padded))), {2: cells}, columns, "add")
+    crops = [(0, 0), (0, 0), *((-slide.before, -slide.after) for slide in window)]
+    return pad(compose.reshape(image, (*leading, *padded)), crops)
+
+
+def _zeros(like: Value, shape: Sequence[int]) -> Value:
+    return compose.expand(constant_like(like, 0), shape)
 
 
 @imports("MaxPool")
@@ -89,11 +192,39 @@ def max_pool(
     ceil_mode: int = 0,
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
+    storage_order: int = 0,
     strides: Sequence[int] = (),
-) -> Value:
+) -> list[Value]:
     window = read_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     window = rounded_up(window, x) if ceil_mode else window
-    return channels_first(compose.pool(channels_last(x), "max", window))
+    image, extents = channels_last(x), x.shape[2:]
+    outputs = [compose.pool(image, "max", window)]
+    if context.output_count > 1:
+        steps = dense_strides(extents[::-1])[::-1] if storage_order else dense_strides(extents)
+        batch, channel = (indexing.positions(context.graph, image.shape, a) for a in (0, -1))
+        planes = (batch * x.shape[1] + channel) * prod(extents)
+        outputs.append(context.graph.add(LocateMaxima(window, steps), widened(image)) + planes)
+    return [channels_first(y) for y in outputs]
+
+
+@imports("MaxUnpool")
+def max_unpool(
+    context: Context,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    require(indices.shape == x.shape, "its indices and values must have one shape")
+    axes = zip(read_window(x, kernel_shape, strides, (), pads, "NOTSET"), x.shape[2:], strict=True)
+    shape = [*x.shape[:2], *(s.reach(0, extent)[1] - s.after for s, extent in axes)]
+    shape = shape if output_shape is None else context.integers(output_shape)
+    require(len(shape) == x.rank and min(shape) >= 0, f"its output cannot have shape {shape}")
+    cells, values = (compose.reshape(given, [x.spec.size]) for given in (indices, x))
+    return compose.reshape(indexing.put(_zeros(x, [prod(shape)]), {0: cells}, values), shape)
 
 
 @imports("AveragePool")
@@ -113,6 +244,35 @@ def average_pool(
     counted = tuple((slide.before, slide.after) for slide in window) if count_include_pad else ()
     window = rounded_up(window, x) if ceil_mode else window
     return channels_first(compose.pool(channels_last(x), "average", window, counted))
+
+
+@imports("LpPool")
+def lp_pool(
+    _: Context,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    p: float = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    window = read_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = rounded_up(window, x) if ceil_mode else window
+    return channels_first(_norm(channels_last(x), p, lambda y: compose.pool(y, "sum", window)))
+
+
+@imports("GlobalLpPool")
+def global_lp_pool(_: Context, x: Value, *, p: float = 2) -> Value:
+    return _norm(x, p, lambda y: compose.reduce(y, "sum", range(2, x.rank)))
+
+
+def _norm(x: Value, p: float, total: Callable[[Value], Value]) -> Value:
+    require(p > 0, "its p must be positive")
+    common_type("f", x.spec)
+    return compose.cast(power(total(power(elementwise("abs", widened(x)), p)), 1 / p), x.dtype)
 
 
 @imports("GlobalAveragePool")
