@@ -11,6 +11,7 @@ from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
 from tilert.graph.core import convert
 from tilert.graph.model import Model, Port, Sizes, show_sizes
+from tilert.ops.base import TensorSpec
 from tilert.region import Array, Shape
 
 LISTED_NAMES = 20
@@ -89,6 +90,27 @@ def input_arrays(model: Model, given: Any) -> list[Array]:
         shape = fitted_shape(port, array.shape)
         arrays.append(array if shape == array.shape else array.reshape(shape))
     return arrays
+
+
+def input_specs(model: Model, given: Any) -> list[TensorSpec]:
+    """Like `input_arrays`, but a tuple of sizes may stand for an array, and None for them all."""
+    if given is None:
+        if free := [port.name for port in model.inputs if port.fixed_spec() is None]:
+            raise InputError(f"input {quoted(free)} has free sizes: pass its shape")
+        given = tuple(port.shape for port in model.inputs)
+    elif len(model.inputs) == 1 and _is_shape(given):
+        given = (given,)
+    specs = []
+    for port, value in zip(model.inputs, by_port(model.inputs, given), strict=True):
+        shape = tuple(map(int, value)) if _is_shape(value) else _typed(port, value).shape
+        if min(shape, default=0) < 0:
+            raise InputError(f'input "{port.name}" cannot have the shape {shape}')
+        specs.append(TensorSpec(fitted_shape(port, shape), port.dtype))
+    return specs
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
 
 
 def _typed(port: Port, value: Any) -> Array:

@@ -16,9 +16,37 @@ def worth_keeping(graph: Graph, wanted: Sequence[Value], known: Container[Value]
     return [x for x in ancestors(held, _Either(known, computed)) if x in computed]
 
 
-def refuse_stand_ins(values: Iterable[Value]) -> None:
-    """Raises if any of `values` only stands in for an unknown operator."""
-    unknown = {x.op.stands_for for x in values if isinstance(x.op, Dummy) and x.op.stands_for}
+def extract(outputs: dict[str, Value], known: Container[Value]) -> tuple[Graph, list[Value]]:
+    """A graph of its own for `outputs`, and the known values that are its inputs.
+
+    Constants are folded on the way: each becomes a leaf that holds its recipe.
+    """
+    part, sources = Graph(), []
+    copies: dict[Value, Value] = {}
+    for value in ancestors(outputs.values(), known):
+        part.current = value.nodes
+        if value in known:
+            taken = not value.name or value.name in part.inputs
+            copies[value] = part.input(
+                f"tensor#{value.serial}" if taken else value.name, value.spec
+            )
+            sources.append(value)
+        elif value.constant:
+            copies[value] = part.constant(value.constant)
+        else:
+            inputs = tuple([copies[source] for source in value.inputs])
+            copies[value] = Value(part, value.spec, value.op, inputs)
+    part.current = ()
+    part.outputs = {name: copies[value] for name, value in outputs.items()}
+    return part, sources
+
+
+def stand_ins(values: Iterable[Value]) -> frozenset[str]:
+    """The unknown operators that any of `values` only stand in for."""
+    return frozenset(x.op.stands_for for x in values if isinstance(x.op, Dummy)) - {""}
+
+
+def refuse_stand_ins(unknown: frozenset[str]) -> None:
     if unknown:
         raise UnsupportedError(
             f"the outputs depend on {', '.join(sorted(unknown))}, which dummy nodes only stand in "

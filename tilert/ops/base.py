@@ -9,7 +9,7 @@ import numpy as np
 
 from tilert.dtypes import DType, kind, type_name
 from tilert.errors import ModelError
-from tilert.kernels.native.kernel import Kernel
+from tilert.kernels.native.kernel import Launch
 from tilert.ops.footprint import Footprint
 from tilert.region import Array, Shape, Tile
 
@@ -53,6 +53,10 @@ class Op(ABC):
 
     foldable: ClassVar[bool] = True
     """Whether it may be computed ahead of time, when all its inputs are constants."""
+    untrusted: ClassVar[bool] = False
+    """Whether its kernel is the user's code, which is kept out of the caller's process."""
+    takes_epilogue: ClassVar[bool] = False
+    """Whether elementwise work on its output is worth doing in the same tile."""
 
     @abstractmethod
     def infer(self, /, *inputs: Any, **_: Any) -> TensorSpec:
@@ -83,7 +87,7 @@ class Op(ABC):
         widest_copies = 3 * np.dtype(np.float64).itemsize
         return widest_copies * max(spec.size for spec in (out, *inputs))
 
-    def native(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Kernel | None:
+    def native(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Launch | None:
         """The generated kernel for these specs, if there is one."""
         return None
 
@@ -92,7 +96,7 @@ class Op(ABC):
         return None
 
     def homes(self, out: Layout, /, *inputs: Any, **_: Any) -> tuple[Layout, ...] | None:
-        """Where each input ends up, if the output is only the inputs laid side by side."""
+        """Where each input ends up, if the output holds each of their cells exactly once."""
         return None
 
     def permuted(self, order: Shape) -> "Op | None":
@@ -107,7 +111,7 @@ class Op(ABC):
         return ""
 
     def evaluate(self, *inputs: Array) -> Array:
-        """The whole output, as one tile."""
+        """The whole output, as one tile. It may be a view of an input."""
         specs = [TensorSpec(array.shape, array.dtype) for array in inputs]
         spec = self.infer(*specs)
         out = np.empty(*spec)

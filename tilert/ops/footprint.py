@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from tilert.region import Region, Shape
+import numpy as np
+
+from tilert.region import Array, Region, Shape
 
 Reach: TypeAlias = Callable[[Any, Any], tuple[Any, Any]]
 """From the start and stop of a non-empty output interval to those of the input interval.
@@ -37,6 +39,12 @@ class Follow(NamedTuple):
         low, high = self.reach(start, stop)
         low = min(max(int(low), 0), extent)
         return low, min(max(int(high), low), extent)
+
+    def intervals(self, starts: Array, stops: Array, extent: int) -> tuple[Array, Array]:
+        """`interval`, for many at once."""
+        low, high = self.reach(starts, stops)
+        low = np.minimum(np.maximum(low, np.zeros_like(starts)), extent)
+        return low, np.minimum(np.maximum(high, low), extent)
 
 
 class Footprint(tuple[Follow | None, ...]):

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tilert.region import Tile
 @dataclass(frozen=True)
 class MatMul(Op):
     """Multiplies the last two axes of its inputs. The axes before them broadcast."""
+
+    takes_epilogue: ClassVar[bool] = True
 
     def infer(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         require(min(a.rank, b.rank) >= 2, "its inputs need at least two axes")
@@ -30,7 +33,7 @@ class MatMul(Op):
         return 2 * a.shape[-1]
 
     def temporaries(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> int:
-        return out.nbytes + a.nbytes + b.nbytes
+        return out.nbytes + a.nbytes
 
     def compute(self, out: Tile, a: Tile, b: Tile) -> None:
         np.matmul(a.data, b.data, out=out.data)

@@ -20,7 +20,7 @@ from tilert.ops.base import (
     require,
 )
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
-from tilert.region import Shape, Tile, dense_strides
+from tilert.region import Array, Shape, Tile, dense_strides
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Reshape(Mover):
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         follows: list[Follow | None] = [None] * x.rank
-        for sources, targets in self._runs(x.shape):
+        for sources, targets in self.runs(x.shape):
             follows[sources[0]] = Follow(targets[0], blocks(*self._cell(x, sources, targets)))
         return (Footprint(follows),)
 
     def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
         grains = [WHOLE] * out.rank
-        for sources, targets in self._runs(x.shape):
+        for sources, targets in self.runs(x.shape):
             grains[targets[0]] = self._cell(x, sources, targets)[0]
         return tuple(grains)
 
@@ -57,7 +57,7 @@ class Reshape(Mover):
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout | None:
         strides = [1] * len(self.shape)
-        for sources, targets in self._runs(x.shape):
+        for sources, targets in self.runs(x.shape):
             step = layout.strides[sources[-1]]
             dense = dense_strides(tuple(x.shape[axis] for axis in sources))
             if any(layout.strides[a] != n * step for a, n in zip(sources, dense, strict=True)):
@@ -67,7 +67,14 @@ class Reshape(Mover):
                 strides[axis] = stride * step
         return Layout(layout.offset, tuple(strides))
 
-    def _runs(self, source: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    def homes(self, out: Layout, x: TensorSpec) -> tuple[Layout] | None:
+        layout = Reshape(x.shape).view(self.infer(x), out)
+        return layout and (layout,)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].reshape(self.shape)
+
+    def runs(self, source: Shape) -> Iterator[tuple[list[int], list[int]]]:
         """The shortest runs of input and output axes that hold the same cells, without 1s."""
         if 0 in source:
             return
@@ -107,6 +114,13 @@ class Transpose(Mover):
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))
+
+    def homes(self, out: Layout, x: TensorSpec) -> tuple[Layout]:
+        strides = tuple(out.strides[self.order.index(axis)] for axis in range(x.rank))
+        return (Layout(out.offset, strides),)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].transpose(self.order)
 
 
 @dataclass(frozen=True)

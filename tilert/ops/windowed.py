@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -45,6 +45,8 @@ def describe_window(window: Window) -> str:
 @dataclass(frozen=True)
 class Conv(Op):
     """Convolves with filters of shape (output channels, *taps, input channels of a group)."""
+
+    takes_epilogue: ClassVar[bool] = True
 
     window: Window
     groups: int = 1
@@ -100,6 +102,8 @@ class Conv(Op):
 @dataclass(frozen=True)
 class Pool(Op):
     """Reduces each window to one value, ignoring padded cells. "l2" is the root mean square."""
+
+    takes_epilogue: ClassVar[bool] = True
 
     kind: PoolKind
     window: Window

@@ -8,7 +8,7 @@ import numpy as np
 import tilert.reference.definitions  # noqa: F401
 from tilert.dtypes import FLOAT64, kind
 from tilert.graph.core import Graph, Value, ancestors
-from tilert.graph.segments import refuse_stand_ins, worth_keeping
+from tilert.graph.segments import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.ops.base import Op, TensorSpec
 from tilert.reference.define import define
 from tilert.region import Array
@@ -35,7 +35,7 @@ class Interpreter:
         known = self._known
         known |= {value: self._inputs[name] for name, value in graph.inputs.items()}
         order = [x for x in ancestors(values, known, folded=False) if x not in known]
-        refuse_stand_ins(order)
+        refuse_stand_ins(stand_ins(order))
         kept = {*known, *values, *worth_keeping(graph, values, known)}
         uses = Counter(source for value in order for source in value.inputs)
         for value in order:

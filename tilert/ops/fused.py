@@ -1,0 +1,44 @@
+"""An operator and the elementwise work after it, in one tile."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilert.kernels.numpy.elementwise import evaluate
+from tilert.ops.base import Op, TensorSpec
+from tilert.ops.elementwise import Elementwise
+from tilert.ops.footprint import Footprint
+from tilert.region import Shape, Tile
+
+
+@dataclass(frozen=True)
+class Fused(Op):
+    """The first `arity` inputs are the head's. The epilogue takes its output and the rest."""
+
+    head: Op
+    arity: int
+    epilogue: Elementwise
+
+    def infer(self, *inputs: TensorSpec) -> TensorSpec:
+        return self.epilogue.infer(self.head.infer(*inputs[: self.arity]), *inputs[self.arity :])
+
+    def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:
+        own, rest = inputs[: self.arity], inputs[self.arity :]
+        return (*self.head.footprint(out, *own), *self.epilogue.footprint(out, *rest))
+
+    def grain(self, out: TensorSpec, *inputs: TensorSpec) -> Shape:
+        return self.head.grain(out, *inputs[: self.arity])
+
+    def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        """Only the head's count, as is the custom for a bias and an activation."""
+        return self.head.flops(out, *inputs[: self.arity])
+
+    def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
+        head = self.head.temporaries(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
+        return out.size * inputs[0].dtype.itemsize + max(head, self.epilogue.temporaries(out))
+
+    def compute(self, out: Tile, *inputs: Tile) -> None:
+        dtype = inputs[0].data.dtype  # every head gives the type that it takes
+        sums = out.data if out.data.dtype == dtype else np.empty(out.data.shape, dtype)
+        self.head.compute(out._replace(data=sums), *inputs[: self.arity])
+        evaluate(self.epilogue.program, out.data, sums, *(x.data for x in inputs[self.arity :]))

@@ -1,0 +1,86 @@
+"""Fuses each run of elementwise operators into one, or into the operator before it."""
+
+from dataclasses import dataclass, field
+
+from tilert.graph.core import Graph, Value
+from tilert.kernels.program import Step
+from tilert.ops.elementwise import Elementwise
+from tilert.ops.fused import Fused
+from tilert.passes.rewrite import computed, rebuilt, users
+
+MAX_STEPS = 48
+"""Enough for any activation between quantisation steps. It bounds a kernel's size."""
+
+
+@dataclass
+class _Group:
+    """Values of one shape, of which only the first, the root, is read from outside."""
+
+    native: bool
+    members: list[Value] = field(default_factory=list)
+    head: Value | None = None
+
+
+def fuse(graph: Graph, *, native: bool) -> None:
+    values = computed(graph)
+    groups = _group(graph, values, native)
+    new: dict[Value, Value] = {}
+    for value in values:
+        group = groups.get(value)
+        if group is None or (group.members == [value] and group.head is None):
+            graph.current = value.nodes
+            new[value] = rebuilt(value, [new.get(x, x) for x in value.inputs])
+        elif value is group.members[0]:
+            new[value] = _merge(group, new)
+            assert new[value].spec == value.spec
+    graph.current = ()
+    graph.outputs = {name: new.get(value, value) for name, value in graph.outputs.items()}
+
+
+def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Group]:
+    """From the outputs backward, a value joins the group that all its readers are in.
+
+    Native and NumPy work do not mix, or the whole group would have to run in NumPy.
+    """
+    readers = users(graph, values)
+    groups: dict[Value, _Group] = {}
+    for value in reversed(values):
+        op = value.op
+        if op is None or not (isinstance(op, Elementwise) or op.takes_epilogue):
+            continue
+        is_native = native and op.native(value.spec, *value.input_specs) is not None
+        first, *others = (
+            None if reader is None or not isinstance(reader.op, Elementwise) else groups[reader]
+            for reader in readers[value]
+        )
+        fits = (
+            first is not None
+            and all(other is first for other in others)
+            and (first.native, first.members[0].shape) == (is_native, value.shape)
+        )
+        if isinstance(op, Elementwise):
+            joins = first is not None and fits and len(first.members) < MAX_STEPS
+            groups[value] = first if first and joins else _Group(is_native)
+            groups[value].members.append(value)
+        elif first and fits and first.head is None:
+            groups[value], first.head = first, value
+    return groups
+
+
+def _merge(group: _Group, new: dict[Value, Value]) -> Value:
+    members, head = group.members[::-1], [] if group.head is None else [group.head]
+    inside = {*members, *head}
+    operands = list(dict.fromkeys(x for m in members for x in m.inputs if x not in inside))
+    slots = {value: slot for slot, value in enumerate([*head, *operands, *members])}
+    steps = []
+    for member in members:
+        assert isinstance(member.op, Elementwise)
+        (step,) = member.op.program
+        steps.append(Step(step.function, tuple(slots[x] for x in member.inputs), step.dtype))
+
+    graph, program = members[0].graph, Elementwise(tuple(steps))
+    graph.current = tuple(dict.fromkeys(node for x in [*head, *members] for node in x.nodes))
+    if group.head is None or group.head.op is None:
+        return graph.add(program, *(new.get(x, x) for x in operands))
+    op = Fused(group.head.op, len(group.head.inputs), program)
+    return graph.add(op, *(new.get(x, x) for x in (*group.head.inputs, *operands)))

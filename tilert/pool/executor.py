@@ -1,0 +1,167 @@
+"""Computes a Plan's tiles in this thread: a worker's, or the caller's."""
+
+import ctypes
+import sys
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert.kernels.native.compiler import address_of
+from tilert.kernels.native.driver import Driver, Frame, Invoke, Outcome
+from tilert.pool.link import Linked
+from tilert.pool.memory import Block
+from tilert.pool.program import Image
+from tilert.region import Array, Shape, Tile
+from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
+
+SPINS = 4000
+"""A millisecond or two, which covers the end of most stages. After that a worker naps."""
+NAP_SECONDS = 100e-6
+
+_NOTHING = np.empty(0, np.uint8)
+_Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Timing(NamedTuple):
+    """One kernel call. Times are `time.perf_counter_ns`, which all processes share."""
+
+    tile: int
+    job: int
+    call: int
+    start: int
+    stop: int
+
+
+class TileFailure(Exception):
+    """A NumPy kernel raised the exception that is this one's cause."""
+
+    def __init__(self, label: Label) -> None:
+        super().__init__(label)
+        self.label = label
+
+
+class Executor:
+    """One thread at a time may use it."""
+
+    def __init__(self, image: Image, blocks: Mapping[str, Block]) -> None:
+        self.image, plan = image, image.plan
+        self.timings: list[Timing] | None = None
+        """If set, every call is timed and added here."""
+        self._jobs = list(plan.numbered())
+        self._firsts = [job.first for job in self._jobs]
+        self._constants = {key: extent.within(blocks) for key, extent in image.constants.items()}
+        self._buffers: list[Array] = [_NOTHING] * (
+            FIRST_PORT + len(plan.inputs) + len(plan.outputs)
+        )
+        self._bases = _words(len(self._buffers))
+        self.has_driver = Driver() in image.code
+        if self.has_driver:
+            self._link()
+
+    def bind(self, first: int, buffers: Sequence[Array]) -> None:
+        """Sets buffers, by number from `first` on. Each is a dense, aligned array of any type."""
+        for number, buffer in enumerate(buffers, first):
+            self._buffers[number] = buffer
+            self._bases[number] = buffer.ctypes.data
+
+    def unbind(self, first: int) -> None:
+        """Lets go of the buffers from `first` on."""
+        self._buffers[first:] = [_NOTHING] * (len(self._buffers) - first)
+
+    def attach(self, control: Array, done: Array) -> None:
+        """Sets the words through which a run's tiles are claimed, and its done bytes.
+
+        The caller keeps both alive.
+        """
+        self._frame[Frame.CONTROL], self._frame[Frame.DONE] = control.ctypes.data, done.ctypes.data
+
+    def drive(self, run: int, pause: Callable[[], object] | None = None) -> bool:
+        """Claims and computes tiles until none is left. Returns whether it finished the last one.
+
+        `pause` is called every so often between tiles, and may raise.
+        """
+        frame = self._frame
+        frame[Frame.RUN], frame[Frame.JOB], frame[Frame.COMPLETED] = run, self._linked.jobs, -1
+        frame[Frame.SPINS], frame[Frame.STEPPED] = SPINS, self.timings is not None
+        while True:
+            outcome = self._drive(frame, self._bases[SCRATCH])
+            if outcome in (Outcome.LAST, Outcome.OVER):
+                return bool(outcome == Outcome.LAST)
+            frame[Frame.SPINS] = 0 if outcome == Outcome.WAITING else SPINS
+            if outcome == Outcome.WAITING:
+                time.sleep(NAP_SECONDS)
+            elif outcome >= 0:
+                self.compute(outcome)
+                frame[Frame.COMPLETED] = outcome
+            if pause:
+                pause()
+
+    def compute(self, tile: int) -> None:
+        """Computes one tile, by its number in the run."""
+        number = bisect_right(self._firsts, tile) - 1
+        job, first, _ = self._jobs[number]
+        position = job.position(tile - first)
+        for index, call in enumerate(job.calls):
+            start = time.perf_counter_ns()
+            if call.launch:
+                self._position[: len(position)] = list(position)
+                self._frame[Frame.CALL] = self._linked.call(number, index)
+                self._invoke(self._frame, self._bases[SCRATCH])
+            else:
+                self._call_numpy(call, position)
+            if self.timings is not None:
+                self.timings.append(Timing(tile, number, index, start, time.perf_counter_ns()))
+
+    def _call_numpy(self, call: Call, position: Shape) -> None:
+        out, *inputs = [
+            self._tile(*tensor, position) for tensor in zip(call.places, call.boxes, strict=True)
+        ]
+        for tile in inputs:
+            tile.data.flags.writeable = False
+        try:
+            with np.errstate(all="ignore"):
+                call.op.compute(out, *inputs)
+        except Exception as error:
+            raise TileFailure(call.label) from error
+
+    def _tile(self, place: Place, boxes: Boxes, position: Shape) -> Tile:
+        buffer, (offset, strides), (whole, dtype) = place
+        spans = boxes.spans(position)
+        origin, shape, cells = zip(*spans, strict=True) if spans else ((), (), ())
+        if 0 in shape:
+            return Tile(np.empty(shape, dtype), origin, whole)
+        data = self._constants[buffer] if isinstance(buffer, bytes) else self._buffers[buffer]
+        offset += sum([cell * stride for cell, stride in zip(cells, strides, strict=True)])
+        size = dtype.itemsize
+        view = np.ndarray(shape, dtype, data, offset * size, [stride * size for stride in strides])
+        return Tile(view, origin, whole)
+
+    def _link(self) -> None:
+        code = self.image.code
+        self._linked = Linked(self.image, self._constants)
+        self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
+        self._block = _words(self._linked.block_words)
+        self._position = _words(max((len(job.grid) for job, _, _ in self._jobs), default=0))
+        frame = self._frame = _words(Frame.WORDS)
+        frame[Frame.TILES] = self.image.plan.tiles
+        frame[Frame.BASES] = ctypes.addressof(self._bases)
+        frame[Frame.BLOCK] = ctypes.addressof(self._block)
+        frame[Frame.POSITION] = ctypes.addressof(self._position)
+        frame[Frame.YIELD] = _yield_address()
+
+
+def _words(count: int) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * count)()
+
+
+@cache
+def _yield_address() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

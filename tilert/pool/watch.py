@@ -1,0 +1,49 @@
+"""What the caller wants of one run, besides its outputs."""
+
+from dataclasses import dataclass, field
+from time import monotonic
+from traceback import format_exception
+
+from tilert.errors import InputError, MemoryLimitError, RunTimeout, TilertError, WorkerError
+from tilert.pool.executor import TileFailure, Timing
+from tilert.scheduler.plan import Plan
+
+
+@dataclass
+class Observation:
+    """One run of one plan, timed. Times are `time.perf_counter_ns`."""
+
+    plan: Plan
+    start: int
+    stop: int
+    lanes: list[list[Timing]]
+    """The calls that each worker made; one lane if the caller computed."""
+
+
+@dataclass
+class Watch:
+    timeout: float | None = None
+    observations: list[Observation] | None = None
+    """If set, every call is timed, and each plan that runs adds an entry."""
+    started: float = field(default_factory=monotonic)
+
+    def remaining(self) -> float | None:
+        """The seconds left. Raises RunTimeout if there are none."""
+        if self.timeout is None:
+            return None
+        if (left := self.started + self.timeout - monotonic()) <= 0:
+            raise self.expired()
+        return left
+
+    def expired(self) -> RunTimeout:
+        return RunTimeout(f"the run did not finish within its timeout of {self.timeout:g} s")
+
+
+def explain(failure: TileFailure) -> TilertError:
+    """The error that the user gets when a kernel raises."""
+    cause = failure.__cause__
+    if isinstance(cause, InputError):
+        return InputError(f"{failure.label}: {cause}")
+    if isinstance(cause, MemoryError):
+        return MemoryLimitError(f"{failure.label} ran out of memory: {cause}")
+    return WorkerError(f"{failure.label} failed:\n{''.join(format_exception(cause)).rstrip()}")

@@ -1,0 +1,68 @@
+"""Places tensors in one arena, reusing the space of those that are no longer needed."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilert.region import round_up
+from tilert.scheduler.plan import ALIGNMENT
+
+
+class Lifetime(NamedTuple):
+    nbytes: int
+    first: int
+    last: int
+    """The stages from the first write to the last read, both included."""
+
+
+def allocate(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """An offset for each tensor, and the arena's size.
+
+    Space is freed only at the end of a stage, so any tile of a stage can be run again.
+    """
+    born, dead = defaultdict(list), defaultdict(list)
+    for tensor, lifetime in enumerate(lifetimes):
+        if lifetime.nbytes:
+            born[lifetime.first].append(tensor)
+            dead[lifetime.last].append(tensor)
+    sizes = [round_up(lifetime.nbytes, ALIGNMENT) for lifetime in lifetimes]
+    offsets, space = [0] * len(lifetimes), _Space()
+    for stage in sorted(born.keys() | dead.keys()):
+        for tensor in sorted(born[stage], key=sizes.__getitem__, reverse=True):
+            offsets[tensor] = space.take(sizes[tensor])
+        for tensor in dead[stage]:
+            space.release(offsets[tensor], offsets[tensor] + sizes[tensor])
+    return offsets, space.size
+
+
+class _Space:
+    def __init__(self) -> None:
+        self.size = 0
+        self._holes: list[tuple[int, int]] = []
+        """Sorted, and never touching."""
+
+    def take(self, nbytes: int) -> int:
+        """From the smallest hole that fits, or else from the end."""
+        holes = self._holes
+        fitting = [
+            (stop - start, n) for n, (start, stop) in enumerate(holes) if stop - start >= nbytes
+        ]
+        if not fitting:
+            start = holes.pop()[0] if holes and holes[-1][1] == self.size else self.size
+            self.size = start + nbytes
+            return start
+        index = min(fitting)[1]
+        start, stop = holes[index]
+        holes[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
+        return start
+
+    def release(self, start: int, stop: int) -> None:
+        holes = self._holes
+        index = bisect_left(holes, (start, stop))
+        if index < len(holes) and holes[index][0] == stop:
+            stop = holes.pop(index)[1]
+        if index and holes[index - 1][1] == start:
+            index -= 1
+            start = holes.pop(index)[0]
+        holes.insert(index, (start, stop))

@@ -1,0 +1,187 @@
+"""A Plan is data: stages of tiled jobs, and a place for every tensor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html import escape
+from math import prod
+from typing import NamedTuple
+
+from tilert.kernels.native.kernel import Launch
+from tilert.ops.base import Layout, Op, TensorSpec
+from tilert.region import Array, Region, Shape
+
+ALIGNMENT = 64
+"""Every tensor starts on a cache line."""
+
+ARENA = 0
+SCRATCH = 1
+FIRST_PORT = 2
+"""Buffers are numbered: the shared arena, a worker's private scratch, each input, each output."""
+
+
+class Place(NamedTuple):
+    buffer: int | bytes
+    """A buffer's number, or a constant's key."""
+    layout: Layout
+    spec: TensorSpec
+
+
+class Span(NamedTuple):
+    """An interval of a tensor's axis."""
+
+    start: int
+    size: int
+    cell: int
+    """Where `start` lies in the tensor's place."""
+
+
+class Cut(NamedTuple):
+    """An axis of a tensor whose Span follows an axis of the grid."""
+
+    axis: int
+    grid_axis: int
+    spans: Array
+    """int64, with a row for each position on the grid's axis and the columns of Span."""
+
+
+class Boxes(NamedTuple):
+    """The box of one tensor for every tile. It grows with the grid's rows plus columns."""
+
+    fixed: tuple[Span, ...]
+    """For each axis; zeros where there is a Cut."""
+    cuts: tuple[Cut, ...]
+
+    def spans(self, position: Shape) -> list[Span]:
+        spans = list(self.fixed)
+        for axis, grid_axis, table in self.cuts:
+            spans[axis] = Span(*table[position[grid_axis]].tolist())
+        return spans
+
+    def region(self, position: Shape) -> Region:
+        return tuple((start, start + size) for start, size, _ in self.spans(position))
+
+
+class Label(NamedTuple):
+    """What the user's model calls a piece of work."""
+
+    names: tuple[str, ...]
+    """The nodes in it; several after fusion."""
+    op: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f'node "{self.names[0]}" ({self.op})' if self.names else self.op
+
+
+class Call(NamedTuple):
+    """A kernel, with the tensors that it writes and reads. The output comes first."""
+
+    label: Label
+    op: Op
+    launch: Launch | None
+    """None for the NumPy kernel."""
+    places: tuple[Place, ...]
+    boxes: tuple[Boxes, ...]
+
+
+class Job(NamedTuple):
+    """Computes one stored tensor. A tile is a position on the grid, and makes the calls in turn."""
+
+    calls: tuple[Call, ...]
+    grid: Shape
+    tile_seconds: float
+    """Estimated."""
+
+    @property
+    def tiles(self) -> int:
+        return prod(self.grid)
+
+    def position(self, tile: int) -> Shape:
+        position = []
+        for count in reversed(self.grid):
+            tile, index = divmod(tile, count)
+            position.append(index)
+        return tuple(reversed(position))
+
+
+class Numbered(NamedTuple):
+    """A job, among all the tiles of a run."""
+
+    job: Job
+    first: int
+    """The number of its first tile."""
+    needs: int
+    """The tiles of all earlier stages, which must be finished before it starts."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Plan:
+    """How a run will be cut up and where its tensors will lie. Making one runs nothing."""
+
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    """The `shape` and `dtype` of each output."""
+    stages: tuple[tuple[Job, ...], ...]
+    """The jobs of a stage do not depend on each other."""
+    workers: int
+    kernels: str
+    arena_bytes: int
+    scratch_bytes: int
+    peak_bytes: int
+    """The most memory that a run adds, over all processes."""
+    disk_bytes: int = 0
+    complete: bool = True
+    """False if it ends where later shapes depend on data."""
+
+    @property
+    def tiles(self) -> int:
+        return sum(job.tiles for stage in self.stages for job in stage)
+
+    def numbered(self) -> Iterator[Numbered]:
+        first = 0
+        for stage in self.stages:
+            needs = first
+            for job in stage:
+                yield Numbered(job, first, needs)
+                first += job.tiles
+
+    def calls(self) -> Iterator[Call]:
+        return (call for stage in self.stages for job in stage for call in job.calls)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Plan: {len(self.stages)} stages, {self.tiles} tiles, {self.workers} workers, "
+            f"{self.kernels} kernels, peak memory {show_bytes(self.peak_bytes)}",
+            f"{'stage':>5}  {'node':30}  {'operator':17}  {'output':22}  {'kernel':6}  grid",
+        ]
+        for number, stage in enumerate(self.stages):
+            for job in stage:
+                for call in job.calls:
+                    name = printable(next(iter(call.label.names), ""))[-30:]
+                    lines.append(
+                        f"{number:5}  {name:30}  {printable(call.label.op):17.17}  "
+                        f"{show_shape(call.places[0].spec.shape):22}  "
+                        f"{'native' if call.launch else 'numpy':6}  {show_shape(job.grid)}"
+                    )
+        if not self.complete:
+            lines.append("This is the first segment only: later shapes depend on its results.")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def show_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def show_bytes(count: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >> power:
+            return f"{count / (1 << power):.1f} {unit}"
+    return f"{count} bytes"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,105 @@
+"""Decides which tensors have memory of their own, and which lie inside another's.
+
+A slice or a reshape is a view of its input, and the inputs of a concatenation are computed
+straight into its output. Either way no work is left. Every tensor keeps a last stride of 1.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilert.graph.core import Graph, Value, ancestors
+from tilert.ops.base import Layout, Op, TensorSpec
+from tilert.ops.movers import Expand
+from tilert.region import dense_strides
+
+
+class Home(NamedTuple):
+    owner: Value
+    """The value whose memory this is."""
+    layout: Layout
+
+
+class Storage:
+    def __init__(self, graph: Graph) -> None:
+        self.outputs = _own_outputs(graph)
+        """For each of the graph's outputs, a value that owns its memory."""
+        self.homes: dict[Value, Home] = {value: _own(value) for value in self.outputs}
+        self.work: list[Value] = []
+        """The values that a kernel must compute, inputs first."""
+        self.waits_for: dict[Value, Sequence[Value]] = {}
+        """For a value that takes no work, those that make it complete."""
+        self.order: list[Value] = []
+
+        values = ancestors(self.outputs)
+        copies = {value: self._house_inputs(value) for value in reversed(values)}
+        for value in values:
+            for copy in copies[value]:
+                self._add(copy)
+            self._add(value)
+
+    def _house_inputs(self, value: Value) -> list[Value]:
+        """Moves the inputs into `value`, if it is made of them. Returns copies of the rest."""
+        op = value.op
+        if op is None or value.constant is not None or type(op).homes is Op.homes:
+            return []
+        if len(value.inputs) == 1 and value not in self.homes:
+            return []  # it may still be a view of its input
+        owner, layout = self.homes.get(value) or _own(value)
+        specs = value.input_specs
+        layouts = op.homes(layout, *specs)
+        if layouts is None or not all(map(_has_dense_rows, specs, layouts)):
+            return []
+        self.homes[value] = Home(owner, layout)
+        parts = []
+        for source, home in zip(value.inputs, layouts, strict=True):
+            movable = source.op and source.constant is None and source not in self.homes
+            parts.append(source if movable else _copy(source, value))
+            self.homes[parts[-1]] = Home(owner, home)
+        self.waits_for[value] = parts
+        return [
+            part for part, source in zip(parts, value.inputs, strict=True) if part is not source
+        ]
+
+    def _add(self, value: Value) -> None:
+        self.order.append(value)
+        if value in self.waits_for:
+            return
+        if value.op is None or value.constant is not None:
+            self.homes[value] = _own(value)
+        elif value not in self.homes and (view := self._view(value, value.op)):
+            self.homes[value] = view
+            self.waits_for[value] = value.inputs
+        else:
+            self.homes.setdefault(value, _own(value))
+            if value.spec.size:
+                self.work.append(value)
+
+    def _view(self, value: Value, op: Op) -> Home | None:
+        if len(value.inputs) != 1:
+            return None
+        owner, layout = self.homes[value.inputs[0]]
+        view = op.view(value.inputs[0].spec, layout)
+        return Home(owner, view) if view and _has_dense_rows(value.spec, view) else None
+
+
+def _own_outputs(graph: Graph) -> list[Value]:
+    """An output that is an input, a constant or another output as well gets a copy."""
+    outputs: dict[Value, None] = {}
+    for value in graph.outputs.values():
+        shared = value.op is None or value.constant is not None or value in outputs
+        outputs[_copy(value, value) if shared else value] = None
+    return list(outputs)
+
+
+def _copy(source: Value, reason: Value) -> Value:
+    copy = Value(source.graph, source.spec, Expand(source.shape), (source,))
+    copy.nodes = reason.nodes
+    return copy
+
+
+def _own(value: Value) -> Home:
+    return Home(value, Layout(0, dense_strides(value.shape)))
+
+
+def _has_dense_rows(spec: TensorSpec, layout: Layout) -> bool:
+    return not spec.shape or spec.shape[-1] <= 1 or layout.strides[-1] == 1

@@ -1,0 +1,79 @@
+"""Turns graphs into programs, and runs those in workers or in the calling thread."""
+
+import os
+import threading
+from collections.abc import Sequence
+from weakref import WeakSet, finalize
+
+from tilert import debug
+from tilert.graph.core import Graph, ancestors
+from tilert.kernels.native.isa import Isa
+from tilert.passes import optimise
+from tilert.pool.inline import Inline
+from tilert.pool.pool import POOL
+from tilert.pool.program import ConstantStore, Program
+from tilert.pool.watch import Watch
+from tilert.region import Array
+from tilert.scheduler.schedule import Target, schedule
+
+_engines: WeakSet["Engine"] = WeakSet()
+
+
+class Engine:
+    def __init__(self, target: Target, isa: Isa | None) -> None:
+        self.target, self.isa = target, isa
+        self.store = ConstantStore()
+        self.lock = threading.RLock()
+        """Held while a program is made, or the cache of them is touched."""
+        self._idle: list[Inline] = []
+        self._leave = finalize(self, POOL.leave, id(self))
+        _engines.add(self)
+
+    def execute(self, program: Program, inputs: Sequence[Array], watch: Watch) -> list[Array]:
+        if program.plan.workers and program.plan.stages:
+            return POOL.run(id(self), program, inputs, watch)
+        try:
+            inline = self._idle.pop()
+        except IndexError:
+            inline = Inline()
+        try:
+            return inline.run(program, inputs, watch)
+        finally:
+            self._idle.append(inline)
+
+    def close(self) -> None:
+        self._idle.clear()
+        self._leave()
+
+
+class Compiled:
+    """A graph's plan. Its constants are made, and its kernels compiled, only for a run."""
+
+    def __init__(self, engine: Engine, graph: Graph, *, isolated: bool) -> None:
+        """`isolated` asks for a worker however small the work, if the user left the choice."""
+        self._store, self._isa = engine.store, engine.isa
+        self._program: Program | None = None
+        target = engine.target
+        isolated |= any(x.op and x.op.untrusted for x in ancestors(graph.outputs.values()))
+        if isolated and target.min_workers is not None:
+            target = target._replace(min_workers=1)
+        optimise(graph, target.isa)
+        self.plan, self._recipes = schedule(graph, target)
+        debug.show(debug.Level.PLANS, lambda: self.plan)
+
+    def program(self) -> Program:
+        """Call it with the engine's lock."""
+        if self._program is None:
+            self._program = Program(self.plan, self._recipes, self._store, self._isa)
+            self._recipes = {}
+        return self._program
+
+
+def _unlock_after_fork() -> None:
+    """Another thread may have held a lock, and that thread is not in the child."""
+    for engine in _engines:
+        engine.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)

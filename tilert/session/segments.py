@@ -1,0 +1,163 @@
+"""Runs a model a segment at a time, tracing only where no cached plan fits.
+
+A segment ends where the trace reads data. Most models are one segment. The arrays of a run are
+numbered in the order they appear: the inputs, then each segment's outputs. A trace is
+deterministic, so a segment is known by the one before it and the values read there.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert.graph.constant import Literal
+from tilert.graph.core import Graph, Value, ancestors
+from tilert.graph.model import Model
+from tilert.graph.segments import extract, stand_ins, worth_keeping
+from tilert.ops.base import TensorSpec
+from tilert.region import Array
+from tilert.session.engine import Compiled, Engine
+
+CACHED_SEGMENTS = 64
+"""Each holds a plan and the constants that only its shapes need."""
+
+_numbers = count()
+
+
+class Request(NamedTuple):
+    """All that the first segment depends on."""
+
+    specs: tuple[TensorSpec, ...]
+    names: tuple[str, ...]
+    isolated: bool
+
+
+class Segment(NamedTuple):
+    number: int
+    compiled: Compiled
+    reads: tuple[int, ...]
+    """The arrays that are its inputs."""
+    picks: tuple[int, ...]
+    """The arrays that the trace reads after it, or the model's outputs."""
+    final: bool
+    stand_ins: frozenset[str]
+    """The unknown operators that it depends on."""
+
+
+Execute = Callable[[Segment, list[Array]], list[Array]]
+
+
+class Segments:
+    def __init__(self, model: Model, engine: Engine) -> None:
+        self.model, self.engine = model, engine
+        self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
+
+    def run(self, request: Request, inputs: Sequence[Array], execute: Execute) -> list[Array]:
+        progress = _Progress(request, list(inputs), execute)
+        while segment := self._find(progress.key):
+            results = progress.advance(segment)
+            if segment.final:
+                return results
+        return _Tracer(self, progress).finish()
+
+    def first(self, request: Request) -> Segment:
+        """The first segment, which is not run."""
+
+        def stop(segment: Segment, _: list[Array]) -> list[Array]:
+            raise _Stop(segment)
+
+        try:
+            self.run(request, [np.empty(0)] * len(request.specs), stop)
+        except _Stop as stopped:
+            return stopped.segment
+        raise AssertionError("every run has a segment")
+
+    def remember(self, key: Hashable, segment: Segment) -> None:
+        with self.engine.lock:
+            self._cache[key] = segment
+            if len(self._cache) > CACHED_SEGMENTS:
+                self._cache.popitem(last=False)
+
+    def clear(self) -> None:
+        with self.engine.lock:
+            self._cache.clear()
+
+    def _find(self, key: Hashable) -> Segment | None:
+        with self.engine.lock:
+            if segment := self._cache.get(key):
+                self._cache.move_to_end(key)
+            return segment
+
+
+class _Stop(Exception):
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+
+
+class _Progress:
+    """The state of one run."""
+
+    def __init__(self, request: Request, arrays: list[Array], execute: Execute) -> None:
+        self.request, self.arrays, self._execute = request, arrays, execute
+        self.key: Hashable = request
+        """That of the next segment."""
+        self.done = 0
+
+    def advance(self, segment: Segment) -> list[Array]:
+        arrays = self.arrays
+        arrays += self._execute(segment, [arrays[number] for number in segment.reads])
+        results = [arrays[number] for number in segment.picks]
+        if not segment.final:
+            self.key = segment.number, *(Literal(array).key for array in results)
+            self.done += 1
+        return results
+
+
+class _Tracer:
+    """Traces from the start. Segments that this run has already been through are not run again."""
+
+    def __init__(self, segments: Segments, progress: _Progress) -> None:
+        self._segments, self._progress = segments, progress
+        self._replays = progress.done
+        self._numbers: dict[Value, int] = {}
+        self._arrays = len(progress.request.specs)
+
+    def finish(self) -> list[Array]:
+        specs, names, _ = self._progress.request
+        graph = self._segments.model.trace(specs, self._evaluate, names)
+        return self._cut(graph, list(graph.outputs.values()), graph.outputs, final=True)
+
+    def _evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
+        self._number_inputs(graph)
+        wanted = dict.fromkeys([*values, *worth_keeping(graph, values, self._numbers)])
+        new = [value for value in wanted if value not in self._numbers]
+        outputs = {f"{x.name or 'tensor'}#{self._arrays + n}": x for n, x in enumerate(new)}
+        return self._cut(graph, values, outputs, final=False)
+
+    def _cut(
+        self, graph: Graph, values: Sequence[Value], outputs: dict[str, Value], *, final: bool
+    ) -> list[Array]:
+        self._number_inputs(graph)
+        part, sources = extract(outputs, self._numbers)
+        reads = tuple(self._numbers[value] for value in sources)
+        made = range(self._arrays, self._arrays + len(outputs))
+        self._arrays = made.stop
+        self._numbers.update(zip(outputs.values(), made, strict=True))
+        picks = tuple(made if final else (self._numbers[value] for value in values))
+        progress = self._progress
+        if self._replays:
+            self._replays -= 1
+            return [progress.arrays[number].copy() for number in picks]
+        unknown = stand_ins(ancestors(part.outputs.values()))
+        compiled = Compiled(self._segments.engine, part, isolated=progress.request.isolated)
+        segment = Segment(next(_numbers), compiled, reads, picks, final, unknown)
+        self._segments.remember(progress.key, segment)
+        results = progress.advance(segment)
+        # What a trace reads may become a constant of a plan, and must not be the caller's array.
+        return results if final else [array.copy() for array in results]
+
+    def _number_inputs(self, graph: Graph) -> None:
+        for number, value in enumerate(graph.inputs.values()):
+            self._numbers.setdefault(value, number)

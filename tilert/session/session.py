@@ -1,0 +1,149 @@
+"""`tilert.Session`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from html import escape
+from typing import Any, Self
+
+import numpy as np
+
+from tilert.dtypes import FLOAT32
+from tilert.errors import InputError
+from tilert.formats import open_model
+from tilert.graph.arguments import Outputs, input_arrays, input_specs, output_names
+from tilert.graph.model import Options, Port
+from tilert.graph.segments import refuse_stand_ins
+from tilert.ops.base import TensorSpec
+from tilert.pool.watch import Watch
+from tilert.region import Array
+from tilert.scheduler.plan import Plan
+from tilert.session.engine import Engine
+from tilert.session.segments import Request, Segment, Segments
+from tilert.session.settings import Settings, check_choice, check_timeout
+
+
+class Session:
+    """A model, ready to run. It can be pickled, used after `fork`, and called from threads.
+
+    Args:
+        model: The path or the bytes of an ONNX or TFLite file, an `onnx.ModelProto`, a
+            `tilert.Graph`, or what `tilert.load` returns.
+        workers: Worker processes. 0 computes in the calling thread. None takes the usable cores,
+            and fewer or none where the work is too small to gain.
+        kernels: "native", "numpy", or "auto": native where it can run, else NumPy with a warning.
+        max_tile_elements: Caps a tile's output, as far as the operator can be cut.
+        any_size: Drops the sizes that the model declares, keeping ranks.
+        custom_ops: Operators from `tilert.custom_op`, by "domain::OpType" (ONNX) or name (TFLite).
+        unsupported: "dummy" stands dummy nodes in for unknown operators, so that the rest can be
+            planned and profiled.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        workers: int | None = None,
+        kernels: str = "auto",
+        max_tile_elements: int | None = None,
+        any_size: bool = False,
+        custom_ops: Mapping[str, Any] | None = None,
+        unsupported: str = "error",
+    ) -> None:
+        self._settings = Settings(workers, kernels, max_tile_elements)
+        check_choice("unsupported", unsupported, "error", "dummy")
+        options = Options(bool(any_size), dict(custom_ops or {}), unsupported == "dummy")
+        self._model = open_model(model, options)
+        self._engine = Engine(*self._settings.resolve())
+        self._segments = Segments(self._model, self._engine)
+        self._closed = False
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """What the model declares: `name`, `shape`, `dtype`, `scale` and `zero_point`."""
+        return self._model.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._model.outputs
+
+    def run(
+        self,
+        inputs: Any,
+        *,
+        outputs: Sequence[str] | None = None,
+        dequantize: bool = False,
+        timeout: float | None = None,
+    ) -> Outputs:
+        """Returns the arrays by name, in the model's order; positions work too.
+
+        Args:
+            inputs: A dict, a tuple in the model's order, or one value for a model with one input.
+            outputs: The names to compute, intermediate tensors too.
+            dequantize: Gives real values for quantised outputs.
+            timeout: Seconds, including any wait for another thread's run.
+        """
+        check_timeout(timeout)
+        watch = Watch(timeout)
+        names = output_names(self._model, outputs)
+        arrays = self._walk(input_arrays(self._model, inputs), names, watch)
+        results = dict(zip(names, arrays, strict=True))
+        for port in self.outputs if dequantize else ():
+            if port.scale is not None and port.name in results:
+                steps = results[port.name].astype(FLOAT32) - np.float32(port.zero_point or 0)
+                results[port.name] = np.asarray(steps * np.float32(port.scale))
+        return Outputs(results)
+
+    def plan(self, inputs: Any = None) -> Plan:
+        """The plan for arrays or shapes, or for the declared shapes. It runs nothing."""
+        self._check_open()
+        specs = tuple(input_specs(self._model, inputs))
+        request = Request(specs, output_names(self._model, None), isolated=False)
+        segment = self._segments.first(request)
+        return (
+            segment.compiled.plan
+            if segment.final
+            else replace(segment.compiled.plan, complete=False)
+        )
+
+    def close(self) -> None:
+        """Frees the model's memory, and stops the workers if no other Session uses them."""
+        self._closed = True
+        self._segments.clear()
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Session, **asdict(self._settings)), (self._model,)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in asdict(self._settings).items())
+        inputs = (f"  input   {port}" for port in self.inputs)
+        outputs = (f"  output  {port}" for port in self.outputs)
+        return "\n".join([f"Session({settings}){', closed' * self._closed}", *inputs, *outputs])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+    def _walk(self, arrays: list[Array], names: tuple[str, ...], watch: Watch) -> list[Array]:
+        self._check_open()
+        engine = self._engine
+
+        def execute(segment: Segment, inputs: list[Array]) -> list[Array]:
+            if watch.observations is None:
+                refuse_stand_ins(segment.stand_ins)
+            with engine.lock:
+                program = segment.compiled.program()
+            return engine.execute(program, inputs, watch)
+
+        specs = tuple([TensorSpec(array.shape, array.dtype) for array in arrays])
+        return self._segments.run(Request(specs, names, watch.timeout is not None), arrays, execute)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this Session is closed; make a new one")
