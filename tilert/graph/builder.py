@@ -5,11 +5,14 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilert.graph import compose, layers
+from tilert.errors import InputError, ModelError
+from tilert.graph import compose, layers, nesting
+from tilert.graph.arguments import by_port
 from tilert.graph.custom import CustomOperator, checked_operator
 from tilert.graph.model import Model, Options
 from tilert.graph.recorder import Recorder, Tensor
 from tilert.graph.visitors import to_dot, visit_all
+from tilert.ops.base import require
 
 Operand: TypeAlias = Any
 """A value of this graph, or an array or number, which stands for a constant."""
@@ -171,6 +174,30 @@ class Builder:
     ) -> Tensor:
         return self._recorder.one("std", layers.deviation, [x], name, axis=axis, keepdims=keepdims)
 
+    def argmax(
+        self, x: Operand, axis: int | None = None, *, keepdims: bool = False, name: Name = None
+    ) -> Tensor:
+        return self._recorder.one("argmax", layers.argmax, [x], name, axis=axis, keepdims=keepdims)
+
+    def pad(
+        self,
+        x: Operand,
+        pad_width: Any,
+        mode: str = "constant",
+        *,
+        constant_values: Operand = None,
+        name: Name = None,
+    ) -> Tensor:
+        """The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap"."""
+        operands = [x] if constant_values is None else [x, constant_values]
+        return self._recorder.one("pad", layers.pad, operands, name, widths=pad_width, mode=mode)
+
+    def resize2d(
+        self, x: Operand, size: Pair, *, mode: str = "nearest", name: Name = None
+    ) -> Tensor:
+        """`mode` is "nearest", "bilinear" or "bicubic". Pixels are sampled at their centres."""
+        return self._recorder.one("resize2d", layers.resize, [x], name, size=size, mode=mode)
+
     def reshape(self, x: Operand, shape: Pair, *, name: Name = None) -> Tensor:
         return self._recorder.one("reshape", layers.reshape, [x], name, shape=shape)
 
@@ -196,6 +223,23 @@ class Builder:
     def dummy(self, x: Operand, shape: Sequence[int], *, name: Name = None) -> Tensor:
         """Zeros, or empty strings, of the type of `x` and the given shape."""
         return self._recorder.one("dummy", layers.dummy, [x], name, shape=shape)
+
+    def call(self, model: Model, inputs: Any, *, name: Name = None) -> list[Tensor]:
+        """Adds what `tilert.load` returned. Its outputs can be picked by position or by name.
+
+        `inputs` is a dict, a tuple in the model's order, or one value for a model with one input.
+        """
+        require(isinstance(model, Model), f"call takes what tilert.load returns, not {model!r:.60}")
+        require(model.inputs, "a model without inputs cannot be called")
+        if isinstance(inputs, list) and any(isinstance(x, Tensor) for x in inputs):
+            inputs = tuple(inputs)
+        try:
+            operands = by_port(model.inputs, inputs)
+        except InputError as error:
+            raise ModelError(str(error)) from None
+        dtypes = [port.dtype for port in model.inputs]
+        outputs = self._recorder.many("call", partial(nesting.lower, model), operands, name, dtypes)
+        return nesting.Results(outputs, [port.name for port in model.outputs])
 
     def apply(self, op: CustomOperator, *values: Operand, name: Name = None) -> Tensor:
         """Applies what `tilert.custom_op` returned. Arrays keep their own types."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from tilert.dtypes import FLOAT64, TEXT, DType, kind, working_type
 from tilert.errors import ModelError
-from tilert.graph import compose
+from tilert.graph import compose, functions, resizing
 from tilert.graph.core import Value, elementwise
+from tilert.graph.padding import pad as padded
 from tilert.kernels.window import Slide, Window
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
@@ -50,8 +51,12 @@ def pair(value: Any, what: str) -> Shape:
     return (numbers * 2)[:2]
 
 
-def image_window(x: Value, size: Any, stride: Any, dilation: Any, padding: Any) -> Window:
+def require_image(x: Value) -> None:
     require(x.rank == 4, f"its input must be (batch, height, width, channels), not {x.shape}")
+
+
+def image_window(x: Value, size: Any, stride: Any, dilation: Any, padding: Any) -> Window:
+    require_image(x)
     settings = pair(size, "window"), pair(stride, "stride"), pair(dilation, "dilation")
     require(min(map(min, settings)) > 0, "window sizes, strides and dilations must be at least 1")
     slides = [Slide(*axis) for axis in zip(*settings, strict=True)]
@@ -110,6 +115,13 @@ def arithmetic(*operands: Value, function: str) -> Value:
     return compose.matmul(*operands) if function == "matmul" else elementwise(function, *operands)
 
 
+def divide(a: Value, b: Value) -> Value:
+    """As in NumPy, the quotient of integers is float64."""
+    if all(kind(x.dtype) in "iub" or x.dtype == FLOAT64 for x in (a, b)):
+        a, b = compose.cast(a, FLOAT64), compose.cast(b, FLOAT64)
+    return a / b
+
+
 def clip(x: Value, *bounds: Value, has_low: bool) -> Value:
     return compose.clip(x, *bounds) if has_low else compose.clip(x, None, *bounds)
 
@@ -155,6 +167,34 @@ def deviation(x: Value, *, axis: Any, keepdims: bool) -> Value:
     centred = x - compose.reduce(x, "mean", axes)
     variance = compose.reduce(centred * centred, "mean", axes, keep=keepdims)
     return compose.cast(elementwise("sqrt", variance), dtype)
+
+
+def argmax(x: Value, *, axis: Any, keepdims: bool) -> Value:
+    if axis is not None:
+        return functions.locate(x, integer(axis, "axis"), largest=True, keep=keepdims)
+    index = functions.locate(compose.reshape(x, [x.spec.size]), 0, largest=True)
+    return compose.with_rank(index, x.rank if keepdims else 0)
+
+
+def pad(x: Value, fill: Value | None = None, *, widths: Any, mode: str) -> Value:
+    try:
+        sides = np.broadcast_to(widths, (x.rank, 2)).tolist()
+    except ValueError:
+        raise ModelError(f"{widths!r} is not (before, after) for each of {x.rank} axes") from None
+    pairs = [integers(pair, "a width") for pair in sides]
+    require(min(map(min, pairs), default=0) >= 0, f"widths may not be negative: {widths!r}")
+    require(fill is None or mode == "constant", f'the mode "{mode}" takes no constant_values')
+    require(fill is None or fill.spec.size == 1, "constant_values must be one value")
+    return padded(x, pairs, mode, fill)
+
+
+def resize(x: Value, *, size: Any, mode: str) -> Value:
+    require_image(x)
+    known = 'mode must be "nearest", "bilinear" or "bicubic"'
+    modes = ["nearest", "linear", "bilinear", "cubic", "bicubic"]
+    require(mode in modes, f"{known}, not {mode!r}")
+    method = resizing.Method(mode.removeprefix("bi"), "half_pixel", "round_prefer_ceil")
+    return resizing.resize(x, dict(enumerate(pair(size, "size"), 1)), method)
 
 
 def dummy(x: Value, *, shape: Sequence[int]) -> Value:

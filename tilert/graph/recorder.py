@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, DType, kind
+from tilert.dtypes import FLOAT32, FLOAT64, DType, kind
 from tilert.errors import ModelError
 from tilert.graph import layers
 from tilert.graph.arithmetic import Arithmetic
 from tilert.graph.constant import Constant, held
-from tilert.graph.core import Graph, Node, Value, convert
+from tilert.graph.core import Node, Value, convert
 from tilert.graph.model import Options, Port
+from tilert.graph.nesting import Sketch
 from tilert.graph.recording import Call, Recording
 from tilert.ops.base import TensorSpec, require
 
@@ -37,6 +38,9 @@ class Tensor(Arithmetic):
         return self._operate("matmul", other, self)
 
     def _operate(self, function: str, *operands: Any) -> "Tensor":
+        if function == "divide":
+            dtypes = [self.dtype if kind(self.dtype) == "f" else FLOAT64] * 2
+            return self._recorder.many(function, layers.divide, operands, None, dtypes)[0]
         return self._recorder.one(function, layers.arithmetic, operands, None, function=function)
 
 
@@ -45,7 +49,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._graph = Graph()
+        self._graph = Sketch()
         self._values: dict[str, Value] = {}
         self._calls: list[Call] = []
         self._names: set[str] = set()
