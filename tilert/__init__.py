@@ -43,6 +43,8 @@ _HOMES = {
     "Session": "tilert.session:Session",
     "custom_op": "tilert.graph.custom:custom_op",
     "load": "tilert.formats:load",
+    "onnx_backend": "tilert.onnx_backend",
+    "ort": "tilert.ort",
     "reference": "tilert.reference",
 }
 
