@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 from tilert.dtypes import BOOL, DType, kind, type_name
+from tilert.kernels.native import functions
+from tilert.kernels.native.elementwise import Map
+from tilert.kernels.native.epilogue import Stream
+from tilert.kernels.native.kernel import Launch
 from tilert.kernels.numpy.elementwise import FUNCTIONS, evaluate
 from tilert.kernels.program import Program, Step
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
@@ -46,5 +50,14 @@ class Elementwise(Op):
     def compute(self, out: Tile, *inputs: Tile) -> None:
         evaluate(self.program, out.data, *(x.data for x in inputs))
 
+    def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
+        if not functions.supports(self.program, [x.dtype for x in inputs]):
+            return None
+        return Launch(Map(self.program, out.dtype, out.rank, streams(out, *inputs)))
+
     def permuted(self, order: Shape) -> Op:
         return self
+
+
+def streams(out: TensorSpec, *inputs: TensorSpec) -> tuple[Stream, ...]:
+    return tuple(Stream.of(*x, out.shape) for x in inputs)

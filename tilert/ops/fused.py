@@ -1,12 +1,14 @@
 """An operator and the elementwise work after it, in one tile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tilert.kernels.native.epilogue import Epilogue, WithEpilogue
+from tilert.kernels.native.kernel import Launch
 from tilert.kernels.numpy.elementwise import evaluate
 from tilert.ops.base import Op, TensorSpec
-from tilert.ops.elementwise import Elementwise
+from tilert.ops.elementwise import Elementwise, streams
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
 
@@ -36,6 +38,14 @@ class Fused(Op):
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
         head = self.head.temporaries(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
         return out.size * inputs[0].dtype.itemsize + max(head, self.epilogue.temporaries(out))
+
+    def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
+        launch = self.head.native(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
+        if launch is None:
+            return None
+        assert isinstance(launch.kernel, WithEpilogue)
+        epilogue = Epilogue(self.epilogue.program, streams(out, *inputs[self.arity :]))
+        return launch._replace(kernel=replace(launch.kernel, epilogue=epilogue))
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         dtype = inputs[0].data.dtype  # every head gives the type that it takes

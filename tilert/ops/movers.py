@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tilert.kernels.native.elementwise import Map
+from tilert.kernels.native.epilogue import Stream
+from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.movers import Join, Permute, Stride, cell_type
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.ops.base import (
     WHOLE,
@@ -21,6 +25,11 @@ from tilert.ops.base import (
 )
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
 from tilert.region import Array, Shape, Tile, dense_strides
+
+SHORT_LOOP = 16
+"""A loop of fewer turns than this spends much of its time starting."""
+MAX_NATIVE_PARTS = 16
+"""A native concatenation has a loop nest for each input, and compiling takes time."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,13 @@ class Transpose(Mover):
     def compute(self, out: Tile, x: Tile) -> None:
         out.data[...] = x.data.transpose(self.order)
 
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        if x.rank == 0:
+            return None
+        last = x.rank - 1
+        inner = last if out.shape[-1] >= min(x.shape[-1], SHORT_LOOP) else self.order.index(last)
+        return Launch(Permute(cell_type(x.dtype), self.order, inner))
+
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))
 
@@ -141,6 +157,10 @@ class Slice(Mover):
 
     def compute(self, out: Tile, x: Tile) -> None:
         out.data[...] = x.data[tuple(slice(None, None, cells.step) for cells in self.ranges)]
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        steps = tuple(cells.step if len(cells) > 1 else 1 for cells in self.ranges)
+        return Launch(Stride(cell_type(x.dtype), x.rank), steps) if steps else None
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         axes = list(zip(self.ranges, layout.strides, strict=True))
@@ -177,6 +197,10 @@ class Concat(Mover):
     def compute(self, out: Tile, *inputs: Tile) -> None:
         np.concatenate([x.data for x in inputs], self.axis, out=out.data)
 
+    def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
+        kernel = Join(cell_type(out.dtype), out.rank, self.axis, len(inputs))
+        return Launch(kernel) if len(inputs) <= MAX_NATIVE_PARTS else None
+
     def homes(self, out: Layout, *inputs: TensorSpec) -> tuple[Layout, ...]:
         step = out.strides[self.axis]
         return tuple(out._replace(offset=out.offset + n * step) for n in self._starts(inputs))
@@ -205,6 +229,10 @@ class Expand(Mover):
 
     def compute(self, out: Tile, x: Tile) -> None:
         out.data[...] = x.data
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
+        dtype = cell_type(x.dtype)
+        return Launch(Map((), dtype, out.rank, (Stream.of(x.shape, dtype, out.shape),)))
 
     def permuted(self, order: Shape) -> Op:
         return Expand(tuple(self.shape[axis] for axis in order))

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
+from tilert.dtypes import FLOAT32, FLOAT64
+from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.reductions import Reduction, RowSoftmax
 from tilert.kernels.numpy import reductions
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
 from tilert.ops.footprint import Footprint
@@ -33,6 +36,13 @@ class Reduce(Op):
     def compute(self, out: Tile, x: Tile) -> None:
         reductions.reduce(out.data, x.data, self.axes, self.reducer)
 
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        if self.reducer == "prod" or x.dtype not in (FLOAT32, FLOAT64):
+            return None
+        sizes = [x.shape[axis] for axis in self.axes]
+        combiner, divisor = ("sum", prod(sizes)) if self.reducer == "mean" else (self.reducer, 1)
+        return Launch(Reduction(combiner, x.rank, self.axes, x.dtype, out.dtype), (divisor, *sizes))
+
     def permuted(self, order: Shape) -> Op:
         return Reduce(self.reducer, tuple(sorted(order.index(axis) for axis in self.axes)))
 
@@ -56,6 +66,11 @@ class Softmax(Op):
 
     def compute(self, out: Tile, x: Tile) -> None:
         reductions.softmax(out.data, x.data, self.axis)
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        return (
+            Launch(RowSoftmax(x.rank)) if x.dtype == FLOAT32 and self.axis == x.rank - 1 else None
+        )
 
     def permuted(self, order: Shape) -> Op:
         return Softmax(order.index(self.axis))

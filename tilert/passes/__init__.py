@@ -3,6 +3,7 @@
 from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes.fusion import fuse
+from tilert.passes.packing import pack
 from tilert.passes.scales import fold_scales
 from tilert.passes.transposes import cancel_transposes
 
@@ -11,4 +12,6 @@ def optimise(graph: Graph, isa: Isa | None) -> None:
     """Replaces the graph's outputs with cheaper equals. No `isa` means NumPy kernels."""
     cancel_transposes(graph)
     fold_scales(graph)
+    if isa:
+        pack(graph, isa)
     fuse(graph, native=isa is not None)

@@ -104,6 +104,16 @@ class Job(NamedTuple):
         return tuple(reversed(position))
 
 
+class View(NamedTuple):
+    """A node that takes no work, because its output and inputs share their memory."""
+
+    label: Label
+    specs: tuple[TensorSpec, ...]
+    """The output's, then the inputs'."""
+    stage: int
+    """The first one that could use it."""
+
+
 class Numbered(NamedTuple):
     """A job, among all the tiles of a run."""
 
@@ -123,6 +133,7 @@ class Plan:
     """The `shape` and `dtype` of each output."""
     stages: tuple[tuple[Job, ...], ...]
     """The jobs of a stage do not depend on each other."""
+    views: tuple[View, ...]
     workers: int
     kernels: str
     arena_bytes: int

@@ -11,7 +11,7 @@ from tilert.kernels.native.kernel import Launch
 from tilert.ops.base import Layout
 from tilert.scheduler import arena
 from tilert.scheduler.cuts import Work, choose_tiling, serial_seconds
-from tilert.scheduler.plan import ARENA, FIRST_PORT, Call, Job, Label, Place, Plan
+from tilert.scheduler.plan import ARENA, FIRST_PORT, Call, Job, Label, Place, Plan, View
 from tilert.scheduler.storage import Storage
 
 SECONDS_WORTH_A_WORKER = 300e-6
@@ -42,7 +42,7 @@ def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]
     }
     seconds = {value: serial_seconds(work) for value, work in works.items()}
     workers = _worker_count(target, sum(seconds.values()))
-    stages = _stages(storage)
+    stages, ready = _stages(storage)
     places = _Places(graph, storage, stages)
 
     planned, temporary_bytes = [], 0
@@ -62,9 +62,14 @@ def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]
     scratch = max((launch.workspace for launch in launches.values() if launch), default=0)
     staged = sum(spec.nbytes for spec in (*inputs.values(), *outputs.values())) if workers else 0
     peak = places.arena_bytes + staged + max(workers, 1) * (scratch + temporary_bytes)
+    views = tuple(
+        View(_label(x), (x.spec, *x.input_specs), ready[x])
+        for x in storage.order
+        if x in storage.waits_for
+    )
     kernels = f"native ({target.isa.name})" if target.isa else "numpy"
     plan = Plan(
-        inputs, outputs, tuple(planned), workers, kernels, places.arena_bytes, scratch, peak
+        inputs, outputs, tuple(planned), views, workers, kernels, places.arena_bytes, scratch, peak
     )
     return plan, places.constants
 
@@ -83,7 +88,7 @@ def _worker_count(target: Target, seconds: float) -> int:
     return max(target.min_workers, min(useful, target.workers) if useful > 1 else 0)
 
 
-def _stages(storage: Storage) -> list[list[Value]]:
+def _stages(storage: Storage) -> tuple[list[list[Value]], dict[Value, int]]:
     """Each job goes in the first stage after its inputs', so that branches run side by side."""
     ready: dict[Value, int] = defaultdict(int)
     stages: list[list[Value]] = []
@@ -102,7 +107,7 @@ def _stages(storage: Storage) -> list[list[Value]]:
         stages[stage].append(value)
         held[stage] += value.spec.nbytes
         ready[value] = stage + 1
-    return stages
+    return stages, ready
 
 
 class _Places:

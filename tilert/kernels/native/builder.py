@@ -103,6 +103,17 @@ class Builder:
         """The first `count` lanes."""
         return self.counting(lanes, INT32) < count.at_most(lanes).at_least(0).to(INT32)
 
+    def ceil_div(self, numerator: Number, denominator: Operand) -> Number:
+        return (numerator + denominator - 1) // denominator
+
+    def unravel(self, number: Number, sizes: Sequence[Number]) -> list[Number]:
+        """The index of a cell, from its number in row-major order."""
+        index = []
+        for size in reversed(sizes[1:]):
+            index.append(number % size)
+            number //= size
+        return [number, *reversed(index)] if sizes else []
+
     def variable(self, initial: Held) -> Variable[Held]:
         return Variable(self, initial)
 
@@ -121,7 +132,7 @@ class Builder:
                 again.append(following < stop)
 
     @contextmanager
-    def loops(self, stops: Sequence[Number]) -> Iterator[list[Number]]:
+    def loops(self, stops: Sequence[Operand]) -> Iterator[list[Number]]:
         """A nest of loops, the last innermost."""
         with ExitStack() as stack:
             yield [stack.enter_context(self.loop(stop)) for stop in stops]

@@ -1,0 +1,50 @@
+"""Depthwise convolution and pooling: each output channel reads its own input channel."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import FLOAT32
+from tilert.kernels.native.functions import COMBINERS, IDENTITIES
+from tilert.kernels.native.sweep import Sweep, Walk
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder
+
+
+@dataclass(frozen=True)
+class Channelwise(Sweep):
+    combiner: str
+    """Either "sum" or "max"."""
+    weighted: bool
+    """Whether it takes weights, packed as (channel block, tap, channels of the block)."""
+
+    def emit(self, k: "Builder") -> None:
+        tile, lanes, window = self.tile, self.tile.lanes, self.read_window(k)
+        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        packed = k.tensor(FLOAT32, 3) if self.weighted else None
+        identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
+        walk = Walk(k, self, window, out, x, fill=identity)
+
+        with walk.chunks() as count, walk.groups(count) as rows:
+            with k.loop(out.sizes[-1], step=tile.width) as channel:
+                for masks in walk.masks(out.sizes[-1] - channel):
+                    weights = k.variable(packed.at([channel // tile.width])) if packed else None
+                    with (
+                        walk.sums(tile.rows, identity) as sums,
+                        walk.taps(rows, tile.rows) as pixels,
+                    ):
+                        for number, mask in enumerate(masks):
+                            cells = [
+                                (pixel + channel + number * lanes).load(lanes, mask)
+                                for pixel in pixels
+                            ]
+                            weight = weights and (weights.value + number * lanes).load(lanes)
+                            for cell, totals in zip(cells, sums, strict=True):
+                                total = totals[number]
+                                if weight:
+                                    total.value = cell.times_plus(weight, total.value)
+                                else:
+                                    total.value = combine(total.value, cell)
+                        if weights and packed:
+                            weights.value += packed.strides[-2]
+                    walk.store(rows, channel, masks)

@@ -1,0 +1,96 @@
+"""Convolution and matrix products: every output channel sums over all input channels of a group.
+
+Weights are packed as (*batch, channel block, tap and input channel, channels of the block).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import FLOAT32
+from tilert.kernels.native.sweep import Sweep, Walk
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder, Variable
+    from tilert.kernels.native.values import Number, Pointer
+
+LINE_CELLS = 16
+
+
+def unroll_for(depth: int) -> int:
+    """A divisor of `depth`, so that no loop is needed for the rest."""
+    return next(factor for factor in (4, 3, 2, 5, 1) if depth % factor == 0)
+
+
+class Weights:
+    """Walks down one block of weights, and meanwhile fetches the next from memory."""
+
+    def __init__(
+        self,
+        k: "Builder",
+        block: "Pointer",
+        stride: "Number",
+        ahead: "Variable[Pointer]",
+        pace: "Number",
+    ) -> None:
+        self.cursor, self.stride, self.ahead, self.pace = k.variable(block), stride, ahead, pace
+
+
+def multiply(
+    k: "Builder",
+    sums: Sequence[Sequence["Variable[Number]"]],
+    pixels: Sequence["Pointer"],
+    weights: Weights,
+    depth: "Number",
+    unroll: int,
+) -> None:
+    """Adds each pixel's `depth` channels times their weights to its sums, in order."""
+    lanes = sums[0][0].value.lanes
+    with k.loop(depth, step=unroll) as channel:
+        weights.ahead.value.prefetch(2)
+        weights.ahead.value += weights.pace
+        for offset in range(unroll):
+            row = [(weights.cursor.value + n * lanes).load(lanes) for n in range(len(sums[0]))]
+            weights.cursor.value += weights.stride
+            for pixel, totals in zip(pixels, sums, strict=True):
+                value = (pixel + channel)[offset].stretched(lanes)
+                for total, weight in zip(totals, row, strict=True):
+                    total.value = value.times_plus(weight, total.value)
+
+
+@dataclass(frozen=True)
+class Dense(Sweep):
+    """Its own parameters are the input and the output channels of a group."""
+
+    batch: int
+    """How many leading axes have weights of their own."""
+    unroll: int
+
+    def emit(self, k: "Builder") -> None:
+        tile, window = self.tile, self.read_window(k)
+        depth, group_channels = k.parameters(2)
+        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        packed = k.tensor(FLOAT32, self.batch + 3)
+        walk = Walk(k, self, window, out, x)
+        group_blocks = k.ceil_div(group_channels, tile.width)
+
+        with k.loops(out.sizes[: self.batch]) as batch, walk.chunks(batch) as count:
+            pace = k.ceil_div(k.lift(self.unroll * tile.width * tile.rows), count).at_most(
+                LINE_CELLS
+            )
+            with k.loop(packed.sizes[-3]) as block:
+                group, within = block // group_blocks, block % group_blocks * tile.width
+                channel = group * group_channels + within
+                channels = (group_channels - within).at_most(out.sizes[-1] - channel)
+                ahead = k.variable(packed.at([*batch, (block + 1) % packed.sizes[-3]]))
+                with walk.groups(count) as rows:
+                    for is_short in k.branches(rows.is_short):
+                        weights = Weights(
+                            k, packed.at([*batch, block]), packed.strides[-2], ahead, pace
+                        )
+                        with walk.sums(tile.rows - is_short) as sums:
+                            with walk.taps(rows, len(sums)) as pixels:
+                                pixels = [pixel + group * depth for pixel in pixels]
+                                multiply(k, sums, pixels, weights, depth, self.unroll)
+                    for masks in walk.masks(channels):
+                        walk.store(rows, channel, masks)

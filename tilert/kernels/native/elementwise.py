@@ -1,0 +1,51 @@
+"""A Program as one loop."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import DType
+from tilert.kernels.native import functions
+from tilert.kernels.native.epilogue import Stream
+from tilert.kernels.native.kernel import Kernel
+from tilert.kernels.program import Program
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    """An empty program copies its input."""
+
+    program: Program
+    dtype: DType
+    rank: int
+    inputs: tuple[Stream, ...]
+
+    def emit(self, k: "Builder") -> None:
+        out = k.tensor(self.dtype, self.rank)
+        inputs = [(stream, k.tensor(stream.dtype, stream.rank)) for stream in self.inputs]
+        *outer, width = out.sizes or [k.lift(1)]
+        rowwise = [(stream, x) for stream, x in inputs if stream.moves or not stream.spread]
+        if outer and all(stream.moves and not stream.spread for stream, _ in rowwise):
+            # Rows that lie end to end in every tensor are one long row, however short each is.
+            tensors = [out, *(x for _, x in rowwise)]
+            joined = reduce(and_, (x.strides[-2].equals(width) for x in tensors))
+            width, outer[-1] = (
+                joined.choose(width * outer[-1], width),
+                joined.choose(k.lift(1), outer[-1]),
+            )
+        with k.loops(outer) as index:
+            target = out.at(index)
+            rows = [(stream, stream.row(x, index)) for stream, x in inputs]
+            fixed = {
+                n: row.load().stretched(k.lanes) for n, (s, row) in enumerate(rows) if s.spread
+            }
+            for cell, mask in k.vectors(width, k.lanes):
+                values = [
+                    fixed[n] if stream.spread else stream.load(row, cell, k.lanes, mask)
+                    for n, (stream, row) in enumerate(rows)
+                ]
+                (target + cell).store(functions.run(self.program, values), mask)

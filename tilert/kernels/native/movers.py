@@ -1,0 +1,96 @@
+"""Kernels that copy cells. They are specialised on the cells' size, not on their type."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilert.dtypes import DType
+from tilert.kernels.native.kernel import Kernel
+from tilert.region import Shape
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.values import Number, Pointer
+
+STRIP = 64
+"""The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
+
+
+def cell_type(dtype: DType) -> DType:
+    """An integer type of the same size."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def copy_row(k: "Builder", target: "Pointer", source: "Pointer", count: "Number") -> None:
+    """The rest goes cell by cell: on some CPUs a masked store takes as long as ten plain ones."""
+    lanes = 4 * k.lanes // target.dtype.itemsize
+    whole = count // lanes * lanes
+    with k.loop(whole, step=lanes) as cell:
+        (target + cell).store((source + cell).load(lanes))
+    with k.loop(count, start=whole) as cell:
+        target[cell] = source[cell]
+
+
+@dataclass(frozen=True)
+class Permute(Kernel):
+    dtype: DType
+    order: Shape
+    inner: int
+    """The output axis of the innermost loop."""
+
+    def emit(self, k: "Builder") -> None:
+        rank, inner = len(self.order), self.inner
+        out, x = k.tensor(self.dtype, rank), k.tensor(self.dtype, rank)
+        x = x._replace(strides=[x.strides[axis] for axis in self.order])
+        if self.order[-1] == rank - 1:
+            with k.loops(out.sizes[:-1]) as index:
+                copy_row(k, out.at(index), x.at(index), out.sizes[-1])
+            return
+        (middle,) = {rank - 1, self.order.index(rank - 1)} - {inner}
+        outer = [1 if axis in (inner, middle) else size for axis, size in enumerate(out.sizes)]
+        with k.loops(outer) as index, k.loop(out.sizes[inner], step=STRIP) as first:
+            with k.loop(out.sizes[middle]) as index[middle]:
+                stop = (first + STRIP).at_most(out.sizes[inner])
+                with k.loop(stop, start=first) as index[inner]:
+                    out.at(index).store(x.at(index).load())
+
+
+@dataclass(frozen=True)
+class Join(Kernel):
+    """Concatenates."""
+
+    dtype: DType
+    rank: int
+    axis: int
+    count: int
+
+    def emit(self, k: "Builder") -> None:
+        out = k.tensor(self.dtype, self.rank)
+        for _ in range(self.count):
+            x = k.tensor(self.dtype, self.rank)
+            with k.loops(x.sizes[:-1]) as index:
+                copy_row(k, out.at(index), x.at(index), x.sizes[-1])
+            out = out._replace(data=out.data + x.sizes[self.axis] * out.strides[self.axis])
+
+
+@dataclass(frozen=True)
+class Stride(Kernel):
+    """Takes every nth cell, backward from the end where n is negative. The n are its parameters."""
+
+    dtype: DType
+    rank: int
+
+    def emit(self, k: "Builder") -> None:
+        steps = k.parameters(self.rank)
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        corner = [(n < 0).choose(size - 1, 0) for n, size in zip(steps, x.sizes, strict=True)]
+        strides = [step * stride for step, stride in zip(steps, x.strides, strict=True)]
+        x = x._replace(data=x.at(corner), strides=strides)
+        with k.loops(out.sizes[:-1]) as index:
+            for dense in k.branches(steps[-1].equals(1)):
+                if dense:
+                    copy_row(k, out.at(index), x.at(index), out.sizes[-1])
+                    continue
+                with k.loop(out.sizes[-1]) as cell:
+                    out.at(index)[cell] = x.at([*index, cell]).load()

@@ -1,0 +1,97 @@
+"""Reductions and softmax. The order of each sum is fixed by the operator, never by the tile."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import FLOAT32, FLOAT64, DType
+from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
+from tilert.kernels.native.kernel import Kernel
+from tilert.region import Shape
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.values import Number
+
+WIDTH = 16
+"""The cells taken at a time: a cache line of float32, and enough independent sums."""
+
+
+def across_lanes(vector: "Number", combiner: str) -> "Number":
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        low, high = vector.shuffled([*range(half)]), vector.shuffled([*range(half, 2 * half)])
+        vector = COMBINERS[combiner](low, high)
+    return vector.lane(0)
+
+
+@dataclass(frozen=True)
+class Reduction(Kernel):
+    """Each output combines a block of the input. Sums are in float64.
+
+    Its parameters are a divisor for the result, and the block's size on each of `axes`.
+    """
+
+    combiner: str
+    rank: int
+    axes: Shape
+    source: DType
+    result: DType
+
+    def emit(self, k: "Builder") -> None:
+        divisor, *sizes = k.parameters(1 + len(self.axes))
+        blocks = dict(zip(self.axes, sizes, strict=True))
+        out, x = k.tensor(self.result, self.rank), k.tensor(self.source, self.rank)
+        wide = FLOAT64 if self.combiner == "sum" else self.source
+        identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
+        last = self.rank - 1
+
+        def finish(total: "Number") -> "Number":
+            return (total / divisor.to(wide) if self.combiner == "sum" else total).to(self.result)
+
+        with k.loops(out.sizes if last in blocks else out.sizes[:-1]) as index:
+            corner = [at * blocks.get(axis, 1) for axis, at in enumerate(index)]
+            extents = {a: (x.sizes[a] - corner[a]).at_most(size) for a, size in blocks.items()}
+            width = extents.pop(last, None)
+            first = x.at(corner)
+
+            def accumulate(cell: "Number | int", mask: "Number | None") -> "Number":
+                total = k.variable(k.constant(identity, wide, WIDTH))
+                with k.loops(list(extents.values())) as steps:
+                    row = first + cell
+                    for axis, step in zip(extents, steps, strict=True):
+                        row += step * x.strides[axis]
+                    for at, part in k.vectors(width, WIDTH) if width else [(k.lift(0), mask)]:
+                        cells = (row + at).load(WIDTH, part, identity)
+                        total.value = combine(total.value, cells.to(wide))
+                return total.value
+
+            if width:
+                out.at(index).store(finish(across_lanes(accumulate(0, None), self.combiner)))
+            else:
+                for cell, mask in k.vectors(out.sizes[-1], WIDTH):
+                    (out.at(index) + cell).store(finish(accumulate(cell, mask)), mask)
+
+
+@dataclass(frozen=True)
+class RowSoftmax(Kernel):
+    """Along the last axis, in float32."""
+
+    rank: int
+
+    def emit(self, k: "Builder") -> None:
+        out, x, lanes = k.tensor(FLOAT32, self.rank), k.tensor(FLOAT32, self.rank), k.lanes
+        with k.loops(out.sizes[:-1]) as index:
+            source, target, width = x.at(index), out.at(index), out.sizes[-1]
+            peaks = k.variable(k.constant(-inf, FLOAT32, lanes))
+            for cell, mask in k.vectors(width, lanes):
+                peaks.value = peaks.value.at_least((source + cell).load(lanes, mask, -inf))
+            peak = across_lanes(peaks.value, "max")
+            totals = k.variable(k.constant(0, FLOAT64, lanes))
+            for cell, mask in k.vectors(width, lanes):
+                powers = exp((source + cell).load(lanes, mask, -inf) - peak)
+                totals.value += powers.to(FLOAT64)
+                (target + cell).store(powers, mask)
+            scale = (1 / across_lanes(totals.value, "sum")).to(FLOAT32)
+            for cell, mask in k.vectors(width, lanes):
+                (target + cell).store((target + cell).load(lanes, mask) * scale, mask)

@@ -1,0 +1,117 @@
+"""Convolution, matrix products and pooling, as native kernels take them.
+
+A pass puts these in place of the plain operators, and rearranges the weights to suit.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, ClassVar
+
+from tilert.kernels.native.addresses import window_parameters, workspace_bytes
+from tilert.kernels.native.channelwise import Channelwise
+from tilert.kernels.native.dense import Dense, unroll_for
+from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.sweep import MAX_OPERANDS, Sweep
+from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.window import Window
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes
+from tilert.ops.footprint import Follow, Footprint, blocks
+from tilert.ops.windowed import window_outputs, window_reaches
+from tilert.region import Shape, Tile, ceil_div
+
+CHUNK_PIXELS = (48, 384)
+"""The least and the most output pixels that share one pass over the weights."""
+CHUNK_BYTES = 128 << 10
+"""What a chunk's inputs and outputs should fit in: a quarter of a small second-level cache."""
+
+
+@dataclass(frozen=True)
+class NativeOnly(Op):
+    takes_epilogue: ClassVar[bool] = True
+    foldable: ClassVar[bool] = False
+
+    def compute(self, out: Tile, /, *inputs: Any, **_: Any) -> None:
+        raise AssertionError(f"{type(self).__name__} has only a native kernel")
+
+
+@dataclass(frozen=True)
+class _Swept(NativeOnly):
+    tile: RegisterTile
+    window: Window
+    """Empty where each output pixel reads its own input pixel alone."""
+
+    @property
+    def taps(self) -> int:
+        return prod(slide.size for slide in self.window)
+
+    def pixels(self, x: TensorSpec) -> Shape:
+        return window_outputs(self.window, x) if self.window else x.shape[:-1]
+
+    def launch(self, kernel: Sweep, out: TensorSpec, x: TensorSpec, *parameters: int) -> Launch:
+        fewest, most = CHUNK_PIXELS
+        pixel_bytes = 4 * (x.shape[-1] + out.shape[-1]) + 8 * self.taps
+        chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
+        chunk *= self.tile.rows
+        workspace = workspace_bytes(x.shape[-1], chunk, self.taps + MAX_OPERANDS)
+        return Launch(kernel, (chunk, *window_parameters(self.window), *parameters), workspace)
+
+
+@dataclass(frozen=True)
+class Contract(_Swept):
+    """A convolution or matrix product. See `kernels/native/dense.py` for its weights."""
+
+    channels: int
+    groups: int = 1
+
+    def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
+        batch, pixels = weights.rank - 3, self.pixels(x)
+        leading = broadcast_shapes(pixels[:batch], weights.shape[:batch])
+        return x._replace(shape=(*leading, *pixels[batch:], self.channels))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec, w: TensorSpec) -> tuple[Footprint, ...]:
+        batch, last, grain = w.rank - 3, out.rank - 1, self.grain(out)[-1]
+        group = blocks(grain, x.shape[-1] // self.groups) if self.groups > 1 else None
+        pixels = Footprint.aligned(x.rank, window_reaches(self.window) | {last: group})
+        block = Follow(last, blocks(grain, ceil_div(grain, self.tile.width)))
+        return (
+            Footprint([*Footprint.broadcast(x.shape[:batch], out.shape[:batch]), *pixels[batch:]]),
+            Footprint(
+                [*Footprint.broadcast(w.shape[:batch], out.shape[:batch]), block, None, None]
+            ),
+        )
+
+    def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
+        channels = self.channels // self.groups if self.groups > 1 else self.tile.width
+        return (*[1] * (out.rank - 1), channels)
+
+    def flops(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> float:
+        return 2 * weights.shape[-2]
+
+    def native(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> Launch:
+        depth = x.shape[-1] // self.groups
+        kernel = Dense(out.rank, len(self.window), self.tile, weights.rank - 3, unroll_for(depth))
+        return self.launch(kernel, out, x, depth, self.channels // self.groups)
+
+
+@dataclass(frozen=True)
+class PerChannel(_Swept):
+    """A depthwise convolution if it is given weights; else the sum or maximum of each window."""
+
+    combiner: str = "sum"
+
+    def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
+        return x._replace(shape=(*self.pixels(x), x.shape[-1]))
+
+    def footprint(self, out: TensorSpec, x: TensorSpec, *w: TensorSpec) -> tuple[Footprint, ...]:
+        block = Footprint([Follow(out.rank - 1, blocks(self.tile.width, 1)), None, None])
+        return (Footprint.aligned(x.rank, window_reaches(self.window)), *[block] * len(w))
+
+    def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
+        return (*[1] * (out.rank - 1), self.tile.width)
+
+    def flops(self, out: TensorSpec, x: TensorSpec, *weights: TensorSpec) -> float:
+        return self.taps * (2 if weights else 1)
+
+    def native(self, out: TensorSpec, x: TensorSpec, *weights: TensorSpec) -> Launch:
+        kernel = Channelwise(out.rank, len(self.window), self.tile, self.combiner, bool(weights))
+        return self.launch(kernel, out, x)

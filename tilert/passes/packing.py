@@ -1,0 +1,83 @@
+"""Puts native operators in place of float32 convolutions, matrix products and pools.
+
+Weights are packed by ordinary operators. For constants that makes a recipe, which is followed once;
+for the rest, nodes like any other.
+"""
+
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from tilert.dtypes import FLOAT32
+from tilert.graph import compose
+from tilert.graph.core import Graph, Value, elementwise
+from tilert.graph.padding import pad
+from tilert.kernels.native.isa import Isa
+from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.window import Slide
+from tilert.ops.matmul import MatMul
+from tilert.ops.packed import Contract, PerChannel
+from tilert.ops.windowed import Conv, Pool
+from tilert.passes.rewrite import rewrite
+
+
+def pack(graph: Graph, isa: Isa) -> None:
+    def rule(value: Value, inputs: list[Value]) -> Value | None:
+        if value.dtype != FLOAT32 or not all(x.spec.size for x in (value, *inputs)):
+            return None
+        match value.op:
+            case Conv() as op:
+                return _conv(op, isa, *inputs)
+            case MatMul():
+                return _matmul(isa, *inputs)
+            case Pool() as op:
+                return _pool(op, isa, value, *inputs)
+        return None
+
+    rewrite(graph, rule)
+
+
+def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
+    channels, depth = filters.shape[0], filters.shape[-1]
+    if depth == 1 and op.groups == channels > 1:
+        tile = RegisterTile.best(isa, channels)
+        return x.graph.add(PerChannel(tile, op.window), x, _packed_filters(filters, 1, tile))
+    tile = RegisterTile.best(isa, channels // op.groups)
+    window = () if set(op.window) == {Slide()} else op.window
+    packed = _packed_filters(filters, op.groups, tile)
+    return x.graph.add(Contract(tile, window, channels, op.groups), x, packed)
+
+
+def _matmul(isa: Isa, a: Value, b: Value) -> Value:
+    """Leading axes that share one matrix are simply more rows."""
+    rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, b.shape[-1])
+    leading = (1,) * (rank - b.rank) + b.shape[:-2]
+    batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
+    packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile)
+    return a.graph.add(Contract(tile, (), b.shape[-1]), compose.with_rank(a, rank), packed)
+
+
+def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
+    """A mean is a sum and an epilogue."""
+    combiner = "max" if op.kind == "max" else "sum"
+    native = PerChannel(RegisterTile.best(isa, x.shape[-1]), op.window, combiner)
+    result = x.graph.add(native, x * x if op.kind == "l2" else x)
+    if op.kind in ("average", "l2"):
+        counts = [op.counts(a, x.shape[a], 0, out.shape[a]) for a in range(1, x.rank - 1)]
+        factors = [x.graph.constant(c.max() if np.ptp(c) == 0 else c, FLOAT32) for c in counts]
+        result /= reduce(mul, factors)
+    return elementwise("sqrt", result) if op.kind == "l2" else result
+
+
+def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
+    rows = compose.reshape(filters, (groups, filters.shape[0] // groups, -1))
+    packed = _packed_columns(compose.transpose(rows, (0, 2, 1)), tile)
+    return compose.reshape(packed, (-1, *packed.shape[2:]))
+
+
+def _packed_columns(matrix: Value, tile: RegisterTile) -> Value:
+    """From (..., rows, columns) to (..., blocks, rows, columns of a block), padded with zeros."""
+    *leading, columns = matrix.shape
+    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, -columns % tile.width)])
+    return compose.move_axis(compose.reshape(padded, (*leading, -1, tile.width)), -2, -3)
