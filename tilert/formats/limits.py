@@ -4,6 +4,8 @@ from tilert.errors import UnsupportedError
 
 RANK = 32
 """Half of NumPy's, since kernels split axes in two."""
+ELEMENTS = 2**44
+"""In one tensor: more than a whole-slide image has in any layer."""
 NODES = 250_000
 """In a file with its functions expanded, and in a trace with its loops unrolled."""
 DEPTH = 24

@@ -60,6 +60,12 @@ def test_functions_that_expand_too_far_are_refused(levels, nodes, message):
         tilert.load(calling("y = my.F0(x)", *nested, f"F{levels}(p) => (q) {{ q = Relu(p) }}"))
 
 
+def test_a_node_that_onnxs_definition_rejects_is_a_model_error():
+    text = "(uint32[2, 2] x) => (uint8[7, 2] y) { y = Unpack<axis = 5, bits = 5>(x, count) }"
+    with pytest.raises(tilert.ModelError, match=r"Unpack.*axis"):
+        tilert.load(parse(text, opset=29, count=np.int64(7)))
+
+
 @pytest.mark.parametrize("node", ["LeakyRelu", "LeakyRelu<alpha = 0.5>", "Softmax<axis = 0>"])
 def test_an_operator_without_an_importer_is_expanded_as_one_node(node, monkeypatch):
     proto, op_type = calling(f"y = {node}(x)"), node.partition("<")[0]

@@ -140,6 +140,11 @@ def test_too_many_axes_are_refused():
         tilert.reference.run(model_of("y = Reshape(x, s)", s=np.ones(40, "int64")), X[:1])
 
 
+def test_a_tensor_of_absurd_size_is_refused():
+    with pytest.raises(tilert.UnsupportedError, match="elements in a tensor"):
+        tilert.reference.run(model_of("y = Expand(x, s)", s=np.int64([2**62, 3])), X)
+
+
 def test_dummies_take_the_declared_shape_or_else_the_first_inputs():
     text = """(float[3] x) => (int64[2, 2] y, float[3] z, float[3] known) {
         y, inner = my.Unknown(x)

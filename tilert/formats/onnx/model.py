@@ -78,12 +78,17 @@ class OnnxModel(Model):
     def _run(self, tracer: Tracer, inputs: Sequence[Value], names: Sequence[str]) -> list[Any]:
         return tracer.run(self._body, dict(zip(self._body.inputs, inputs, strict=True)), names)
 
-    def _trace_stored(self, inputs: Sequence[Value], names: Sequence[str]) -> dict[Step, Node]:
+    def _trace_stored(
+        self, inputs: Sequence[Value], names: Sequence[str], factor: int
+    ) -> dict[Step, Node]:
         """The nodes at the sizes that `any_size` dropped, as far as they are known without data."""
         graph, originals = Graph(), []
         for port, x in zip(self.inputs, inputs, strict=True):
             sizes = zip(port.stored_shape or x.shape, x.shape, strict=True)
-            shape = tuple(given if stored is None else stored for stored, given in sizes)
+            shape = tuple(
+                given if stored in (None, given) else factor * (stored or 0)
+                for stored, given in sizes
+            )
             originals.append(graph.input(port.name, x.spec._replace(shape=shape)))
         tracer = Tracer(graph, self.options)
         if [x.shape for x in originals] != [x.shape for x in inputs]:

@@ -24,9 +24,7 @@ class Tracing(Protocol):
     options: Options
     stored_batch: int | None
     batch: int | None
-
-    @property
-    def stored_nodes(self) -> dict[Step, Node]: ...
+    stored_nodes: Callable[[int], dict[Step, Node]]
 
     def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]: ...
 
@@ -54,13 +52,12 @@ class Context:
         """The size of the first input's first axis in this trace."""
         return self.tracer.batch
 
-    @property
-    def stored_node(self) -> Node | None:
+    def stored_node(self, factor: int = 1) -> Node | None:
         """This node at the sizes that the file declares, if `any_size` lets the run have others.
 
-        The first use in a trace costs a second trace.
+        The sizes that the run changes are multiplied by `factor`. Each factor costs one more trace.
         """
-        return self.tracer.stored_nodes.get(self._step) if self.options.any_size else None
+        return self.tracer.stored_nodes(factor).get(self._step) if self.options.any_size else None
 
     def integers(self, value: Value) -> list[int]:
         """The contents of a tensor of sizes or axes. Ends a segment unless it is a constant."""

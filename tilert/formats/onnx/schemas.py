@@ -5,7 +5,9 @@ from typing import Any
 
 import onnx
 from onnx import defs
+from onnx.checker import ValidationError
 from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceError
 
 from tilert.errors import ModelError, UnsupportedError
 from tilert.ops.base import require
@@ -106,9 +108,12 @@ def definition(
     if version in source.function_opset_versions:
         data = source.get_function_with_opset_version(version)
     else:
-        data = source.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
+        try:
+            data = source.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        except (InferenceError, RuntimeError, ValidationError) as error:
+            raise ModelError(str(error)) from None
     require(data, "its inputs or attributes do not suit it")
     function = onnx.FunctionProto.FromString(data)
     defaults = (attribute.default_value for attribute in schema.attributes.values())

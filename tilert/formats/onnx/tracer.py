@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 from tilert.errors import ModelError, TilertError, UnsupportedError
@@ -24,20 +24,16 @@ class Tracer:
         graph: Graph,
         options: Options,
         batches: tuple[int | None, int | None] = (None, None),
-        trace_stored: Callable[[], dict[Step, Node]] = dict,
+        trace_stored: Callable[[int], dict[Step, Node]] = lambda _: {},
     ) -> None:
-        """`trace_stored` gives the nodes as they are at the sizes that `any_size` dropped."""
+        """`trace_stored` gives the nodes at a multiple of the sizes that `any_size` dropped."""
         self.graph = graph
         self.options = options
         self.stored_batch, self.batch = batches
         self.nodes: dict[Step, Node] = {}
-        self._trace_stored = trace_stored
+        self.stored_nodes: Callable[[int], dict[Step, Node]] = cache(trace_stored)
         self._count = 0
         self._shown = True
-
-    @cached_property
-    def stored_nodes(self) -> dict[Step, Node]:
-        return self._trace_stored()
 
     def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]:
         """A function's outputs. Unless `shown`, its values belong to the node that calls it."""
@@ -80,6 +76,7 @@ class Tracer:
             for name, value in zip(step.outputs, results, strict=False):
                 if name and isinstance(value, Value):
                     limits.check(len(value.spec.shape), limits.RANK, "axes")
+                    limits.check(value.spec.size, limits.ELEMENTS, "elements in a tensor")
                     value.name = value.name or name
                     outputs.append(value)
             node.outputs = tuple(outputs)

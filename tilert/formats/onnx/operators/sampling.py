@@ -112,9 +112,12 @@ def _fitted(
 
 def _refuse_stored_size(context: Context, x: Value, sizes: dict[int, int]) -> None:
     """Under `any_size`, a size that stays while the input's changes was meant for another input."""
-    if (stored := context.stored_node) is not None:
+    if (stored := context.stored_node()) is not None:
         before, after = stored.inputs[0].shape, stored.outputs[0].shape
-        stale = any(size == after[a] and x.shape[a] != before[a] for a, size in sizes.items())
+        stale = [a for a, size in sizes.items() if size == after[a] and x.shape[a] != before[a]]
+        # A computed size may also stay, by rounding. It would not if the input were doubled.
+        if stale and (doubled := context.stored_node(2)) is not None:
+            stale = [axis for axis in stale if doubled.outputs[0].shape[axis] == after[axis]]
         require(
             not stale,
             f"its size {after} is stored for an input of {before}; export it with free sizes",
