@@ -9,18 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, TEXT, extremes, kind, type_name
+from tilert.dtypes import TEXT, UINT8, kind, type_name
+from tilert.errors import UnsupportedError
 from tilert.formats.tflite.records import Operator, Subgraph
 from tilert.formats.tflite.registry import IMPORTERS, Context, Sees
 from tilert.formats.tflite.tensors import Tensor
 from tilert.graph import compose
-from tilert.graph.core import Graph, Value, elementwise
+from tilert.graph.core import Graph, Value
 from tilert.graph.model import Options
+from tilert.graph.quantisation import dequantise, quantise
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
 
 MAX_DEPTH = 32
 """Of subgraphs that call one another."""
+MAX_UNROLLED = 100_000
+"""Operators that branches and loops may add to one trace."""
 
 
 class Lowering:
@@ -32,6 +36,7 @@ class Lowering:
         self._graph, self._subgraphs, self._options = graph, subgraphs, options
         self._scopes: list[dict[Any, Value]] = []
         """For each call under way: by Tensor its value, and by (Tensor,) its real value."""
+        self._unrolled = 0
         self._batches = None
         if options.any_size and inputs and inputs[0].rank and subgraphs[0].inputs[0].shape:
             self._batches = subgraphs[0].inputs[0].shape[0], inputs[0].shape[0]
@@ -42,6 +47,9 @@ class Lowering:
         """The outputs of a subgraph, or its `wanted` tensors."""
         subgraph = self._subgraphs[index]
         require(len(self._scopes) < MAX_DEPTH, f"subgraphs nest more than {MAX_DEPTH} deep")
+        self._unrolled += len(subgraph.operators) + 1 if self._scopes else 0
+        if self._unrolled > MAX_UNROLLED:
+            raise UnsupportedError(f"its loops run more than {MAX_UNROLLED:,} operators")
         suit = [x.dtype for x in inputs] == [x.dtype for x in subgraph.inputs]
         require(suit, f"subgraph {index} takes inputs of another number or type")
         self._scopes.append(dict(zip(subgraph.inputs, inputs, strict=True)))
@@ -61,13 +69,16 @@ class Lowering:
             shown.outputs = tuple(map(self._store, operator.outputs, results))
 
     def _lower(self, operator: Operator, given: list[Value]) -> Sequence[Value]:
+        if custom := self._options.custom_ops.get(operator.kind):
+            return [custom.lower(*(self._real(x) for x in operator.inputs if x))]
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
         if importer is None:
             return [self._stand_in(operator, tensor, given) for tensor in operator.outputs]
         as_stored = importer.sees is Sees.STORED or (
             importer.sees is Sees.CELLS and _only_moves(operator)
         )
-        fetch = self._stored if as_stored else self._real
+        fetch = self._hybrid if _is_hybrid(operator) else self._real
+        fetch = self._stored if as_stored else fetch
         context = Context(self._graph, operator, self.call, self._options.any_size, self._batches)
         arguments = (fetch(x) if x else None for x in operator.inputs)
         result = importer.function(context, *arguments, **operator.options)
@@ -97,21 +108,34 @@ class Lowering:
             return self._stored(tensor)
         scope = self._scopes[-1]
         if (tensor,) not in scope:
-            scale, zero_point = map(self._graph.constant, tensor.quantisation)
-            x = compose.cast(self._stored(tensor), FLOAT32)
-            scope[tensor,] = (x - compose.cast(zero_point, FLOAT32)) * scale
+            scale, zero_point, axis = tensor.quantisation
+            parameters = self._graph.constant(scale), self._graph.constant(zero_point)
+            scope[tensor,] = dequantise(self._stored(tensor), *parameters, axis=axis)
         return scope[tensor,]
+
+    def _hybrid(self, tensor: Tensor) -> Value:
+        """The first hybrid models declare their signed weights as uint8."""
+        if tensor.dtype != UINT8 or not tensor.quantisation:
+            return self._real(tensor)
+        scale, _, axis = tensor.quantisation
+        signed = compose.cast(self._stored(tensor), np.dtype(np.int8))
+        return dequantise(signed, self._graph.constant(scale), axis=axis)
 
     def _store(self, tensor: Tensor, value: Value) -> Value:
         if tensor.quantisation and kind(value.dtype) == "f":
-            scale, zero_point = map(self._graph.constant, tensor.quantisation)
-            value = elementwise("round", value / scale) + compose.cast(zero_point, FLOAT32)
-            value = compose.cast(compose.clip(value, *extremes(tensor.dtype)), tensor.dtype)
+            scale, zero_point, axis = tensor.quantisation
+            parameters = self._graph.constant(scale), self._graph.constant(zero_point)
+            value = quantise(value, *parameters, tensor.dtype, axis=axis)
         if value.dtype != tensor.dtype:
             made, declared = type_name(value.dtype), type_name(tensor.dtype)
             require(False, f'it gives {made}, but "{tensor.name}" is declared as {declared}')
         self._scopes[-1][tensor] = value
         return value
+
+
+def _is_hybrid(operator: Operator) -> bool:
+    """Whether any quantised inputs are weights, beside float activations."""
+    return len(operator.inputs) > 1 and all(kind(x.dtype) == "f" for x in operator.outputs)
 
 
 def _only_moves(operator: Operator) -> bool:

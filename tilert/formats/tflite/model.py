@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import tilert.formats.tflite.operators  # noqa: F401
 from tilert.errors import ModelError, UnsupportedError
+from tilert.formats.tflite.complex_numbers import without_complex
 from tilert.formats.tflite.lowering import Lowering
 from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs, unused_name
 from tilert.formats.tflite.registry import IMPORTERS
 from tilert.formats.tflite.tensors import Tensor
 from tilert.graph.core import Graph, Value
+from tilert.graph.custom import checked_operator
 from tilert.graph.model import Model, Options, Port, Sizes
 from tilert.ops.base import require
 
@@ -17,7 +19,7 @@ from tilert.ops.base import require
 class TfliteModel(Model):
     def __init__(self, data: bytes, options: Options) -> None:
         self._data = data
-        self._subgraphs = read_subgraphs(data)
+        self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(data)]
         _refuse_missing(_reachable(self._subgraphs), options)
         main = self._subgraphs[0]
         self._tensors = {x.name: x for operator in main.operators for x in operator.outputs}
@@ -45,8 +47,9 @@ class TfliteModel(Model):
 def _port(tensor: Tensor, name: str, shape: Sizes | None) -> Port:
     if not tensor.quantisation:
         return Port(name, shape, tensor.dtype)
-    arrays = (constant.array() for constant in tensor.quantisation)
-    scale, zero_point = (x if x.ndim else x.item() for x in arrays)
+    arrays = tensor.quantisation.scale.array(), tensor.quantisation.zero_point.array()
+    along = (-1, *[1] * (len(tensor.shape) - tensor.quantisation.axis - 1))
+    scale, zero_point = (x.reshape(along) if x.ndim else x.item() for x in arrays)
     return Port(name, shape, tensor.dtype, scale, zero_point)
 
 
@@ -74,14 +77,17 @@ def _refuse_missing(subgraphs: Sequence[Subgraph], options: Options) -> None:
 
 
 def _missing(operator: Operator, options: Options) -> Iterator[str]:
-    yield from (x.lacking for x in (*operator.inputs, *operator.outputs) if x and x.lacking)
+    lacking = [x.lacking for x in (*operator.inputs, *operator.outputs) if x and x.lacking]
+    yield from lacking
     if operator.kind in options.custom_ops:
+        checked_operator(options.custom_ops[operator.kind], f'custom_ops["{operator.kind}"]')
         return
     if importer := IMPORTERS.get((operator.kind, operator.is_custom)):
         unread = operator.options.keys() - importer.options
         yield from (f"option {name} of {operator.kind}" for name in unread)
         try:
-            importer.check_inputs(operator.inputs)
+            if not lacking:
+                importer.check_inputs(operator.inputs)
         except ModelError as error:
             raise ModelError(f'node "{operator.name}" ({operator.kind}): {error}') from None
     elif not options.stand_in:

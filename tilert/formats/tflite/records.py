@@ -23,7 +23,7 @@ class Operator(NamedTuple):
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     options: dict[str, Any]
-    """Those that the file states. One that tilert cannot decode has a key that is no keyword."""
+    """Those that are not at their default. One that tilert cannot decode has no valid keyword."""
 
 
 class Subgraph(NamedTuple):
@@ -115,10 +115,13 @@ def _options(operator: Table) -> dict[str, Any]:
     fields = dict(enumerate(schema.OPTIONS.get(member, ())))
     options: dict[str, Any] = {}
     for slot in table.slots:
-        name, code, choices = fields.get(slot, schema.Field(f"number {slot}", "B"))
+        unknown = schema.Field(f"number {slot}", "B", default=None)
+        name, code, choices, default = fields.get(slot, unknown)
         if not name:
             continue
         value: Any = table.integers(slot) if code == "[i]" else table.scalar(slot, code)
+        if value == default:
+            continue
         if choices is None or value in choices:
             options[name] = choices[value] if choices else value
         else:

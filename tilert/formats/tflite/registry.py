@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 from tilert.dtypes import DType, kind
 from tilert.formats.tflite.records import Operator
 from tilert.graph.core import Graph, Value
+from tilert.graph.model import show_sizes
 from tilert.ops.base import require
+from tilert.region import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,6 +46,27 @@ class Context:
         require(self.operator.outputs, "it has no output")
         return self.operator.outputs[0].dtype
 
+    def is_stored(self, position: int) -> bool:
+        """Whether the file holds the contents of an input."""
+        return any(x and x.constant for x in self.operator.inputs[position : position + 1])
+
+    def stored_shape(self, position: int) -> Shape:
+        """The shape that an input had when the model was saved."""
+        tensor = self.operator.inputs[position]
+        return tensor.shape if tensor else ()
+
+    def require_stored_size(self, x: Value, position: int) -> None:
+        """For an operator whose output size is stored, and so cannot follow a resized image."""
+        tensor = self.operator.inputs[position]
+        if self.any_size and tensor and tensor.signature:
+            saved = tensor.signature[1:-1]
+            axes = zip(saved, x.shape[1:-1], strict=False)
+            require(
+                all(size in (None, now) for size, now in axes),
+                f"it stores an output size that was meant for an input of {show_sizes(saved)} "
+                "pixels. Export the model at the size that you need.",
+            )
+
     def integers(self, *values: Value) -> list[list[int]]:
         """The contents of tensors of sizes or axes. Ends a segment unless all are constants."""
         require(all(kind(x.dtype) in "iu" for x in values), "sizes and axes must be integers")
@@ -68,7 +91,8 @@ class Importer(NamedTuple):
         require(len(inputs) <= len(parameters), f"it has {len(inputs)} inputs, which is too many")
         for index, parameter in enumerate(parameters):
             given = index < len(inputs) and inputs[index] is not None
-            require(given or parameter.default is None, f'it lacks its input "{parameter.name}"')
+            is_optional = isinstance(None, parameter.annotation)
+            require(given or is_optional, f'it lacks its input "{parameter.name}"')
 
 
 IMPORTERS: dict[tuple[str, bool], Importer] = {}

@@ -76,6 +76,7 @@ class Field(NamedTuple):
     """A code of the `struct` module, or "[i]" for a vector of integers."""
     choices: Mapping[int, Any] | None = None
     """For an enumeration, the values that tilert supports, and what the importer gets."""
+    default: int | None = 0
 
 
 def _flag(name: str) -> Field:
@@ -85,7 +86,7 @@ def _flag(name: str) -> Field:
 _ACTIVATION = Field("activation", "b", dict(enumerate([None, "relu", "relu1", "relu6", "tanh"])))
 _PADDING = Field("padding", "b", {0: "same", 1: "valid"})
 _STRIDES = Field("stride_w"), Field("stride_h")
-_DILATIONS = Field("dilation_w"), Field("dilation_h")
+_DILATIONS = Field("dilation_w", default=1), Field("dilation_h", default=1)
 _CLIPS = Field("cell_clip", "f"), Field("projection_clip", "f")
 _SAMPLING = _flag("align_corners"), _flag("half_pixel_centers")
 
@@ -143,7 +144,14 @@ OPTIONS: dict[int, tuple[Field, ...]] = {
     94: (Field("block_size"),),
     101: (_flag("adj_x"), _flag("adj_y"), _INTEGER_DETAIL),
     102: (_flag("exclusive"), _flag("reverse")),
-    106: (_PADDING, Field("stride_d"), *_STRIDES, _ACTIVATION, Field("dilation_d"), *_DILATIONS),
+    106: (
+        _PADDING,
+        Field("stride_d"),
+        *_STRIDES,
+        _ACTIVATION,
+        Field("dilation_d", default=1),
+        *_DILATIONS,
+    ),
     116: (_flag("approximate"),),
 }
 """The fields of each member of the union BuiltinOptions, by slot."""

@@ -22,10 +22,11 @@ MAX_RANK = 16
 
 
 class Quantisation(NamedTuple):
-    """A stored q stands for scale * (q - zero_point). Both broadcast against the tensor."""
+    """A stored q stands for scale * (q - zero_point). Both are scalars, or vary along `axis`."""
 
     scale: Constant
     zero_point: Constant
+    axis: int
 
     def agrees_with(self, other: "Quantisation | None") -> bool:
         """Whether both have one scale and one zero point, and the same."""
@@ -48,7 +49,7 @@ class Tensor:
     constant: Constant | None = None
     is_variable: bool = False
     lacking: str = ""
-    """What tilert does not support about it. Nothing else here can be trusted if this is set."""
+    """What tilert does not support about it. If this is set, its type and contents are not read."""
 
 
 def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> Tensor:
@@ -59,7 +60,7 @@ def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> Tensor:
     require(buffer == 0 or buffer < len(buffers), f"there is no buffer {buffer}")
     data = buffers[buffer] if buffer else np.empty(0, np.uint8)
     if lacking := _lacking(table, code, is_stored=data.size > 0):
-        return Tensor(name, shape, FLOAT32, lacking=lacking)
+        return Tensor(name, shape, FLOAT32, shape, lacking=lacking)
     dtype, bits = schema.PACKED_TYPES.get(code) or (schema.TYPES[code], 0)
     spec, parameters = TensorSpec(shape, dtype), table.table(4)
     return Tensor(
@@ -102,13 +103,15 @@ def _quantisation(table: Table, spec: TensorSpec) -> Quantisation | None:
     low, high = extremes(spec.dtype)
     require(low <= zero_point.min() <= zero_point.max() <= high, "its zero point is out of range")
     shape: Shape = ()
+    if scale.size == 1 or spec.rank == 1:  # older converters give a bias its filter's axis
+        axis = 0
     if scale.size > 1:
-        axis = 0 if spec.rank == 1 else axis  # older converters give a bias its filter's axis
         fits = 0 <= axis < spec.rank and spec.shape[axis] == scale.size
         require(fits, f"{scale.size} scales do not suit axis {axis} of {spec.shape}")
-        shape = (scale.size, *[1] * (spec.rank - axis - 1))
+        shape = scale.shape
     zero_point = np.broadcast_to(zero_point, scale.shape).astype(spec.dtype)
-    return Quantisation(held(scale.astype(FLOAT32).reshape(shape)), held(zero_point.reshape(shape)))
+    scale = scale.astype(FLOAT32)
+    return Quantisation(held(scale.reshape(shape)), held(zero_point.reshape(shape)), axis)
 
 
 def _constant(table: Table, spec: TensorSpec, bits: int, data: Array) -> Constant | None:

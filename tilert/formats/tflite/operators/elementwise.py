@@ -1,11 +1,13 @@
-"""Arithmetic, activations and conversions."""
+"""Arithmetic, comparisons, activations and conversions."""
 
-from tilert.formats.tflite.registry import Context, imports
-from tilert.graph import compose, layers
+from collections.abc import Callable
+from functools import partial
+
+from tilert.dtypes import FLOAT32, kind
+from tilert.formats.tflite.registry import Context, Sees, imports
+from tilert.graph import activations, compose, functions, layers
 from tilert.graph.core import Value, elementwise
-
-ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
-ACTIVATIONS = {"RELU": "relu", "RELU6": "relu6", "RELU_N1_TO_1": "relu1", "TANH": "tanh"}
+from tilert.ops.base import require
 
 
 def activate(x: Value, activation: str | None) -> Value:
@@ -14,21 +16,87 @@ def activate(x: Value, activation: str | None) -> Value:
     return layers.activate(x, activation=activation)
 
 
-@imports(*ARITHMETIC)
-def arithmetic(context: Context, a: Value, b: Value, *, activation: str | None = None) -> Value:
-    return activate(elementwise(ARITHMETIC[context.operator.kind], a, b), activation)
+def _from_table(**names: str) -> dict[str, Callable[..., Value]]:
+    return {operator: partial(elementwise, function) for operator, function in names.items()}
 
 
-@imports(*ACTIVATIONS)
-def activation(context: Context, x: Value) -> Value:
-    return activate(x, ACTIVATIONS[context.operator.kind])
+UNARY: dict[str, Callable[..., Value]] = {
+    **_from_table(ABS="abs", NEG="negative", SIGN="sign", LOGICAL_NOT="not"),
+    **_from_table(CEIL="ceil", FLOOR="floor", ROUND="round", SQRT="sqrt"),
+    **_from_table(EXP="exp", LOG="log", SIN="sin", COS="cos"),
+    **_from_table(RELU="relu", LOGISTIC="logistic", TANH="tanh"),
+    "RELU6": partial(compose.clip, low=0, high=6),
+    "RELU_0_TO_1": partial(compose.clip, low=0, high=1),
+    "RELU_N1_TO_1": partial(compose.clip, low=-1, high=1),
+    "ELU": activations.elu,
+    "HARD_SWISH": activations.hard_swish,
+    "RSQRT": lambda x: 1 / elementwise("sqrt", x),
+    "SQUARE": lambda x: x * x,
+}
+
+BINARY: dict[str, Callable[..., Value]] = {
+    **_from_table(ADD="add", SUB="subtract", MUL="multiply", ATAN2="atan2"),
+    **_from_table(MAXIMUM="maximum", MINIMUM="minimum", FLOOR_MOD="mod"),
+    **_from_table(EQUAL="equal", LESS="less", LESS_EQUAL="less_equal"),
+    **_from_table(LOGICAL_AND="and", LOGICAL_OR="or", BITWISE_XOR="xor", RIGHT_SHIFT="shift_right"),
+    "DIV": functions.divide,
+    "FLOOR_DIV": lambda a, b: (
+        elementwise("floor", a / b) if kind(a.dtype) == "f" else elementwise("floor_divide", a, b)
+    ),
+    "POW": functions.power,
+    "PRELU": activations.leaky_relu,
+    "SQUARED_DIFFERENCE": lambda a, b: UNARY["SQUARE"](a - b),
+    "GREATER": lambda a, b: a > b,
+    "GREATER_EQUAL": lambda a, b: a >= b,
+    "NOT_EQUAL": functions.not_equal,
+}
 
 
-@imports("LOGISTIC")
-def logistic(_: Context, x: Value) -> Value:
-    return elementwise("logistic", x)
+@imports(*UNARY)
+def unary(context: Context, x: Value) -> Value:
+    return UNARY[context.operator.kind](x)
 
 
-@imports("SOFTMAX")
-def softmax(_: Context, x: Value, *, beta: float = 0) -> Value:
-    return compose.softmax(x if beta == 1 else x * beta, -1)
+@imports(*BINARY)
+def binary(context: Context, a: Value, b: Value, *, activation: str | None = None) -> Value:
+    return activate(BINARY[context.operator.kind](a, b), activation)
+
+
+@imports("ADD_N")
+def add_n(_: Context, first: Value, *others: Value) -> Value:
+    return sum(others, first)
+
+
+@imports("LEAKY_RELU")
+def leaky_relu(_: Context, x: Value, *, alpha: float = 0) -> Value:
+    return activations.leaky_relu(x, alpha)
+
+
+@imports("GELU")
+def gelu(_: Context, x: Value, *, approximate: bool = False) -> Value:
+    return activations.gelu(x, approximate=approximate)
+
+
+@imports("SELECT", "SELECT_V2", sees=Sees.CELLS)
+def select(context: Context, condition: Value, yes: Value, no: Value) -> Value:
+    if context.operator.kind == "SELECT" and condition.rank == 1:  # it picks along the first axis
+        condition = compose.unsqueeze(condition, range(1, yes.rank))
+    return functions.where(condition, yes, no)
+
+
+@imports("CAST", sees=Sees.STORED)
+def cast(context: Context, x: Value) -> Value:
+    return compose.cast(x, context.output_type)
+
+
+@imports("QUANTIZE", "DEQUANTIZE")
+def requantise(_: Context, x: Value) -> Value:
+    """The quantisation of its input and output does the work. Float16 weights are widened."""
+    require(kind(x.dtype) == "f", "its input is an integer without a scale")
+    return compose.cast(x, FLOAT32)
+
+
+@imports("DENSIFY", sees=Sees.STORED)
+def densify(_: Context, x: Value) -> Value:
+    """A sparse weight is made dense when it is read."""
+    return x

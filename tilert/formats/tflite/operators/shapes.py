@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from tilert.dtypes import INT32
+from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose
-from tilert.graph.core import Value
-from tilert.ops.base import require
+from tilert.graph import compose, padding
+from tilert.graph.core import Value, convert
+from tilert.ops.base import broadcast_shapes, require
 
 
 @imports("RESHAPE", sees=Sees.CELLS)
@@ -17,6 +19,10 @@ def reshape(
         (sizes,) = context.integers(shape)
     else:
         sizes = [] if list(new_shape) == [0] else list(new_shape)  # how old files wrote a scalar
+    if context.batches and (shape is None or context.is_stored(1)):
+        saved, batch = context.batches
+        if sizes[:1] == [saved] and x.shape != context.stored_shape(0):
+            sizes[0] = batch
     return compose.reshape(x, sizes)
 
 
@@ -37,3 +43,104 @@ def concatenation(
     _: Context, *values: Value, axis: int = 0, activation: str | None = None
 ) -> Value:
     return activate(compose.concat(values, axis), activation)
+
+
+@imports("EXPAND_DIMS", sees=Sees.CELLS)
+def expand_dims(context: Context, x: Value, axis: Value) -> Value:
+    return compose.unsqueeze(x, [context.integer(axis)])
+
+
+@imports("PACK", sees=Sees.CELLS)
+def pack(_: Context, *values: Value, values_count: int = 0, axis: int = 0) -> Value:
+    require(values_count == len(values), f"it has {len(values)} inputs, not {values_count}")
+    return compose.concat([compose.unsqueeze(x, [axis]) for x in values], axis)
+
+
+@imports("UNPACK", sees=Sees.CELLS)
+def unpack(context: Context, x: Value, *, num: int = 0, axis: int = 0) -> list[Value]:
+    pieces = compose.split_evenly(x, _piece_count(context, num), axis)
+    return [compose.squeeze(piece, [axis]) for piece in pieces]
+
+
+@imports("SPLIT", sees=Sees.CELLS)
+def split(context: Context, axis: Value, x: Value, *, num_splits: int = 0) -> list[Value]:
+    return compose.split_evenly(x, _piece_count(context, num_splits), context.integer(axis))
+
+
+@imports("SPLIT_V", sees=Sees.CELLS)
+def split_v(
+    context: Context, x: Value, sizes: Value, axis: Value, *, num_splits: int = 0
+) -> list[Value]:
+    require(sizes.shape == (_piece_count(context, num_splits),), f"it needs {num_splits} sizes")
+    return compose.split(x, context.integers(sizes)[0], context.integer(axis))
+
+
+def _piece_count(context: Context, stated: int) -> int:
+    count = len(context.operator.outputs)
+    require(stated == count, f"it has {count} outputs for {stated} pieces")
+    return count
+
+
+@imports("PAD", "PADV2", sees=Sees.CELLS)
+def pad(context: Context, x: Value, widths: Value, fill: Value | None = None) -> Value:
+    fill = zero_of(context, x) if fill is None else fill
+    return padding.pad(x, read_widths(context, widths, x.rank), fill=fill)
+
+
+@imports("MIRROR_PAD", sees=Sees.CELLS)
+def mirror_pad(context: Context, x: Value, widths: Value, *, mode: str = "reflect") -> Value:
+    return padding.pad(x, read_widths(context, widths, x.rank), mode)
+
+
+def zero_of(context: Context, x: Value) -> Value | None:
+    """The zero point, if `x` is the first input and is quantised."""
+    source = context.operator.inputs[0]
+    if source and source.quantisation and x.dtype == source.dtype:
+        return context.graph.constant(source.quantisation.zero_point)
+    return None
+
+
+def read_widths(context: Context, widths: Value, rank: int) -> list[tuple[int, int]]:
+    require(widths.shape == (rank, 2), f"it needs a width before and after each of {rank} axes")
+    (cells,) = context.integers(widths)
+    require(min(cells, default=0) >= 0, f"its widths {cells} may not be negative")
+    return list(zip(cells[::2], cells[1::2], strict=True))
+
+
+@imports("TILE", sees=Sees.CELLS)
+def tile(context: Context, x: Value, repeats: Value) -> Value:
+    return padding.tile(x, *context.integers(repeats))
+
+
+@imports("BROADCAST_TO", sees=Sees.CELLS)
+def broadcast_to(context: Context, x: Value, shape: Value) -> Value:
+    return compose.expand(x, *context.integers(shape))
+
+
+@imports("FILL", sees=Sees.CELLS)
+def fill(context: Context, shape: Value, x: Value) -> Value:
+    return broadcast_to(context, compose.reshape(x, ()), shape)
+
+
+@imports("ZEROS_LIKE")
+def zeros_like(context: Context, x: Value) -> Value:
+    return compose.expand(context.graph.constant(0, x.dtype), x.shape)
+
+
+@imports("SHAPE", sees=Sees.STORED)
+def shape_of(context: Context, x: Value) -> Value:
+    return _sizes(context, x.shape)
+
+
+@imports("RANK", sees=Sees.STORED)
+def rank_of(context: Context, x: Value) -> Value:
+    return context.graph.constant(x.rank, INT32)
+
+
+@imports("BROADCAST_ARGS")
+def broadcast_args(context: Context, first: Value, second: Value) -> Value:
+    return _sizes(context, broadcast_shapes(*map(tuple, context.integers(first, second))))
+
+
+def _sizes(context: Context, shape: Sequence[int]) -> Value:
+    return context.graph.constant(convert(list(shape), context.output_type, ModelError))

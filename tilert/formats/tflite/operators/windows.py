@@ -1,10 +1,12 @@
 """Convolution and pooling. TFLite is channels-last, as the core operators are."""
 
+import struct
 from collections.abc import Sequence
 
+from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, imports
-from tilert.graph import compose
+from tilert.graph import compose, upsampling
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide, Window
 from tilert.ops.base import require
@@ -68,6 +70,96 @@ def conv_2d(
     else:
         y = compose.depthwise(x, filters, window)
     return finish(y, bias, activation)
+
+
+@imports("CONV_3D", "CONV_3D_TRANSPOSE")
+def conv_3d(
+    context: Context,
+    first: Value,
+    filters: Value,
+    third: Value | None = None,
+    fourth: Value | None = None,
+    *,
+    padding: str = "same",
+    stride_d: int = 0,
+    stride_h: int = 0,
+    stride_w: int = 0,
+    dilation_d: int = 1,
+    dilation_h: int = 1,
+    dilation_w: int = 1,
+    activation: str | None = None,
+) -> Value:
+    """Its inputs are (x, filters, bias), or transposed (output shape, filters, x, bias)."""
+    strides, dilations = (stride_d, stride_h, stride_w), (dilation_d, dilation_h, dilation_w)
+    if context.operator.kind == "CONV_3D":
+        require(fourth is None, "it has too many inputs")
+        window = read_window(first.shape, filters.shape[:-2], strides, dilations, padding)
+        y = compose.conv(first, compose.move_axis(filters, -1, 0), window)
+        return finish(y, third, activation)
+    if third is None:
+        raise ModelError('it lacks its input "x"')
+    shape = _output_shape(context, first, third)
+    window = read_window(shape, filters.shape[:-2], strides, dilations, padding)
+    y = _transposed(third, compose.move_axis(filters, -2, 0), fourth, window, shape)
+    return activate(y, activation)
+
+
+@imports("TRANSPOSE_CONV")
+def transpose_conv(
+    context: Context,
+    output_shape: Value,
+    filters: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    padding: str = "same",
+    stride_h: int = 0,
+    stride_w: int = 0,
+    activation: str | None = None,
+) -> Value:
+    shape = _output_shape(context, output_shape, x)
+    window = read_window(shape, filters.shape[1:-1], (stride_h, stride_w), (1, 1), padding)
+    return activate(_transposed(x, filters, bias, window, shape), activation)
+
+
+@imports("Convolution2DTransposeBias", custom=True)
+def mediapipe_transpose_conv(
+    _: Context, x: Value, filters: Value, bias: Value, *, custom_options: bytes
+) -> Value:
+    """Its options are a C structure of three integers, of which the padding counts from 1."""
+    require(len(custom_options) >= 12, "its options are cut off")
+    code, stride_w, stride_h = struct.unpack_from("<3i", custom_options)
+    require(code in (1, 2), f"its padding cannot be {code}")
+    slides = read_window(x.shape, filters.shape[1:-1], (stride_h, stride_w), (1, 1), "valid")
+    sizes = [
+        n * slide.stride if code == 1 else (n - 1) * slide.stride + slide.size
+        for n, slide in zip(x.shape[1:-1], slides, strict=True)
+    ]
+    window = tuple(map(Slide.same, slides, sizes)) if code == 1 else slides
+    return _transposed(x, filters, bias, window, [x.shape[0], *sizes, filters.shape[0]])
+
+
+def _output_shape(context: Context, shape: Value, x: Value) -> list[int]:
+    (sizes,) = context.integers(shape)
+    require(len(sizes) == x.rank > 0, f"its output shape must have {x.rank} sizes")
+    if context.any_size and context.is_stored(0):
+        context.require_stored_size(x, 2)
+        sizes[0] = x.shape[0]
+    return sizes
+
+
+def _transposed(
+    x: Value, filters: Value, bias: Value | None, window: Window, shape: Sequence[int]
+) -> Value:
+    """The transpose of the convolution that slides `window` over a tensor of `shape`."""
+    axes = list(zip(window, x.shape[1:-1], shape[1:-1], strict=True))
+    fits = all(slide.outputs(size) == n for slide, n, size in axes)
+    fits &= (shape[0], shape[-1]) == (x.shape[0], filters.shape[0])
+    require(fits, f"it cannot give an output of shape {tuple(shape)}")
+    cropped = (
+        s._replace(after=(n - 1) * s.stride + s.span - s.before - size) for s, n, size in axes
+    )
+    return upsampling.conv_transpose(x, filters, tuple(cropped), bias=bias)
 
 
 @imports(*POOLS)

@@ -1,0 +1,91 @@
+import struct
+
+import numpy as np
+import pytest
+
+from tests.formats.tflite.cases import CASES, real, weights
+from tests.formats.tflite.files import Operator, Tensor, computed, litert, options, write
+from tests.matching import assert_matches
+from tilert import UnsupportedError, load, reference
+from tilert.formats.tflite.registry import IMPORTERS
+
+TESTED_BY_NAME = {
+    *("IF", "WHILE", "RFFT2D", "COMPLEX_ABS", "REAL", "IMAG"),
+    *("QUANTIZE", "DENSIFY", "Convolution2DTransposeBias"),
+}
+
+
+def assert_matches_litert(data, inputs, kernels="BUILTIN_REF"):
+    results = reference.run(data, inputs).values()
+    for actual, expected in zip(results, litert(data, inputs, kernels), strict=True):
+        assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize("operator", CASES, ids=lambda operator: operator.kind)
+def test_an_operator_matches_litert(operator):
+    # LiteRT's reference kernel for this one leaves out its window's last cell.
+    kernels = "AUTO" if operator.kind == "LOCAL_RESPONSE_NORMALIZATION" else "BUILTIN_REF"
+    assert_matches_litert(*operator.alone(), kernels)
+
+
+def test_every_importer_has_a_test():
+    assert {name for name, _ in IMPORTERS} == {case.kind for case in CASES} | TESTED_BY_NAME
+
+
+@pytest.mark.parametrize(
+    ("padding", "size", "shape"), [(1, 2, (8, 12)), (1, 4, (8, 12)), (2, 3, (9, 13))]
+)
+def test_mediapipes_transposed_convolution_matches_litert(padding, size, shape):
+    inputs = [real(1, 4, 6, 3), weights(2, size, size, 3), weights(2)]
+    settings, outputs = struct.pack("<3i", padding, 2, 2), [computed(shape=(1, *shape, 2))]
+    operator = Operator("Convolution2DTransposeBias", inputs, settings, outputs)
+    assert_matches_litert(*operator.alone(), "AUTO")
+
+
+@pytest.mark.parametrize("lengths", [[1, 16], [4, 8]])
+@pytest.mark.parametrize("last", ["COMPLEX_ABS", "REAL", "IMAG"])
+def test_a_spectrum_can_be_reshaped_and_made_real(lengths, last):
+    x, spectrum, flat, y = real(3, 2, 11), computed("complex64"), computed("complex64"), computed()
+    operators = [
+        Operator("RFFT2D", [x, lengths], outputs=[spectrum]),
+        Operator("RESHAPE", [spectrum, [3, -1]], outputs=[flat]),
+        Operator(last, [flat], outputs=[y]),
+    ]
+    assert_matches_litert(write(([x], operators, [y])), (x.array,))
+    with pytest.raises(UnsupportedError, match="type complex64"):
+        load(write(([x], operators, [flat])))
+
+
+def subgraph(operator, inputs=None):
+    return inputs or operator.fed, [operator], operator.outputs
+
+
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_branch_follows_its_condition(condition):
+    flag, x = Tensor(np.array([condition])), real(2, 3)
+    choice = Operator("IF", [flag, x], options("If", thenSubgraphIndex=1, elseSubgraphIndex=2))
+    branches = (subgraph(Operator(kind, [real(2, 3)])) for kind in ("NEG", "EXP"))
+    assert_matches_litert(write(subgraph(choice), *branches), (flag.array, x.array))
+
+
+def doubling_loop(step):
+    """Doubles its second input while a counter, which starts at its first, is below 4."""
+    count, x = Tensor(np.int32([0])), real(2, 3)
+    indices = options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    outputs = [computed("int32", shape=(1,)), computed(shape=(2, 3))]
+    more = Operator("LESS", [count, [4]], outputs=[computed("bool", shape=(1,))])
+    counting = Operator("ADD", [count, [step]], options("Add"), outputs[:1])
+    doubling = Operator("ADD", [x, x], options("Add"), outputs[1:])
+    loop = subgraph(Operator("WHILE", [count, x], indices, outputs))
+    return write(loop, subgraph(more, [count, x]), ([count, x], [counting, doubling], outputs))
+
+
+@pytest.mark.parametrize("start", [1, 9])
+def test_a_loop_runs_while_its_condition_holds(start):
+    assert_matches_litert(doubling_loop(1), (np.int32([start]), weights(2, 3)))
+
+
+def test_an_endless_loop_is_refused(monkeypatch):
+    monkeypatch.setattr("tilert.formats.tflite.lowering.MAX_UNROLLED", 100)
+    with pytest.raises(UnsupportedError, match="its loops run more than 100 operators"):
+        reference.run(doubling_loop(0), ([0], weights(2, 3)))

@@ -1,0 +1,36 @@
+"""Branches and loops. Only what runs is traced, so reading a computed condition ends a segment."""
+
+from tilert.dtypes import BOOL
+from tilert.formats.tflite.registry import Context, Sees, imports
+from tilert.graph.core import Value
+from tilert.ops.base import require
+
+
+@imports("IF", sees=Sees.STORED)
+def branch(
+    context: Context,
+    condition: Value,
+    *inputs: Value,
+    then_subgraph: int = 0,
+    else_subgraph: int = 0,
+) -> list[Value]:
+    return context.call(then_subgraph if _holds(context, [condition]) else else_subgraph, inputs)
+
+
+@imports("WHILE", sees=Sees.STORED)
+def loop(
+    context: Context, *inputs: Value, condition_subgraph: int = 0, body_subgraph: int = 0
+) -> list[Value]:
+    state = dict(enumerate(inputs))
+    with context.graph.holding(state):
+        while _holds(context, context.call(condition_subgraph, list(state.values()))):
+            results = context.call(body_subgraph, list(state.values()))
+            require(len(results) == len(state), "its body must have an output for each input")
+            state.update(enumerate(results))
+    return list(state.values())
+
+
+def _holds(context: Context, values: list[Value]) -> bool:
+    is_flag = [(x.dtype, x.spec.size) for x in values] == [(BOOL, 1)]
+    require(is_flag, "its condition must be one bool")
+    return bool(context.graph.read(*values)[0].item())

@@ -1,0 +1,131 @@
+"""Operators that pick cells by position."""
+
+from math import ceil, isfinite
+
+import numpy as np
+
+from tilert.dtypes import INT64, kind
+from tilert.formats.tflite.registry import Context, Sees, imports
+from tilert.graph import compose, functions, indexing
+from tilert.graph.core import Value, elementwise
+from tilert.ops.base import common_type, require
+from tilert.ops.indexing import Range
+from tilert.region import ceil_div
+
+
+@imports("SLICE", sees=Sees.CELLS)
+def slice_by_size(context: Context, x: Value, begin: Value, size: Value) -> Value:
+    require(begin.shape == size.shape == (x.rank,), f"it needs {x.rank} starts and sizes")
+    cuts = {}
+    for axis, (start, count) in enumerate(zip(*context.integers(begin, size), strict=True)):
+        stop = x.shape[axis] if count == -1 else start + count
+        require(0 <= start <= stop <= x.shape[axis], f"axis {axis} has no cells {start} to {stop}")
+        cuts[axis] = slice(start, stop)
+    return compose.sliced(x, cuts)
+
+
+@imports("STRIDED_SLICE", sees=Sees.CELLS)
+def strided_slice(
+    context: Context,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_mask: int = 0,
+    offset: bool = False,
+) -> Value:
+    """NumPy's basic indexing. Bit n of a mask says what the nth index is."""
+    require(begin.shape == end.shape == strides.shape, "it needs as many ends and steps as starts")
+    indices = list(zip(*context.integers(begin, end, strides), strict=True))
+    named = sum(not (ellipsis_mask | new_axis_mask) >> n & 1 for n in range(len(indices)))
+    require(named <= x.rank and ellipsis_mask.bit_count() <= 1, "it has too many indices")
+    cuts: dict[int, slice] = {}
+    shape: list[int] = []
+    axis = 0
+    for n, (start, stop, step) in enumerate(indices):
+        if ellipsis_mask >> n & 1:
+            shape += x.shape[axis : axis + x.rank - named]
+            axis += x.rank - named
+        elif new_axis_mask >> n & 1:
+            shape.append(1)
+        else:
+            extent, first = x.shape[axis], None if begin_mask >> n & 1 else start
+            require(step != 0, "a step may not be 0")
+            if shrink_mask >> n & 1:
+                index = first or 0
+                require(-extent <= index < extent, f"axis {axis} has no cell {index}")
+                cuts[axis] = slice(index, index + 1 or None)
+            else:
+                stop += range(extent)[first::step].start if offset else 0
+                cuts[axis] = slice(first, None if end_mask >> n & 1 else stop, step)
+                shape.append(len(range(extent)[cuts[axis]]))
+            axis += 1
+    return compose.reshape(compose.sliced(x, cuts), [*shape, *x.shape[axis:]])
+
+
+@imports("REVERSE_V2", sees=Sees.CELLS)
+def reverse(context: Context, x: Value, axes: Value) -> Value:
+    return compose.sliced(x, dict.fromkeys(context.integers(axes)[0], slice(None, None, -1)))
+
+
+@imports("GATHER", sees=Sees.CELLS)
+def gather(_: Context, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    return indexing.gather(x, indices, axis, batch_dims + indices.rank * (batch_dims < 0))
+
+
+@imports("EMBEDDING_LOOKUP", sees=Sees.CELLS)
+def embedding_lookup(_: Context, indices: Value, table: Value) -> Value:
+    return indexing.gather(table, indices)
+
+
+@imports("GATHER_ND", sees=Sees.CELLS)
+def gather_nd(_: Context, x: Value, indices: Value) -> Value:
+    return indexing.gather_nd(x, indices)
+
+
+@imports("SCATTER_ND")
+def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
+    zeros = compose.expand(context.graph.constant(0, updates.dtype), *context.integers(shape))
+    return indexing.scatter_nd(zeros, indices, updates, "add")
+
+
+@imports("DYNAMIC_UPDATE_SLICE", sees=Sees.CELLS)
+def dynamic_update_slice(context: Context, x: Value, update: Value, starts: Value) -> Value:
+    """Starts are moved, where necessary, so that the update lies inside."""
+    room = [extent - size for extent, size in zip(x.shape, update.shape, strict=False)]
+    fits = starts.shape == (x.rank,) == (update.rank,) and min(room, default=0) >= 0
+    require(fits, "its update and starts do not fit its data")
+    indices = {}
+    for axis in (axis for axis, spare in enumerate(room) if spare):
+        start = compose.cast(compose.sliced(starts, {0: slice(axis, axis + 1)}), INT64)
+        cells = indexing.positions(context.graph, update.shape, axis)
+        indices[axis] = cells + compose.clip(start, 0, room[axis])
+    return indexing.put(x, indices, update) if indices else update
+
+
+@imports("ONE_HOT")
+def one_hot(
+    context: Context, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0
+) -> Value:
+    axis = compose.axis_of(axis, indices.rank + 1)
+    shape = (*indices.shape[:axis], context.integer(depth), *indices.shape[axis:])
+    classes = indexing.positions(context.graph, shape, axis, indices.dtype)
+    is_hot = elementwise("equal", compose.unsqueeze(indices, [axis]), classes)
+    return functions.where(is_hot, compose.reshape(on, ()), compose.reshape(off, ()))
+
+
+@imports("RANGE")
+def arange(context: Context, start: Value, limit: Value, delta: Value) -> Value:
+    scalars = [compose.reshape(x, ()) for x in (start, limit, delta)]
+    is_float = kind(common_type("fi", *(x.spec for x in scalars))) == "f"
+    first, last, step = (array[()] for array in context.graph.read(*scalars))
+    require(step != 0, "its step may not be 0")
+    with np.errstate(all="ignore"):  # the count is rounded in the type of the inputs
+        count = (last - first) / step if is_float else ceil_div(int(last) - int(first), int(step))
+    require(isfinite(count) and count >= 0, f"steps of {step} do not lead from {first} to {last}")
+    return context.graph.add(Range(ceil(count)), scalars[0], scalars[2])

@@ -1,0 +1,89 @@
+"""Operators that change the number of an image's pixels."""
+
+from math import prod
+
+from tilert.formats.tflite.operators.shapes import read_widths, zero_of
+from tilert.formats.tflite.registry import Context, Sees, imports
+from tilert.graph import compose, padding, upsampling
+from tilert.graph.core import Value
+from tilert.graph.resizing import Method, resize
+from tilert.ops.base import require
+
+
+@imports("RESIZE_BILINEAR")
+def resize_bilinear(
+    context: Context,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    method = Method("linear", _coordinates(align_corners, half_pixel_centers))
+    return _resize(context, x, size, method)
+
+
+@imports("RESIZE_NEAREST_NEIGHBOR", sees=Sees.CELLS)
+def resize_nearest(
+    context: Context,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"
+    method = Method("nearest", _coordinates(align_corners, half_pixel_centers), rounding)
+    return _resize(context, x, size, method)
+
+
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+    require(not (align_corners and half_pixel_centers), "it cannot align both corners and centres")
+    if align_corners:
+        return "align_corners"
+    return "half_pixel" if half_pixel_centers else "asymmetric"
+
+
+def _resize(context: Context, x: Value, size: Value, method: Method) -> Value:
+    require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
+    if context.is_stored(1):
+        context.require_stored_size(x, 0)
+    return resize(x, dict(enumerate(context.integers(size)[0], 1)), method)
+
+
+@imports("DEPTH_TO_SPACE", sees=Sees.CELLS)
+def depth_to_space(_: Context, x: Value, *, block_size: int = 0) -> Value:
+    return upsampling.depth_to_space(x, (block_size, block_size))
+
+
+@imports("SPACE_TO_DEPTH", sees=Sees.CELLS)
+def space_to_depth(_: Context, x: Value, *, block_size: int = 0) -> Value:
+    return upsampling.space_to_depth(x, (block_size, block_size))
+
+
+@imports("SPACE_TO_BATCH_ND", sees=Sees.CELLS)
+def space_to_batch(context: Context, x: Value, block: Value, widths: Value) -> Value:
+    """The place in the block becomes the slower part of the batch index."""
+    sizes = _block(context, x, block)
+    added = [(0, 0), *read_widths(context, widths, len(sizes)), (0, 0)]
+    deep = upsampling.space_to_depth(padding.pad(x, added, fill=zero_of(context, x)), sizes)
+    places = compose.reshape(deep, (*deep.shape[:-1], prod(sizes), x.shape[-1]))
+    shape = (prod(sizes) * x.shape[0], *deep.shape[1:-1], x.shape[-1])
+    return compose.reshape(compose.move_axis(places, -2, 0), shape)
+
+
+@imports("BATCH_TO_SPACE_ND", sees=Sees.CELLS)
+def batch_to_space(context: Context, x: Value, block: Value, crops: Value) -> Value:
+    sizes = _block(context, x, block)
+    batch = x.shape[0] // prod(sizes)
+    places = compose.move_axis(compose.reshape(x, (prod(sizes), batch, *x.shape[1:])), 0, -2)
+    deep = compose.reshape(places, (batch, *x.shape[1:-1], prod(sizes) * x.shape[-1]))
+    removed = [(-before, -after) for before, after in read_widths(context, crops, len(sizes))]
+    return padding.pad(upsampling.depth_to_space(deep, sizes), [(0, 0), *removed, (0, 0)])
+
+
+def _block(context: Context, x: Value, block: Value) -> list[int]:
+    (sizes,) = context.integers(block)
+    valid = len(sizes) == x.rank - 2 and min(sizes, default=0) > 0
+    require(valid, f"{sizes} is not a block size for each spatial axis")
+    return sizes
