@@ -36,7 +36,8 @@ def pad(
     elif any(map(any, added)):
         if not isinstance(fill, Value):
             fill = constant_like(x, ("" if x.dtype == TEXT else 0) if fill is None else fill)
-        x = x.graph.add(Pad(tuple(added)), x, fill)
+        require(fill.spec.size == 1, "it pads with a single value")
+        x = x.graph.add(Pad(tuple(added)), x, compose.reshape(fill, ()))
     return x
 
 

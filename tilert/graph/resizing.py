@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from math import ceil, floor, isfinite, lcm
+from math import ceil, floor, lcm
 from typing import cast, get_args
 
 import numpy as np
@@ -18,6 +18,9 @@ from tilert.ops.resampling import Resample
 
 HALF = Fraction(1, 2)
 UNCROPPED = (Fraction(0), Fraction(1))
+
+_LARGEST = 2**63
+"""Bounds both terms of a fraction, so that products of a few stay within float64."""
 
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),
@@ -83,8 +86,8 @@ class Method:
 
 def fraction(number: float) -> Fraction:
     """The simple fraction that a float32 stands for: 7/10 for 0.699999988."""
-    require(isfinite(number), f"{number} is neither a scale nor a coordinate")
-    exact = Fraction(number)
+    require(abs(number) < _LARGEST, f"{number} is neither a scale nor a coordinate")
+    exact = Fraction(number).limit_denominator(_LARGEST)
     near = (exact.limit_denominator(1 << bits) for bits in range(0, 24, 2))
     return next((simple for simple in near if float(np.float32(float(simple))) == number), exact)
 

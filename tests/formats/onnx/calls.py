@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from tests.formats.onnx.suite import EXECUTORS
+from tests.formats.onnx.suite import EXECUTORS, in_tiny_tiles
 from tests.matching import assert_matches
 
 
@@ -77,11 +77,11 @@ class Call:
     def assert_as_onnx_runtime(self, *types):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        peer = onnxruntime.InferenceSession(self.model(*types).SerializeToString(), options)
-        ours = self.run(*types)
-        ours = ours if isinstance(ours, list) else [ours]
-        for actual, expected in zip(ours, peer.run(None, self.inputs), strict=True):
-            assert_matches(actual, expected)
+        model = self.model(*types)
+        peer = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        ours = in_tiny_tiles(model, self.inputs)
+        for name, expected in zip(self.outputs, peer.run(None, self.inputs), strict=True):
+            assert_matches(ours[name], expected)
 
 
 def _declare(name, dtype, shape=None):

@@ -130,3 +130,15 @@ def test_a_deformable_convolution_matches_onnx_runtime():
     operands = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes)
     window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 1]}
     Call("DeformConv", *operands, group=2, offset_group=3, **window).assert_as_onnx_runtime()
+
+
+def test_a_narrow_image_does_not_coarsen_its_grid():
+    x = (np.arange(8192) % 7).astype(np.float16).reshape(1, 1, -1)
+    grid = floats((2 * 8001 + 1) / 8192 - 1).reshape(1, 1, 1)
+    assert Call("GridSample", x, grid, mode="nearest").run().item() == 8001 % 7
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)], ids=str)
+def test_resizing_an_empty_tensor_gives_an_empty_one(shape):
+    y = Call("Resize", counting(*shape), None, floats(2, 2), mode="linear").run()
+    assert y.shape == (2 * shape[0], 2 * shape[1])

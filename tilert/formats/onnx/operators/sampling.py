@@ -57,7 +57,7 @@ def resize(
         ratios, new = _fitted(x, found, wanted, keep_aspect_ratio_policy)
         _refuse_stored_size(context, x, new)
     require(len(edges) in (0, 2 * len(found)), f"its roi must have {2 * len(found)} values")
-    pairs = [(start, end) for start, end in zip(edges, edges[len(found) :], strict=False)]
+    pairs = list(zip(edges, edges[len(found) :], strict=False))
     boxes = dict(zip(found, pairs or [UNCROPPED] * len(found), strict=True)) if crops else None
     return resizing.resize(x, new, method, scales=ratios, crops=boxes, fill=extrapolation_value)
 
@@ -157,7 +157,7 @@ def grid_sample(
     image = channels_last(x)
     if _MODES[mode] != "nearest":
         image = widened(image if kind(x.dtype) == "f" else compose.cast(image, FLOAT32))
-    grid = compose.cast(grid, image.dtype) if kind(image.dtype) == "f" else grid
+        grid = compose.cast(grid, image.dtype)
     coordinates = {}
     for axis, unit in enumerate(reversed(compose.split_evenly(widened(grid), rank, -1)), 1):
         extent = image.shape[axis]
