@@ -128,7 +128,8 @@ class Suppress(Op):
         return 12 * boxes.shape[1]
 
     def temporaries(self, out: TensorSpec, boxes: TensorSpec, *others: TensorSpec) -> int:
-        return _SORTING_BYTES * prod(boxes.shape[1:])
+        pairs = selection.BOXES_AT_ONCE * (selection.BOXES_AT_ONCE + self.limit)
+        return _SORTING_BYTES * (boxes.shape[1] + pairs)
 
     def compute(self, out: Tile, boxes: Tile, scores: Tile, overlap: Tile, floor: Tile) -> None:
         for row in np.ndindex(out.data.shape[:2]):

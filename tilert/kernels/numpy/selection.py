@@ -7,6 +7,8 @@ from tilert.kernels.numpy import windows
 from tilert.kernels.window import Window
 from tilert.region import Array, Shape, Tile
 
+BOXES_AT_ONCE = 64
+"""Enough to hide the cost of a NumPy call; few enough that most pairs are worth comparing."""
 _HIGHEST = np.iinfo(INT64).max
 
 
@@ -45,21 +47,34 @@ def distinct(rows: Array) -> Array:
 
 def suppress(out: Array, boxes: Array, scores: Array, overlap: Array, floor: Array) -> None:
     """For one image and class. `boxes` is (boxes, 4)."""
-    corners = boxes.astype(FLOAT64).reshape(-1, 2, 2)
-    low, high = corners.min(axis=1), corners.max(axis=1)
-    areas = (high - low).prod(axis=1)
-    left = np.flatnonzero(~(scores <= floor) & ~np.isnan(scores))
-    left = left[np.argsort(-scores[left], stable=True)]
+    ranked = np.flatnonzero(~(scores <= floor) & ~np.isnan(scores))
+    ranked = ranked[np.argsort(-scores[ranked], stable=True)]
+    kept: list[int] = []
+    for start in range(0, len(ranked), BOXES_AT_ONCE):
+        block = ranked[start : start + BOXES_AT_ONCE]
+        block = block[~(_overlaps(boxes[kept], boxes[block]) > overlap).any(axis=0)]
+        rivals = _overlaps(boxes[block], boxes[block]) > overlap
+        dropped = np.zeros(len(block), bool)
+        for place, box in enumerate(block.tolist()):
+            if not dropped[place]:
+                kept.append(box)
+                dropped |= rivals[place]
+        if len(kept) >= len(out):
+            break
     out[...] = -1
-    for place in range(len(out)):
-        if not left.size:
-            return
-        best, left = left[0], left[1:]
-        out[place] = best
-        sides = np.minimum(high[best], high[left]) - np.maximum(low[best], low[left])
-        shared = np.maximum(sides, 0).prod(axis=1)
-        ratios = shared / (areas[best] + areas[left] - shared)
-        left = left[~(ratios.astype(np.float32) > overlap)]
+    out[: len(kept)] = kept[: len(out)]
+
+
+def _overlaps(these: Array, those: Array) -> Array:
+    """The intersection over union of each pair, as float32."""
+    a, b = these.T.astype(FLOAT64)[:, :, None], those.T.astype(FLOAT64)[:, None]
+    shared = area_a = area_b = np.ones(())
+    for axis in range(2):
+        (a_low, a_high), (b_low, b_high) = (np.sort(box[axis::2], axis=0) for box in (a, b))
+        shared = shared * np.maximum(np.minimum(a_high, b_high) - np.maximum(a_low, b_low), 0)
+        area_a, area_b = area_a * (a_high - a_low), area_b * (b_high - b_low)
+    ratios: Array = shared / (area_a + area_b - shared)
+    return ratios.astype(np.float32)
 
 
 def locate_maxima(out: Tile, x: Tile, window: Window, steps: Shape) -> None:

@@ -44,7 +44,7 @@ def test_an_empty_tensor_has_no_unique_values(ascending):
 @pytest.mark.parametrize("centred", [0, 1])
 def test_suppression_matches_onnx_runtime(centred):
     random = np.random.default_rng(0)
-    boxes, scores = random.random((2, 40, 4), np.float32), random.random((2, 3, 40), np.float32)
+    boxes, scores = random.random((2, 200, 4), np.float32), random.random((2, 3, 200), np.float32)
     bounds = map(Stored, (ints(2**62), floats(0.3), floats(0.2)))
     call = Call("NonMaxSuppression", boxes, scores, *bounds, center_point_box=centred)
     call.assert_as_onnx_runtime("int64")
