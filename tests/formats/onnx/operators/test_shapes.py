@@ -52,8 +52,14 @@ def test_an_empty_tensor_can_be_padded():
 @pytest.mark.parametrize("mode", BORDERS)
 def test_text_can_be_padded(mode):
     x = np.array(["a", "", "ç"], object)
-    expected = np.pad(x, (2, 1), mode, **({"constant_values": ""} if mode == "constant" else {}))
-    assert Call("Pad", x, Stored(ints(2, 1)), mode=mode).run().tolist() == expected.tolist()
+    expected = np.pad(x, (2, 1), mode, **({"constant_values": "-"} if mode == "constant" else {}))
+    padded = Call("Pad", x, Stored(ints(2, 1)), np.array("-", object), mode=mode)
+    assert padded.run().tolist() == expected.tolist()
+
+
+def test_text_is_padded_with_empty_strings_by_default():
+    padded = Call("Pad", np.array(["a"], object), Stored(ints(1, 0)))
+    assert tilert.reference.run(padded.model(), padded.inputs)[0].tolist() == ["", "a"]
 
 
 def test_a_crop_may_reach_into_the_other_sides_padding():
