@@ -21,6 +21,20 @@ def counting(*shape):
     return np.arange(1, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
 
 
+def noise(*shape, dtype="float32", seed=0):
+    """Seeded. Floats are about 1 in size; integers fill their type's range."""
+    random, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
+    if dtype.kind in "iu":
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
+    return np.asarray(random.standard_normal(shape)).astype(dtype)
+
+
+def run_in_onnx_runtime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
 class Stored:
     """An array that the model holds. Plain arrays are its inputs."""
 
@@ -31,7 +45,8 @@ class Stored:
 class Call:
     """A node. Its operands are arrays, Stored ones, other Calls, or None."""
 
-    def __init__(self, op_type, *operands, outputs=1, opset=22, **attributes):
+    def __init__(self, op_type, *operands, outputs=1, opset=22, attributes=(), **more):
+        attributes = dict(attributes, **more)
         self.nodes, self.inputs, self.weights, self.opset = [], {}, [], opset
         self.outputs = self._add(op_type, operands, outputs, attributes)
         self._call = (op_type, operands, outputs, attributes)
@@ -39,7 +54,9 @@ class Call:
     def _add(self, op_type, operands, count, attributes):
         names = list(map(self._name, operands))
         outputs = [f"y{len(self.nodes)}_{index}" for index in range(count)]
-        self.nodes.append(helper.make_node(op_type, names, outputs, op_type.lower(), **attributes))
+        domain, _, op_type = op_type.rpartition("::")
+        node = helper.make_node(op_type, names, outputs, outputs[0], None, domain, **attributes)
+        self.nodes.append(node)
         return outputs
 
     def _name(self, operand):
@@ -60,9 +77,9 @@ class Call:
         types = types or [next(iter(self.inputs.values())).dtype] * len(self.outputs)
         results = list(map(_declare, self.outputs, types))
         graph = helper.make_graph(self.nodes, "calls", declared, results, self.weights)
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
-        )
+        opsets = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
     def run(self, *types):
         """The output, or a list of several, on which all of tilert's executors agree."""
@@ -75,12 +92,11 @@ class Call:
         return results if len(results) > 1 else results[0]
 
     def assert_as_onnx_runtime(self, *types):
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
         model = self.model(*types)
-        peer = onnxruntime.InferenceSession(model.SerializeToString(), options)
         ours = in_tiny_tiles(model, self.inputs)
-        for name, expected in zip(self.outputs, peer.run(None, self.inputs), strict=True):
+        for name, expected in zip(
+            self.outputs, run_in_onnx_runtime(model, self.inputs), strict=True
+        ):
             assert_matches(ours[name], expected)
 
 
