@@ -16,6 +16,7 @@ from tilert.graph.model import Options, Port
 from tilert.graph.segments import refuse_stand_ins
 from tilert.ops.base import TensorSpec
 from tilert.pool.watch import Watch
+from tilert.profile import Profile, measure
 from tilert.region import Array
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
@@ -105,6 +106,11 @@ class Session:
             if segment.final
             else replace(segment.compiled.plan, complete=False)
         )
+
+    def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
+        """Warms up, then times every kernel call of `runs` runs of the plan that `run` uses."""
+        arrays, names = input_arrays(self._model, inputs), output_names(self._model, None)
+        return measure(partial(self._walk, arrays, names), runs)
 
     def close(self) -> None:
         """Frees the model's memory, and stops the workers if no other Session uses them."""

@@ -1,0 +1,146 @@
+"""Divides a run's time among its nodes, so that the parts add up to the whole.
+
+A stage lasts from the end of the one before it to the end of its own last tile. Its kernel calls
+share that time in proportion to how long each kept the workers busy.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilert.pool.executor import Timing
+from tilert.pool.watch import Observation
+from tilert.region import Shape
+from tilert.scheduler.plan import Call, Label, Plan, View
+
+NANOSECOND = 1e-9
+CALLER = "caller"
+
+BEFORE = "copying inputs, waking workers"
+BETWEEN = "between segments"
+AFTER = "waking the caller, copying outputs"
+
+
+class Run(NamedTuple):
+    """A timed run. Times are `time.perf_counter_ns`."""
+
+    start: int
+    segments: Sequence[Observation]
+
+    @property
+    def seconds(self) -> float:
+        return (self.segments[-1].stop - self.start) * NANOSECOND
+
+
+class Step(NamedTuple):
+    """What a row is about. Equal steps, such as those of a loop's body, share a row."""
+
+    label: Label
+    kernel: str
+    inputs: tuple[Shape, ...]
+    output: Shape
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    flops: float = 0
+    tiles: float = 0
+
+    def add(self, other: "Cost", weight: float = 1) -> None:
+        self.seconds += other.seconds * weight
+        self.flops += other.flops * weight
+        self.tiles += other.tiles * weight
+
+
+@dataclass
+class Accounts:
+    """The mean of some runs. `steps` and `outside` add up to `seconds`."""
+
+    seconds: float = 0
+    steps: dict[Step, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    """In the order in which they run."""
+    outside: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The seconds outside any stage, by what happens in them."""
+    busy: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The seconds that each worker spent in kernels."""
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "Accounts":
+        accounts = cls()
+        for run in runs:
+            accounts._enter(run, 1 / len(runs))
+        return accounts
+
+    def by_operator(self) -> dict[str, Cost]:
+        """The slowest first."""
+        totals: dict[str, Cost] = defaultdict(Cost)
+        for step, cost in self.steps.items():
+            totals[step.label.op].add(cost)
+        return dict(sorted(totals.items(), key=lambda total: -total[1].seconds))
+
+    def _enter(self, run: Run, weight: float) -> None:
+        self.seconds += run.seconds * weight
+        scale, previous = NANOSECOND * weight, run.start
+        for segment in run.segments:
+            timings = [timing for lane in segment.lanes for timing in lane]
+            first = min((timing.start for timing in timings), default=segment.stop)
+            last = max((timing.stop for timing in timings), default=segment.stop)
+            for step, cost in _steps(segment.plan, timings, first):
+                self.steps[step].add(cost, weight)
+            for name, lane in named_lanes(segment):
+                self.busy[name] += sum(timing.stop - timing.start for timing in lane) * scale
+            if segment is not run.segments[0]:
+                self.outside[BETWEEN] += (segment.start - previous) * scale
+                previous = segment.start
+            self.outside[BEFORE] += (first - previous) * scale
+            self.outside[AFTER] += (segment.stop - last) * scale
+            previous = segment.stop
+
+
+def named_lanes(segment: Observation) -> Iterator[tuple[str, list[Timing]]]:
+    in_workers = segment.plan.workers and segment.plan.stages
+    for number, lane in enumerate(segment.lanes):
+        yield f"worker {number}" if in_workers else CALLER, lane
+
+
+def stage_numbers(plan: Plan) -> list[int]:
+    """The stage of each job."""
+    return [number for number, stage in enumerate(plan.stages) for _ in stage]
+
+
+def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step, Cost]]:
+    stage_of = stage_numbers(plan)
+    ends, stage_busy = [start] * len(plan.stages), [0] * len(plan.stages)
+    call_busy: dict[tuple[int, int], int] = defaultdict(int)
+    for timing in timings:
+        # A clock too coarse to see a call must not leave its stage's time without an owner.
+        stage, busy = stage_of[timing.job], max(timing.stop - timing.start, 1)
+        ends[stage] = max(ends[stage], timing.stop)
+        stage_busy[stage] += busy
+        call_busy[timing.job, timing.call] += busy
+
+    entries = [(view.stage, _view_step(view), Cost()) for view in plan.views]
+    for number, (job, _, _) in enumerate(plan.numbered()):
+        stage = stage_of[number]
+        wall = (ends[stage] - (ends[stage - 1] if stage else start)) * NANOSECOND
+        for index, call in enumerate(job.calls):
+            specs = [place.spec for place in call.places]
+            seconds = wall * call_busy[number, index] / stage_busy[stage]
+            cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
+            entries.append((stage, _call_step(call), cost))
+    return [(step, cost) for _, step, cost in sorted(entries, key=lambda entry: entry[0])]
+
+
+def _call_step(call: Call) -> Step:
+    """Weights are left out: their packed shapes would mean nothing to the model's author."""
+    out, *inputs = call.places
+    computed = [place for place in inputs if not isinstance(place.buffer, bytes)] or inputs
+    kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
+    return Step(call.label, kernel, tuple(place.spec.shape for place in computed), out.spec.shape)
+
+
+def _view_step(view: View) -> Step:
+    out, *inputs = view.specs
+    return Step(view.label, "view", tuple(spec.shape for spec in inputs), out.shape)

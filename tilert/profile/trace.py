@@ -1,0 +1,48 @@
+"""A run in Chrome's trace event format, which Perfetto and chrome://tracing show."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from tilert.pool.executor import Timing
+from tilert.profile.accounts import Run, named_lanes, stage_numbers
+from tilert.scheduler.plan import Plan
+
+Event = dict[str, Any]
+
+
+def chrome_trace(run: Run) -> dict[str, Any]:
+    threads: dict[str, int] = {}
+    bars = []
+    for number, segment in enumerate(run.segments):
+        for name, lane in named_lanes(segment):
+            where = {"pid": 0, "tid": threads.setdefault(name, len(threads))}
+            bars += [bar | where for bar in _bars(segment.plan, number, lane, run.start)]
+    titles = [
+        {"ph": "M", "name": "thread_name", "pid": 0, "tid": thread, "args": {"name": name}}
+        for name, thread in threads.items()
+    ]
+    return {"displayTimeUnit": "ms", "traceEvents": titles + bars}
+
+
+def _bars(plan: Plan, segment: int, lane: list[Timing], origin: int) -> Iterator[Event]:
+    """One for each tile, however many calls it makes. Times are microseconds."""
+    jobs, stages = list(plan.numbered()), stage_numbers(plan)
+    for tile, group in groupby(lane, key=lambda timing: timing.tile):
+        calls = list(group)
+        job, first, _ = jobs[calls[0].job]
+        names = dict.fromkeys(name for call in job.calls for name in call.label.names)
+        operator = job.calls[-1].label.op
+        yield {
+            "ph": "X",
+            "name": " + ".join(names) or operator,
+            "cat": operator,
+            "ts": (calls[0].start - origin) / 1e3,
+            "dur": (calls[-1].stop - calls[0].start) / 1e3,
+            "args": {
+                "segment": segment,
+                "stage": stages[calls[0].job],
+                "grid": job.grid,
+                "position": job.position(tile - first),
+            },
+        }
