@@ -21,6 +21,17 @@ def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
+def files_in(path: Path) -> list[Path]:
+    """The arrays and images in a folder, by name, hidden ones aside. A file stands for itself."""
+    with _failing_to("read", path):
+        if not path.is_dir():
+            return [path]
+        found = [x for x in path.iterdir() if x.suffix.lower() in SUFFIXES and x.name[0] != "."]
+        if not found:
+            raise InputError(f"the folder has no file that ends in {', '.join(SUFFIXES)}")
+        return sorted(found)
+
+
 def read(path: Path, name: str | None = None) -> Array:
     """An array, which may be memory-mapped and of either byte order.
 

@@ -1,0 +1,249 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.formats.tflite.files import Operator, Tensor, computed
+from tests.matching import assert_matches
+
+RUN = "run model.onnx --kernels numpy"
+FIRST, LAST = "(float[1,3,H,W] x) => (float[1,3,H,W] y)", "(float[N,6,8,3] x) => (float[N,6,8,3] y)"
+TWO = "(float[3] a, float[3] b) => (float[3] sum, float[3] twice)"
+TWO_BODY = "sum = Add(a, b) inner = Sub(a, b) twice = Add(inner, inner)"
+
+
+def assert_wrote(expected, path="y.npy"):
+    assert_matches(np.load(path), np.asarray(expected, np.float32))
+
+
+def quantised_copy():
+    """Saves a model that gives back its int8 image, whose steps are 1 / 64 from -3."""
+    x, y = Tensor(np.zeros((1, 6, 8, 3), np.int8), 1 / 64, -3), computed("int8", 1 / 64, -3)
+    Path("model.onnx").write_bytes(Operator("RESHAPE", [x, [1, 6, 8, 3]], None, [y]).alone()[0])
+
+
+def test_mobilenet_sees_the_cheeseburger_in_two_workers(models):
+    files = models / "mobilenet_v1_0.25_224_float.tflite", models / "photo_burger_224.png"
+    options = ["--mean", "127.5", "--std", "127.5", "--workers", "2"]
+    labels = "--labels", models / "imagenet_labels_1001.txt"
+    command = [sys.executable, "-m", "tilert", "run", *files, *options, *labels]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root)
+    assert done.stdout.startswith("cheeseburger   0.9883")
+    assert len(done.stdout.splitlines()) == 5
+    assert "kernels in 2 worker processes" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ("1,3,6,8", lambda x: x.transpose(2, 0, 1)[None]),
+        ("N,C,H,W", lambda x: x.transpose(2, 0, 1)[None]),
+        ("N,H,W,3", lambda x: x[None]),
+        ("3,H,W", lambda x: x.transpose(2, 0, 1)),
+        ("6,8,3", lambda x: x),
+        ("1,1,6,8", lambda x: np.rint(x @ [0.299, 0.587, 0.114])[None, None]),
+        ("6,8", lambda x: np.rint(x @ [0.299, 0.587, 0.114])),
+    ],
+)
+def test_an_image_is_laid_out_as_the_model_wants(tilert, model, pixels, sizes, expected):
+    model(f"(float[{sizes}] x) => (float[{sizes}] y)")
+    tilert(f"{RUN} photo.png -o y.npy")
+    assert_wrote(expected(pixels) / 255)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "P"])
+def test_any_colour_mode_gives_the_result_of_its_rgb_form(tilert, model, pixels, mode):
+    model(LAST)
+    image = Image.fromarray(pixels).convert(mode)
+    image.save("other.PNG")
+    tilert(f"{RUN} other.PNG -o y.npy")
+    assert_wrote(np.asarray(image.convert("RGB"))[None] / 255)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--mean 100 --std 50", lambda x: (x - 100.0) / 50),
+        ("--mean 1,2,3 --std 4,5,6", lambda x: (x - [1.0, 2, 3]) / [4, 5, 6]),
+        ("--mean auto --std auto", lambda x: (x - x.mean()) / x.std()),
+    ],
+)
+@pytest.mark.parametrize("source", ["photo.png", "x.npy"])
+def test_scaling_is_applied_and_said(tilert, model, pixels, flags, expected, source):
+    model(FIRST)
+    np.save("x.npy", pixels.transpose(2, 0, 1).astype(">u2"))
+    outcome = tilert(f"{RUN} {source} {flags} -o y.npy --max-tile-elements 7")
+    assert_wrote(expected(pixels).transpose(2, 0, 1)[None])
+    assert ") / " in outcome.err
+    assert "computed by NumPy kernels in this process" in outcome.err
+    assert not outcome.out
+
+
+def test_an_array_is_not_scaled_unless_asked(tilert, model, pixels):
+    model(LAST)
+    np.save("x.npy", np.asfortranarray(pixels.astype(">f8")))
+    tilert(f"{RUN} x.npy -o y.npy")
+    assert_wrote(pixels[None])
+
+
+def test_sixteen_bits_need_a_deviation(tilert, model, pixels):
+    model(LAST)
+    deep = pixels[..., 0].astype(np.uint16) * 257
+    Image.fromarray(deep).save("deep.tif")
+    assert "pass --std" in tilert(f"{RUN} deep.tif", code=2).err
+    tilert(f"{RUN} deep.tif --std 65535 -o y.npy")
+    assert_wrote(pixels[None, ..., [0, 0, 0]] / 255)
+
+
+def test_an_int8_input_gets_the_pixel_less_128_or_the_quantised_value(tilert, pixels):
+    quantised_copy()
+    tilert(f"{RUN} photo.png -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy")[0], pixels.astype(int) - 128)
+    tilert(f"{RUN} photo.png --std 255 --dequantize -o y.npy")
+    assert_wrote(np.rint(pixels[None] / 255 * 64) / 64)
+
+
+def test_an_image_is_stretched_only_when_asked(tilert, model, pixels):
+    model("(uint8[1,5,7,3] x) => (uint8[1,5,7,3] y)")
+    message = tilert(f"{RUN} photo.png", code=2).err
+    assert all(part in message for part in ("8x6", "7x5", "--resize", "--any-size"))
+    assert "stretched to 7x5" in tilert(f"{RUN} photo.png --resize -o y.npy").err
+    expected = Image.fromarray(pixels).resize((7, 5), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(np.load("y.npy")[0], expected)
+    tilert(f"{RUN} photo.png --any-size -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy")[0], pixels)
+
+
+@pytest.mark.parametrize("signature", [FIRST, LAST])
+@pytest.mark.parametrize("scale", [255, 510])
+def test_an_image_output_is_scaled_rounded_and_clipped(tilert, model, pixels, signature, scale):
+    model(signature)
+    tilert(f"{RUN} photo.png --mean 20 -o y.png --out-scale {scale}")
+    expected = np.clip((pixels - 20.0) * scale / 255, 0, 255)
+    np.testing.assert_array_equal(Image.open("y.png"), expected)
+
+
+def test_a_quantised_image_output_has_its_real_values(tilert, pixels):
+    quantised_copy()
+    tilert(f"{RUN} photo.png -o y.bmp --out-scale 64")
+    np.testing.assert_array_equal(Image.open("y.bmp"), np.clip(pixels - 125.0, 0, 255))
+
+
+def test_without_a_destination_the_range_is_printed(tilert, model):
+    model("(float[N] x) => (float[N] y)")
+    np.save("x.npy", [np.nan, *range(-2, 9)])
+    assert tilert(f"{RUN} x.npy").out == "y: float32 (12,) from -2 to 8, with 1 NaN\n"
+
+
+def test_labels_name_the_best_classes(tilert, model):
+    model("(float[1,3] x) => (float[1,3] y)")
+    np.save("x.npy", [0.25, -1, 0.5])
+    Path("labels.txt").write_text("[red]\nb\r\nc\x1b\n")
+    lines = tilert(f"{RUN} x.npy --labels labels.txt --top 2").out.splitlines()
+    assert [line.split()[:2] for line in lines] == [["c\\x1b", "0.500000"], ["[red]", "0.250000"]]
+
+
+@pytest.mark.parametrize("inputs", ["a.npy b.npy", "b=b.npy a=a.npy", "b=b.npy a.npy", "both.npz"])
+def test_inputs_and_outputs_go_by_name_or_in_order(tilert, model, inputs):
+    model(TWO, TWO_BODY)
+    a, b = np.float32([[5, 7, 9], [1, 2, 3]])
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    np.savez("both.npz", b=b, a=a)
+    tilert(f"{RUN} {inputs} -o all.npz -o inner=inner.npy")
+    with np.load("all.npz") as archive:
+        assert {name: x.tolist() for name, x in archive.items()} == {
+            "sum": [6, 9, 12],
+            "twice": [8, 10, 12],
+        }
+    assert_wrote(a - b, "inner.npy")
+
+
+def test_a_path_may_contain_an_equals_sign(tilert, model, pixels):
+    model(LAST)
+    Path("lr=1").mkdir()
+    Path("photo.png").rename("lr=1/x=2.png")
+    tilert(f"{RUN} lr=1/x=2.png -o lr=1/y.npy")
+    assert_wrote(pixels[None] / 255, "lr=1/y.npy")
+
+
+def test_a_folder_runs_file_by_file_and_skips_bad_ones(tilert, model, pixels):
+    model(FIRST)
+    Path("in").mkdir()
+    Image.fromarray(pixels).save("in/a.png")
+    Image.fromarray(pixels[:5, :, 0]).save("in/a.bmp")
+    Path("in/b.png").write_text("no image")
+    Path("in/notes.txt").touch()
+    outcome = tilert(f"{RUN} in photo.png -o out --out-format png", code=1)
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "a.bmp.png",
+        "a.png.png",
+        "photo.png",
+    ]
+    np.testing.assert_array_equal(Image.open("out/a.bmp.png"), pixels[:5, :, [0, 0, 0]])
+    assert "skipped: cannot read in/b.png" in outcome.err
+    assert "ran 3 of 4 files" in outcome.err
+    assert "in/a.png:\ny: float32 (1, 3, 6, 8)" in tilert(f"{RUN} in/a.png photo.png").out
+
+
+def test_a_failed_run_leaves_an_existing_output_as_it_was(tilert, model):
+    model("(float[3] x, int64[1] i) => (float[1] y)", "y = Gather(x, i)")
+    np.savez("x.npz", x=np.ones(3), i=[7])
+    Path("y.npy").write_text("old")
+    assert "Gather" in tilert(f"{RUN} x.npz -o y.npy", code=2).err
+    assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.npz", "y.npy"]
+    assert Path("y.npy").read_text() == "old"
+
+
+def test_a_tile_that_fails_gives_exit_code_1(tilert, model, pixels, monkeypatch):
+    model(FIRST)
+    monkeypatch.setattr("tilert.ops.elementwise.evaluate", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in tilert(f"{RUN} photo.png --workers 0", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run missing.onnx photo.png", "cannot read the model missing.onnx"),
+        ("run photo.png model.onnx", "it is a PNG image"),
+        (RUN, 'input "x" is missing'),
+        (f"{RUN} missing.png", "cannot read missing.png: No such file"),
+        (f"{RUN} {'x' * 300}.png", "too long"),
+        (f"{RUN} z=photo.png", 'no input "z"'),
+        (f"{RUN} photo.png --workers -1", "--workers"),
+        (f"{RUN} photo.png --workers 99999", "workers must be"),
+        (f"{RUN} photo.png --mean grey", "--mean takes a number"),
+        (f"{RUN} photo.png --std 0", "may not be 0"),
+        (f"{RUN} photo.png --mean 1,2", "the input has 3 channels"),
+        (f"{RUN} photo.png --resize", "no size to stretch to"),
+        (f"{RUN} photo.png -o z=y.npy", 'no tensor called "z"'),
+        (f"{RUN} photo.png -o y.txt", "must end in"),
+        (f"{RUN} photo.png -o nowhere/y.npy", "no folder nowhere"),
+        (f"{RUN} photo.png -o a.npy -o b.npy", "the model has 1 output"),
+        (f"{RUN} photo.png -o photo.png", "is an input"),
+        (f"{RUN} photo.png -o . --out-format png", "is an input"),
+        (f"{RUN} photo.png bytes.npy -o y.npy", "-o is a folder"),
+        (f"{RUN} photo.png --labels missing.txt", "cannot read the labels"),
+        (f"{RUN} photo.png --labels labels.txt", "each of the 2 labels"),
+        (f"{RUN} bytes.npy", "--std 1 only converts"),
+        (f"{RUN} last.npy", "It looks channels-last"),
+        (f"{RUN} empty", "the folder has no file"),
+    ],
+)
+def test_a_mistake_is_explained_with_exit_code_2(tilert, model, pixels, line, message):
+    model(FIRST)
+    np.save("bytes.npy", pixels.transpose(2, 0, 1))
+    np.save("last.npy", pixels[None] / 255)
+    Path("labels.txt").write_text("a\nb\n")
+    Path("empty").mkdir()
+    assert message in tilert(line, code=2).err
+
+
+def test_an_output_that_is_no_image_is_refused(tilert, model):
+    model("(float[1,9,9,9] x) => (float[1,9,9,9] y)")
+    np.save("x.npy", np.zeros((9, 9, 9)))
+    assert "Write it to a .npy file" in tilert(f"{RUN} x.npy -o y.png", code=2).err

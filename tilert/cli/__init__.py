@@ -1,0 +1,35 @@
+"""The `tilert` command. Each subcommand is a module with a function of its name."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from tilert.cli import bench, demo, inspect, run, verify
+from tilert.cli.console import BAD_CALL, FAILED, say
+from tilert.cli.options import with_groups
+from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
+
+app = typer.Typer(
+    help="Runs ONNX and TFLite models on the CPU, cut into tiles across worker processes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (run.run, inspect.inspect, verify.verify, bench.bench, demo.demo):
+    app.command()(with_groups(_command))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends in SystemExit."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            app(arguments, prog_name="tilert")
+        except (TilertError, MemoryError, OSError) as error:
+            say(f"error: {str(error) or 'out of memory'}")
+            is_bad_call = isinstance(error, InputError | ModelError | UnsupportedError | OSError)
+            sys.exit(BAD_CALL if is_bad_call else FAILED)

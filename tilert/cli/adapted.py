@@ -1,0 +1,159 @@
+"""A model with the command's steps before and after it, as nodes that are tiled with the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from tilert.cli.layout import plausible_layouts
+from tilert.dtypes import FLOAT32, FLOAT64, UINT8, DType, kind
+from tilert.errors import InputError
+from tilert.graph import compose, layers
+from tilert.graph.core import Graph, Value, constant_like, elementwise
+from tilert.graph.model import Model, Options, Port, Sizes
+from tilert.graph.quantisation import quantise
+
+Statistic = tuple[float, ...] | Literal["auto"]
+"""One number, one for each channel, or that of the whole input."""
+
+LUMA = (0.299, 0.587, 0.114)
+"""The shares of red, green and blue in grey, by ITU-R BT.601."""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """From the array in a file to a model's input."""
+
+    dtype: DType
+    shape: Sizes | None
+    """With `dtype`, what it takes."""
+    statistics: tuple[Statistic, Statistic] | None = None
+    """The mean and the deviation to scale by."""
+    channel_axis: int = -1
+    layout: str = ""
+    """For an image, the axes that the model takes."""
+    channels: int = 0
+    """For an image, how many the model takes."""
+
+    def apply(self, x: Value, port: Port) -> Value:
+        x = compose.cast(_recoloured(x, self.channels) if self.layout else x, self._working(port))
+        if self.statistics:
+            x = self._scaled(x, *self.statistics)
+            if kind(port.dtype) != "f":
+                x = quantise(x, port.scale, port.zero_point, port.dtype)
+        elif port.dtype == np.int8:
+            x = x - 128
+        x = compose.cast(x, port.dtype)
+        if not self.layout:
+            return x
+        sizes = dict(zip("nhwc", (1, *x.shape), strict=True))
+        x = compose.move_axis(x, -1, 0) if "ch" in self.layout else x
+        return compose.reshape(x, [sizes[axis] for axis in self.layout])
+
+    def _working(self, port: Port) -> DType:
+        return FLOAT64 if FLOAT64 in (self.dtype, port.dtype) else FLOAT32
+
+    def _scaled(self, x: Value, mean: Statistic, std: Statistic) -> Value:
+        def given(numbers: tuple[float, ...]) -> Value:
+            trailing = [1] * (x.rank - 1 - self.channel_axis % max(1, x.rank))
+            return constant_like(x, np.reshape(numbers, (-1, *trailing) if numbers[1:] else ()))
+
+        centre = compose.reduce(x, "mean", None) if mean == "auto" else given(mean)
+        if std != "auto":
+            return (x - centre) / given(std)
+        spread = layers.deviation(x, axis=None, keepdims=True)
+        return (x - centre) / compose.clip(spread, np.finfo(x.dtype).tiny)  # a blank image gives 0
+
+
+def _recoloured(pixels: Value, channels: int) -> Value:
+    """Drops alpha, and converts between grey and colour."""
+    if pixels.shape[-1] == channels:
+        return pixels
+    x = compose.sliced(pixels, {-1: slice(3 if pixels.shape[-1] >= 3 else 1)})
+    if x.shape[-1] <= channels:
+        return compose.expand(x, (*x.shape[:-1], channels))
+    planes = compose.split_evenly(compose.cast(x, FLOAT32), 3, -1)
+    red, green, blue = (plane * share for plane, share in zip(planes, LUMA, strict=True))
+    grey = red + green + blue
+    return grey if kind(pixels.dtype) == "f" else elementwise("round", grey)
+
+
+class Product(NamedTuple):
+    """Something that the command wants of a tensor."""
+
+    tensor: str
+    image_scale: float | None = None
+    """If set, it wants an image of clip(round(y * image_scale))."""
+
+    @property
+    def name(self) -> str:
+        return self.tensor if self.image_scale is None else f"{self.tensor} as an image"
+
+
+class Adapted(Model):
+    """Takes what files hold, and gives `products`; by default, the model's outputs."""
+
+    def __init__(
+        self,
+        model: Model,
+        preparations: Mapping[str, Preparation],
+        products: Sequence[Product] = (),
+    ) -> None:
+        self._model, self._preparations = model, preparations
+        self._declared = {port.name: port for port in model.outputs}
+        self._products = {x.name: x for x in products or map(Product, self._declared)}
+        inputs = [self._input(port) for port in model.inputs]
+        # Only a trace tells the type of a tensor that the model does not declare.
+        outputs = [self._declared.get(name, Port(name, None, UINT8)) for name in self._products]
+        super().__init__(inputs, outputs, Options())
+        self.options = model.options
+
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        ports = self._model.inputs
+        prepared = [self._prepare(x, port) for x, port in zip(inputs, ports, strict=True)]
+        products = [self._products.get(name, Product(name)) for name in names]
+        wanted = list(dict.fromkeys(product.tensor for product in products))
+        tensors = dict(zip(wanted, self._model.build(graph, prepared, wanted), strict=True))
+        return [self._finish(tensors[product.tensor], product) for product in products]
+
+    def tensor_names(self) -> Sequence[str]:
+        return self._model.tensor_names()
+
+    def with_options(self, options: Options) -> Self:
+        model = self._model.with_options(options)
+        return type(self)(model, self._preparations, list(self._products.values()))
+
+    def _input(self, port: Port) -> Port:
+        step = self._preparations.get(port.name)
+        return replace(port, shape=step.shape, dtype=step.dtype) if step else port
+
+    def _prepare(self, x: Value, port: Port) -> Value:
+        if port.name not in self._preparations:
+            return x
+        with x.graph.node(f"prepare {port.name}", "Prepare", [x]) as node:
+            node.outputs = (x := self._preparations[port.name].apply(x, port),)
+        return x
+
+    def _finish(self, y: Value, product: Product) -> Value:
+        if product.image_scale is None:
+            return y
+        with y.graph.node(product.name, "Image", [y]) as node:
+            y = compose.cast(_as_image(y, product.tensor), FLOAT32)
+            if (port := self._declared.get(product.tensor)) and port.scale is not None:
+                y = (y - port.zero_point) * port.scale
+            node.outputs = (y := quantise(y * product.image_scale, 1, None, UINT8),)
+        return y
+
+
+def _as_image(y: Value, name: str) -> Value:
+    """As (height, width, channels)."""
+    layouts = plausible_layouts(y.shape, y.shape) if kind(y.dtype) != "t" else []
+    if not layouts:
+        raise InputError(
+            f'"{name}" is {y.spec}, but an image is one picture of at most 4 channels. '
+            "Write it to a .npy file."
+        )
+    sizes = {"c": 1} | dict(zip(layouts[0], y.shape, strict=True))
+    order = "chw" if "ch" in layouts[0] else "hwc"
+    return compose.move_axis(compose.reshape(y, [sizes[x] for x in order]), order.index("c"), -1)

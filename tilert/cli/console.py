@@ -1,0 +1,48 @@
+"""Results go to stdout, and all else to stderr. No text is ever taken for markup or an escape."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tilert.scheduler.plan import Plan, printable
+
+FAILED = 1
+"""The exit code for a run or a check that failed."""
+BAD_CALL = 2
+"""The exit code for a bad argument or file."""
+
+
+def show(result: object = "") -> None:
+    print(_harmless(result), flush=True)
+
+
+def say(remark: object) -> None:
+    print(_harmless(remark), file=sys.stderr, flush=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 0) -> None:
+    """The first `left` columns are aligned to the left, and the others to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console().print(table)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def describe_executor(plan: Plan) -> str:
+    """Like "native kernels in 2 worker processes"."""
+    place = counted(plan.workers, "worker process") if plan.workers else "this process"
+    return f"{'NumPy' if plan.kernels == 'numpy' else plan.kernels} kernels in {place}"
+
+
+def _harmless(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))

@@ -1,0 +1,144 @@
+"""A command's inputs: from files, prepared as the model wants them, or random."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert import storage
+from tilert.cli.adapted import Adapted, Preparation, Product
+from tilert.cli.console import counted, say
+from tilert.cli.options import Scaling
+from tilert.cli.preparing import COLOURS, prepare_array, prepare_image, show_size
+from tilert.dtypes import TEXT, kind, type_name
+from tilert.errors import InputError
+from tilert.graph.arguments import by_port, fitted_shape, quoted
+from tilert.graph.model import Model, Port
+from tilert.region import Array, Shape
+
+
+class Feed(NamedTuple):
+    arrays: dict[str, Array]
+    preparations: dict[str, Preparation]
+    notes: list[str]
+    """What was done to each input."""
+
+    def adapt(self, model: Model, products: Sequence[Product] = ()) -> Model:
+        """The model that takes `arrays`."""
+        return Adapted(model, self.preparations, products)
+
+
+def gather(
+    model: Model, files: Sequence[str] | None, scaling: Scaling, shapes: Sequence[str] | None
+) -> tuple[Model, dict[str, Array]]:
+    """For commands whose files are optional: the model to run, and its inputs. Says what it did."""
+    if files and shapes:
+        raise InputError("--shape is for random inputs; a file has a shape of its own")
+    if not files and scaling != Scaling():
+        raise InputError("--mean, --std and --resize are for files, and none was given")
+    if files:
+        feed = read_files(model, assign_files(model.inputs, files), scaling)
+    else:
+        feed = random_feed(input_shapes(model.inputs, shapes or ()))
+    for note in feed.notes:
+        say(note)
+    return feed.adapt(model), feed.arrays
+
+
+def split_name(argument: str, is_whole: Callable[[Path], bool]) -> tuple[str | None, Path]:
+    """From `[NAME=]FILE`. `is_whole` recognises a path that has "=" in it."""
+    name, equals, rest = argument.partition("=")
+    return (name, Path(rest)) if equals and not is_whole(Path(argument)) else (None, Path(argument))
+
+
+def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, Path]:
+    """Files without a name go to the remaining inputs in order. One .npz may serve them all."""
+    pairs = [split_name(argument, os.path.exists) for argument in arguments]
+    unnamed = [path for name, path in pairs if name is None]
+    files = {name: path for name, path in pairs if name is not None}
+    if len(files) + len(unnamed) < len(pairs):
+        raise InputError("an input is given twice")
+    remaining = [port.name for port in ports if port.name not in files]
+    if len(unnamed) == 1 and storage.is_archive(unnamed[0]):
+        unnamed *= max(1, len(remaining))
+    if len(unnamed) > len(remaining):
+        names = [port.name for port in ports]
+        raise InputError(f"{counted(len(pairs), 'file')} are too many for inputs {quoted(names)}")
+    files |= dict(zip(remaining, unnamed, strict=False))
+    return {port.name: path for port, path in zip(ports, by_port(ports, files), strict=True)}
+
+
+def read_files(model: Model, files: Mapping[str, Path], scaling: Scaling) -> Feed:
+    """If some are images, the scaling is for those alone."""
+    has_images = any(map(storage.is_image, files.values()))
+    if scaling.resize and not has_images:
+        raise InputError("--resize is for images; arrays are taken as they are")
+    feed = Feed({}, {}, [])
+    for port in model.inputs:
+        path = files[port.name]
+        array, steps = storage.read(path, port.name), list[str]()
+        source = f"{type_name(array.dtype)} {array.shape}"
+        try:
+            if storage.is_image(path):
+                source = (
+                    f"{show_size(*array.shape[:2])} {array.dtype} {COLOURS[array.shape[2]]} image"
+                )
+                array, feed.preparations[port.name] = prepare_image(port, array, scaling, steps)
+            elif preparation := prepare_array(
+                port, array, Scaling() if has_images else scaling, steps
+            ):
+                feed.preparations[port.name] = preparation
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        feed.arrays[port.name] = array
+        feed.notes.append(f'input "{port.name}": {", ".join([source, *steps])}')
+    return feed
+
+
+def input_shapes(
+    ports: Sequence[Port], arguments: Sequence[str], free: int | None = None
+) -> list[tuple[Port, Shape]]:
+    """From `[NAME=]1x3x512x512`, or else as saved: a free batch is 1, and other sizes `free`."""
+    given: dict[str, Shape] = {}
+    for argument in arguments:
+        name, _, text = argument.rpartition("=")
+        sizes = text.lower().replace(",", "x").split("x") if text else []
+        if not all(map(str.isdecimal, sizes)) or not (name or len(ports) == 1):
+            raise InputError(f"--shape takes NAME=1x3x512x512, not {argument}")
+        given[name or ports[0].name] = tuple(map(int, sizes))
+    shapes = by_port(ports, {port.name: None for port in ports} | given)
+    return [
+        (port, _saved_shape(port, free) if shape is None else fitted_shape(port, shape))
+        for port, shape in zip(ports, shapes, strict=True)
+    ]
+
+
+def _saved_shape(port: Port, free: int | None) -> Shape:
+    saved = port.stored_shape or port.shape
+    sizes = [(free if axis else 1) if n is None else n for axis, n in enumerate(saved or ())]
+    if saved is None or None in sizes:
+        pattern = "x".join("N" if n is None else str(n) for n in sizes) or "1x3x512x512"
+        raise InputError(f'input "{port}" has free sizes: pass --shape {port.name}={pattern}')
+    return tuple(size or 0 for size in sizes)
+
+
+def random_feed(shapes: Sequence[tuple[Port, Shape]]) -> Feed:
+    """Seeded. Wide integers are 0 or 1, which suits both indices and masks."""
+    random, feed = np.random.default_rng(0), Feed({}, {}, [])
+    for port, shape in shapes:
+        array: Array
+        try:
+            if kind(port.dtype) == "f":
+                array = random.standard_normal(shape, np.float32)
+            elif port.dtype == TEXT:
+                array = random.integers(10**6, size=shape).astype(str)
+            else:
+                is_bytes = port.dtype in (np.int8, np.uint8)
+                array = random.integers(256 if is_bytes else 2, size=shape, dtype=np.uint8)
+        except ValueError as error:
+            raise InputError(f'input "{port.name}" cannot have shape {shape}: {error}') from None
+        feed.arrays[port.name] = array.astype(port.dtype, copy=False)
+        feed.notes.append(f'input "{port.name}": random {type_name(port.dtype)} {shape}')
+    return feed

@@ -1,0 +1,131 @@
+"""Deciding what a file's array needs before a model can take it."""
+
+from collections.abc import Sequence
+from math import isfinite
+
+import numpy as np
+
+from tilert.cli.adapted import Preparation, Statistic
+from tilert.cli.layout import input_layout
+from tilert.cli.options import Scaling
+from tilert.dtypes import TEXT, UINT8, kind
+from tilert.errors import InputError
+from tilert.graph.arguments import fitted_shape
+from tilert.graph.model import Port
+from tilert.region import Array
+from tilert.storage.images import stretched
+
+COLOURS = {1: "grey", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
+
+
+def check_scaling(scaling: Scaling) -> None:
+    _statistics(scaling, 1)
+
+
+def prepare_image(
+    port: Port, pixels: Array, scaling: Scaling, steps: list[str]
+) -> tuple[Array, Preparation]:
+    """The pixels, perhaps stretched, and what remains to do. Adds words for it all to `steps`."""
+    layout, (height, width, had) = input_layout(port), pixels.shape
+    declared = dict(zip(layout, port.shape or (), strict=False))
+    stored = dict(zip(layout, port.stored_shape or (), strict=False)) or declared
+    size = (declared.get("h") or height, declared.get("w") or width)
+    if scaling.resize and not (declared.get("h") or declared.get("w")):
+        raise InputError(f'--resize has no size to stretch to: input "{port.name}" takes any')
+    if size != (height, width):
+        if not scaling.resize:
+            raise InputError(
+                f'the image is {show_size(height, width)}, but input "{port.name}" takes '
+                f"{show_size(*size)}. Pass --resize to stretch it, or --any-size if the network "
+                "works at other sizes too."
+            )
+        pixels = stretched(pixels, *size)
+        steps.append(f"stretched to {show_size(*size)}")
+    channels = stored.get("c", None if "c" in layout else 1) or (3 if had >= 3 else 1)
+    if channels != had:
+        if channels in (2, 4):
+            raise InputError(f'input "{port.name}" takes {COLOURS[channels]}, not {COLOURS[had]}')
+        steps.append(f"made {COLOURS[channels]}")
+    statistics = None
+    if kind(port.dtype) == "f" or scaling.mean or scaling.std:
+        if pixels.dtype != UINT8 and not scaling.std:
+            raise InputError(
+                f"a {pixels.dtype} image has no usual range: pass --std, such as --std 65535, "
+                "--std 1 to leave its values as they are, or --mean auto --std auto"
+            )
+        statistics = _statistics(scaling, 255)
+        _check_channels(statistics, [channels])
+        steps.append(_describe_scaling(port, "pixel", *statistics))
+    elif port.dtype == np.int8 and pixels.dtype == UINT8:
+        steps.append("pixel - 128")
+    elif not np.can_cast(pixels.dtype, port.dtype) or port.dtype == TEXT:
+        raise InputError(f'a {pixels.dtype} image does not fit in input "{port}"')
+    steps.append(f"as {port.dtype} {layout.upper()}")
+    return pixels, Preparation(pixels.dtype, (None, None, had), statistics, -1, layout, channels)
+
+
+def prepare_array(
+    port: Port, array: Array, scaling: Scaling, steps: list[str]
+) -> Preparation | None:
+    """An array is scaled only when the user asks."""
+    shape = fitted_shape(port, array.shape)
+    is_numeric = kind(array.dtype) != "t"
+    if not (scaling.mean or scaling.std):
+        if is_numeric and array.size and kind(port.dtype) == "f" != kind(array.dtype):
+            raise InputError(
+                f'it holds {array.dtype}, but input "{port.name}" takes {port.dtype}. '
+                "Say how to scale it with --mean and --std; --std 1 only converts it."
+            )
+        return None
+    if not is_numeric:
+        raise InputError("strings cannot be scaled")
+    statistics = _statistics(scaling, 1)
+    axes = sorted({1, len(shape) - 1} & set(range(len(shape))))
+    place = _check_channels(statistics, [shape[axis] for axis in axes])
+    steps.append(_describe_scaling(port, "x", *statistics))
+    dtype = array.dtype.newbyteorder("=")
+    return Preparation(dtype, port.shape, statistics, -1 if place is None else axes[place])
+
+
+def _statistics(scaling: Scaling, default_std: float) -> tuple[Statistic, Statistic]:
+    mean, std = _parse("--mean", scaling.mean or "0"), _parse("--std", scaling.std or default_std)
+    if std != "auto" and 0 in std:
+        raise InputError("--std may not be 0")
+    return mean, std
+
+
+def _parse(flag: str, text: object) -> Statistic:
+    if text == "auto":
+        return "auto"
+    try:
+        if all(map(isfinite, numbers := tuple(map(float, str(text).split(","))))):
+            return numbers
+    except ValueError:
+        pass
+    raise InputError(f'{flag} takes a number, one for each channel (1,2,3) or "auto", not {text}')
+
+
+def _check_channels(statistics: Sequence[Statistic], candidates: Sequence[int]) -> int | None:
+    """Which of the candidate channel counts the statistics are for, unless they suit any."""
+    counts = {len(numbers) for numbers in statistics if numbers != "auto"} - {1}
+    fitting = [place for place, count in enumerate(candidates) if counts == {count}]
+    if counts and len(fitting) != 1:
+        possible = " or ".join(map(str, candidates)) or "no"
+        problem = "it is not clear which axis has" if fitting else f"the input has {possible}"
+        raise InputError(f"--mean or --std has {max(counts)} numbers, but {problem} channels")
+    return fitting[0] if counts else None
+
+
+def _describe_scaling(port: Port, symbol: str, mean: Statistic, std: Statistic) -> str:
+    if kind(port.dtype) != "f" and port.scale is None:
+        raise InputError(f'--mean and --std need a float or quantised input, not "{port}"')
+
+    def shown(numbers: Statistic, name: str) -> str:
+        return f"its {name}" if numbers == "auto" else ",".join(f"{x:g}" for x in numbers)
+
+    quantised = ", quantised" * (kind(port.dtype) != "f")
+    return f"({symbol} - {shown(mean, 'mean')}) / {shown(std, 'deviation')}{quantised}"
+
+
+def show_size(height: int, width: int) -> str:
+    return f"{width}x{height}"

@@ -1,0 +1,64 @@
+"""Printing what a model gave."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tilert.cli.console import show
+from tilert.dtypes import kind, type_name, working_type
+from tilert.errors import InputError
+from tilert.graph.model import Port
+from tilert.region import Array
+
+LISTED = 8
+"""An array of at most this many elements is printed whole."""
+
+
+def summary(name: str, array: Array) -> str:
+    """Its type, shape and range."""
+    head = f"{name}: {type_name(array.dtype)} {array.shape}"
+    if kind(array.dtype) == "t" or array.size <= LISTED:
+        cells = ", ".join(map(_cell, array.flat[:LISTED].tolist()))
+        return f"{head} [{cells}{', ...' * (array.size > LISTED)}]"
+    numbers = array.astype(working_type(array.dtype), copy=False)
+    low, high = (pick.reduce(numbers, None).item() for pick in (np.fmin, np.fmax))
+    missing = np.count_nonzero(numbers != numbers)
+    return f"{head} from {_cell(low)} to {_cell(high)}" + f", with {missing:,} NaN" * bool(missing)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+def read_labels(path: Path) -> list[str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        raise InputError(f"cannot read the labels {path}: {cause}") from None
+    return [line.strip() for line in text.rstrip().split("\n")]
+
+
+def show_classes(
+    ports: Sequence[Port], results: Mapping[str, Array], labels: Sequence[str], top: int
+) -> None:
+    """The best of each row, as real values, for the first output with a score for each label."""
+    for port in ports:
+        scores = results[port.name]
+        sizes = [size for size in scores.shape if size != 1] or [1]
+        if kind(scores.dtype) != "t" and len(sizes) <= 2 and sizes[-1] == len(labels):
+            break
+    else:
+        shapes = ", ".join(f'"{port.name}" is {results[port.name].shape}' for port in ports)
+        raise InputError(f"no output has a score for each of the {len(labels):,} labels: {shapes}")
+    values = scores.astype(np.float64)
+    if port.scale is not None and kind(scores.dtype) != "f":
+        values = (values - port.zero_point) * port.scale
+    for number, row in enumerate(values.reshape(-1, len(labels))):
+        if number:
+            show()
+        best = np.argsort(-row, stable=True)[:top].tolist()
+        width = max(len(labels[index]) for index in best)
+        for index in best:
+            show(f"{labels[index]:{width}}  {row[index]:9.6f}  (class {index})")

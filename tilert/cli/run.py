@@ -1,0 +1,156 @@
+"""`tilert run`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from math import isfinite
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from tilert import storage
+from tilert.cli import destinations
+from tilert.cli.adapted import Product
+from tilert.cli.console import FAILED, counted, describe_executor, say, show
+from tilert.cli.feeds import Feed, assign_files, read_files
+from tilert.cli.options import Execution, Loading, ModelPath, Scaling
+from tilert.cli.preparing import check_scaling
+from tilert.cli.results import read_labels, show_classes, summary
+from tilert.errors import InputError, MemoryLimitError
+from tilert.graph.model import Model
+from tilert.session import Session
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """What becomes of the results."""
+
+    output: Annotated[
+        list[str] | None,
+        Option("-o", "--output", metavar="[NAME=]FILE", help="A file; for many inputs, a folder."),
+    ] = None
+    out_format: Annotated[
+        str | None,
+        Option(metavar="SUFFIX", help="Of the files in a folder. Default: npy, or npz."),
+    ] = None
+    out_scale: Annotated[float, Option(help="An image is clip(round(y * scale)).")] = 255
+    dequantize: Annotated[
+        bool, Option("--dequantize", help="Give real values for quantised outputs.")
+    ] = False
+    labels: Annotated[
+        Path | None, Option(help="Print the top classes, named by the lines of this file.")
+    ] = None
+    top: Annotated[int, Option(min=1, help="How many classes to print.")] = 5
+
+
+def run(
+    model: ModelPath,
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME=]FILE", help=f"The inputs: {', '.join(storage.SUFFIXES)}."),
+    ] = None,
+    *,
+    reporting: Reporting,
+    scaling: Scaling,
+    loading: Loading,
+    execution: Execution,
+) -> None:
+    """Run a model on files.
+
+    For a model with one input, several files or a folder run one by one.
+    """
+    check_scaling(scaling)
+    if not isfinite(reporting.out_scale):
+        raise InputError("--out-scale must be a finite number")
+    loaded, arguments, outputs = loading.open(model), files or [], reporting.output or []
+    sources = _series(loaded, arguments, into_folder=destinations.wants_folder(outputs))
+    with _Runner(loaded, reporting, scaling, execution) as runner:
+        if sources:
+            _run_series(runner, sources)
+            return
+        if reporting.out_format:
+            raise InputError("--out-format is for a folder; a file's suffix says its format")
+        given, targets = (
+            assign_files(loaded.inputs, arguments),
+            destinations.for_one_run(loaded, outputs),
+        )
+        destinations.refuse_overwriting(given.values(), [targets])
+        runner.run(read_files(loaded, given, scaling), targets)
+
+
+def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> list[Path]:
+    """The files to run one by one. Empty if the arguments make one run."""
+    if len(model.inputs) != 1:
+        return []
+    paths = [assign_files(model.inputs, [x])[model.inputs[0].name] for x in arguments]
+    if len(paths) == 1 and not into_folder and not paths[0].is_dir():
+        return []
+    return [file for path in paths for file in storage.files_in(path)]
+
+
+def _run_series(runner: "_Runner", sources: Sequence[Path]) -> None:
+    model, reporting = runner.model, runner.reporting
+    targets = destinations.for_many_runs(
+        model, reporting.output or [], reporting.out_format, sources
+    )
+    destinations.refuse_overwriting(sources, targets)
+    skipped = 0
+    for source, files in zip(sources, targets, strict=True):
+        try:
+            feed = read_files(model, {model.inputs[0].name: source}, runner.scaling)
+            runner.run(feed, files, heading=source)
+        except (InputError, MemoryLimitError) as error:
+            say(f"skipped: {error}" if str(source) in str(error) else f"skipped: {source}: {error}")
+            skipped += 1
+    say(f"ran {len(sources) - skipped:,} of {counted(len(sources), 'file')}")
+    if skipped:
+        raise Exit(FAILED)
+
+
+class _Runner(ExitStack):
+    """Keeps a Session for each kind of file that it meets."""
+
+    def __init__(
+        self, model: Model, reporting: Reporting, scaling: Scaling, execution: Execution
+    ) -> None:
+        super().__init__()
+        self.model, self.reporting, self.scaling = model, reporting, scaling
+        self._execution = execution
+        self._labels = read_labels(reporting.labels) if reporting.labels else None
+        self._sessions: dict[object, Session] = {}
+        self._notes: list[str] = []
+
+    def run(self, feed: Feed, files: destinations.Destinations, heading: object = None) -> None:
+        for note in feed.notes if feed.notes != self._notes else ():
+            say(note)
+        self._notes = feed.notes
+        products = {path: [self._product(path, x) for x in names] for path, names in files.items()}
+        printed = self.model.outputs if self._labels or not files else ()
+        wanted = [*(Product(port.name) for port in printed), *chain(*products.values())]
+        session, start = self._session(feed, wanted), perf_counter()
+        results = session.run(feed.arrays, dequantize=self.reporting.dequantize)
+        seconds = perf_counter() - start
+        say(f"computed by {describe_executor(session.plan(feed.arrays))}, in {seconds:.3g} s")
+        if printed and heading:
+            show(f"{heading}:")
+        if self._labels:
+            show_classes(printed, results, self._labels, self.reporting.top)
+        elif printed:
+            show("\n".join(summary(port.name, results[port.name]) for port in printed))
+        storage.write({path: {x.tensor: results[x.name] for x in products[path]} for path in files})
+        for path, (first, *_) in products.items():
+            scale = first.image_scale
+            say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:g}))"))
+
+    def _product(self, path: Path, tensor: str) -> Product:
+        return Product(tensor, self.reporting.out_scale if storage.is_image(path) else None)
+
+    def _session(self, feed: Feed, products: Sequence[Product]) -> Session:
+        key = *feed.preparations.items(), *products
+        if key not in self._sessions:
+            session = self._execution.session(feed.adapt(self.model, products))
+            self._sessions[key] = self.enter_context(session)
+        return self._sessions[key]
