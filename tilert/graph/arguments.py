@@ -11,6 +11,7 @@ from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
 from tilert.graph.core import convert
 from tilert.graph.model import Model, Port, Sizes, show_sizes
+from tilert.kernels.strings import is_binary, spelled
 from tilert.ops.base import TensorSpec
 from tilert.region import Array, Shape
 
@@ -109,6 +110,13 @@ def input_specs(model: Model, given: Any) -> list[TensorSpec]:
     return specs
 
 
+def spelled_like(inputs: Sequence[Array], outputs: list[Array]) -> list[Array]:
+    """The outputs, with bytes for strings if an input holds bytes, and else with str."""
+    return [
+        spelled(x, binary=any(map(is_binary, inputs))) if x.dtype == TEXT else x for x in outputs
+    ]
+
+
 def _is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
 
@@ -121,9 +129,11 @@ def _typed(port: Port, value: Any) -> Array:
     except (TypeError, ValueError) as error:
         raise InputError(f'input "{port.name}" is not an array: {error}') from error
     if port.dtype == TEXT:
-        if strays := [t for t in set(map(type, array.flat)) if not issubclass(t, str | bytes)]:
+        types = set(map(type, array.flat))
+        if strays := [t for t in types if not issubclass(t, str | bytes)]:
             raise InputError(f'input "{port.name}" takes strings, but holds {strays[0].__name__}')
-        return array
+        mixed = len({issubclass(t, bytes) for t in types}) > 1
+        return spelled(array, binary=True) if mixed else array
     kinds = {kind(array.dtype), kind(port.dtype)}
     if array.size and len(kinds) > 1 and kinds != {"i", "u"}:
         given = type(value).__name__ if array.dtype == TEXT else type_name(array.dtype)

@@ -220,6 +220,19 @@ class Builder:
         lower = partial(layers.split, pieces=num_splits, sizes=deepcopy(size_splits), axis=axis)
         return self._recorder.many("split", lower, [x], name)
 
+    def reduce_join(
+        self,
+        x: Operand,
+        axis: Axes = None,
+        *,
+        separator: str | bytes = "",
+        keep_dims: bool = False,
+        name: Name = None,
+    ) -> Tensor:
+        """Joins strings. The first axis listed varies fastest; None joins all, row by row."""
+        settings = {"axis": axis, "separator": separator, "keep_dims": keep_dims}
+        return self._recorder.one("reduce_join", layers.reduce_join, [x], name, **settings)
+
     def dummy(self, x: Operand, shape: Sequence[int], *, name: Name = None) -> Tensor:
         """Zeros, or empty strings, of the type of `x` and the given shape."""
         return self._recorder.one("dummy", layers.dummy, [x], name, shape=shape)

@@ -15,6 +15,7 @@ from tilert.kernels.window import Slide, Window
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
 from tilert.ops.reductions import Reducer
+from tilert.ops.text import ReduceJoin
 from tilert.ops.windowed import PoolKind
 from tilert.region import Shape
 
@@ -195,6 +196,14 @@ def resize(x: Value, *, size: Any, mode: str) -> Value:
     require(mode in modes, f"{known}, not {mode!r}")
     method = resizing.Method(mode.removeprefix("bi"), "half_pixel", "round_prefer_ceil")
     return resizing.resize(x, dict(enumerate(pair(size, "size"), 1)), method)
+
+
+def reduce_join(x: Value, *, axis: Any, separator: Any, keep_dims: bool) -> Value:
+    require(isinstance(separator, str | bytes), f"separator must be text, not {separator!r}")
+    given = optional_axes(axis)
+    axes = compose.axes_of(range(x.rank)[::-1] if given is None else given, x.rank)
+    joined = x.graph.add(ReduceJoin(axes, separator), x)
+    return joined if keep_dims else compose.squeeze(joined, axes)
 
 
 def dummy(x: Value, *, shape: Sequence[int]) -> Value:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilert.formats import open_model
-from tilert.graph.arguments import Outputs, input_arrays, output_names
+from tilert.graph.arguments import Outputs, input_arrays, output_names, spelled_like
 from tilert.ops.base import TensorSpec
 from tilert.reference.interpreter import Interpreter
 
@@ -22,5 +22,5 @@ def run(model: Any, inputs: Any, *, outputs: Sequence[str] | None = None) -> Out
     interpreter = Interpreter(dict(zip((port.name for port in loaded.inputs), arrays, strict=True)))
     specs = [TensorSpec(array.shape, array.dtype) for array in arrays]
     graph = loaded.trace(specs, interpreter.evaluate, output_names(loaded, outputs))
-    results = interpreter.evaluate(graph, list(graph.outputs.values()))
+    results = spelled_like(arrays, interpreter.evaluate(graph, list(graph.outputs.values())))
     return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})

@@ -9,6 +9,7 @@ import tilert.reference.definitions  # noqa: F401
 from tilert.dtypes import FLOAT64, kind
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.segments import refuse_stand_ins, stand_ins, worth_keeping
+from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
 from tilert.reference.define import define
 from tilert.region import Array
@@ -19,6 +20,8 @@ def apply(op: Op, *inputs: Array) -> Array:
     spec = op.infer(*(TensorSpec(x.shape, x.dtype) for x in inputs))
     if spec.size == 0:
         return np.empty(*spec)
+    if any(isinstance(cell, bytes) for x in inputs if kind(x.dtype) == "t" for cell in x.flat):
+        inputs = tuple(spelled(x, binary=True) for x in inputs)  # so that "a" equals b"a"
     with np.errstate(all="ignore"):
         wide = (x.astype(FLOAT64) if kind(x.dtype) == "f" else x for x in inputs)
         result = np.asarray(define(op, *wide), spec.dtype if kind(spec.dtype) == "t" else None)

@@ -7,6 +7,7 @@ deterministic, so a segment is known by the one before it and the values read th
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -16,8 +17,11 @@ from tilert.graph.constant import Literal
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.model import Model
 from tilert.graph.segments import extract, stand_ins, worth_keeping
+from tilert.kernels.strings import is_binary
 from tilert.ops.base import TensorSpec
+from tilert.passes.text import Lowered, holds_text
 from tilert.region import Array
+from tilert.scheduler.plan import Plan
 from tilert.session.engine import Compiled, Engine
 
 CACHED_SEGMENTS = 64
@@ -36,7 +40,7 @@ class Request(NamedTuple):
 
 class Segment(NamedTuple):
     number: int
-    compiled: Compiled
+    compiled: "Compiled | Nested"
     reads: tuple[int, ...]
     """The arrays that are its inputs."""
     picks: tuple[int, ...]
@@ -89,6 +93,32 @@ class Segments:
             if segment := self._cache.get(key):
                 self._cache.move_to_end(key)
             return segment
+
+
+class Nested:
+    """A segment with strings. It is lowered to a model of numbers, with segments of its own."""
+
+    def __init__(self, engine: Engine, graph: Graph, *, isolated: bool) -> None:
+        self._model, self._isolated = Lowered(graph), isolated
+        self._segments = Segments(self._model, engine)
+
+    @property
+    def plan(self) -> Plan:
+        """As far as it is known without the strings."""
+        first = self._segments.first(self._request(self._model.typical_specs()))
+        if not first.final:
+            return replace(first.compiled.plan, complete=False)
+        outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
+        return replace(first.compiled.plan, outputs=outputs)
+
+    def run(self, inputs: list[Array], execute: Execute) -> list[Array]:
+        arrays = self._model.encode(inputs)
+        request = self._request([TensorSpec(array.shape, array.dtype) for array in arrays])
+        outputs = self._segments.run(request, arrays, execute)
+        return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
+
+    def _request(self, specs: list[TensorSpec]) -> Request:
+        return Request(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
 
 
 class _Stop(Exception):
@@ -151,7 +181,8 @@ class _Tracer:
             self._replays -= 1
             return [progress.arrays[number].copy() for number in picks]
         unknown = stand_ins(ancestors(part.outputs.values()))
-        compiled = Compiled(self._segments.engine, part, isolated=progress.request.isolated)
+        form = Nested if holds_text(part) else Compiled
+        compiled = form(self._segments.engine, part, isolated=progress.request.isolated)
         segment = Segment(next(_numbers), compiled, reads, picks, final, unknown)
         self._segments.remember(progress.key, segment)
         results = progress.advance(segment)

@@ -11,7 +11,7 @@ import numpy as np
 from tilert.dtypes import FLOAT32
 from tilert.errors import InputError
 from tilert.formats import open_model
-from tilert.graph.arguments import Outputs, input_arrays, input_specs, output_names
+from tilert.graph.arguments import Outputs, input_arrays, input_specs, output_names, spelled_like
 from tilert.graph.model import Options, Port
 from tilert.graph.segments import refuse_stand_ins
 from tilert.ops.base import TensorSpec
@@ -20,7 +20,7 @@ from tilert.profile import Profile, measure
 from tilert.region import Array
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
-from tilert.session.segments import Request, Segment, Segments
+from tilert.session.segments import Nested, Request, Segment, Segments
 from tilert.session.settings import Settings, check_choice, check_timeout
 
 
@@ -143,12 +143,15 @@ class Session:
         def execute(segment: Segment, inputs: list[Array]) -> list[Array]:
             if watch.observations is None:
                 refuse_stand_ins(segment.stand_ins)
+            if isinstance(segment.compiled, Nested):
+                return segment.compiled.run(inputs, execute)
             with engine.lock:
                 program = segment.compiled.program()
             return engine.execute(program, inputs, watch)
 
         specs = tuple([TensorSpec(array.shape, array.dtype) for array in arrays])
-        return self._segments.run(Request(specs, names, watch.timeout is not None), arrays, execute)
+        request = Request(specs, names, watch.timeout is not None)
+        return spelled_like(arrays, self._segments.run(request, arrays, execute))
 
     def _check_open(self) -> None:
         if self._closed:
