@@ -95,7 +95,7 @@ def outcome(case, execute, *, verbose=False):
 def main():
     parser = argparse.ArgumentParser(description="Runs the node cases of ONNX's backend suite.")
     parser.add_argument("patterns", nargs="*", help="regular expressions, searched for in names")
-    parser.add_argument("--on", choices=EXECUTORS, default="reference")
+    parser.add_argument("--on", choices=EXECUTORS, default="session")
     parser.add_argument("--quiet", "-q", action="store_true", help="omit unsupported cases")
     parser.add_argument("--verbose", "-v", action="store_true", help="show tracebacks")
     parser.add_argument("--update", action="store_true", help=f"rewrite {UNSUPPORTED.name}")
