@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tests.formats.tflite.files import Operator, Tensor, computed, options, variable
 
@@ -183,6 +184,26 @@ def indexing():
     yield case("RANGE", [0.0, 0.7, 0.1])
 
 
+def selection():
+    yield case("TOPK_V2", [whole(3, 9, low=0, high=4), 5], gives=["int32", "int32"])
+    yield case("WHERE", [flags(3, 4)], gives="int64")
+    corners = RANDOM.integers(0, 3, (30, 2))
+    boxes = Tensor(np.hstack([corners, corners + RANDOM.integers(1, 4, (30, 2))]).astype("f"))
+    for most in (3, 40):  # Whole corners make overlaps of exactly one half.
+        inputs = [boxes, real(30), most, 0.5, -1.0]
+        yield case("NON_MAX_SUPPRESSION_V4", inputs, gives=["int32", "int32"])
+        yield case("NON_MAX_SUPPRESSION_V5", [*inputs, 0.0], gives=["int32", "float32", "int32"])
+    # The fast kind must fill its lists here, since LiteRT leaves their ends uninitialised.
+    for regular, floor in (False, 0.5), (True, 0.5), (True, 7.0):
+        settings = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+        settings |= {"nms_score_threshold": floor, "nms_iou_threshold": 0.3, "num_classes": 3}
+        settings |= {"max_detections": 10, "max_classes_per_detection": 1}
+        settings |= {"use_regular_nms": regular, "detections_per_class": 4}
+        inputs = [real(1, 40, 4), real(1, 40, 4), positive(40, 4).array]
+        outputs, packed = [computed() for _ in range(4)], bytes(flexbuffers.Dumps(settings))
+        yield Operator("TFLite_Detection_PostProcess", inputs, packed, outputs)
+
+
 def lstm(*, time_major=False, extras=False, coupled=False):
     """`extras` are peepholes, clipping, a projection and layer normalisation."""
     units, width = 6, 3 if extras else 6
@@ -208,4 +229,5 @@ def recurrent():
     yield case("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, "SequenceRNN", fusedActivationFunction=TANH)
 
 
-CASES = [*elementwise(), *windows(), *reductions(), *shapes(), *indexing(), *recurrent()]
+FAMILIES = elementwise, windows, reductions, shapes, indexing, selection, recurrent
+CASES = [operator for family in FAMILIES for operator in family()]

@@ -42,6 +42,7 @@ class Operator:
     inputs: list
     options: object = None
     outputs: list = field(default_factory=lambda: [computed()])
+    intermediates: list = field(default_factory=list)
 
     def __post_init__(self):
         self.inputs = [x if isinstance(x, Tensor | None) else _stored(x) for x in self.inputs]
@@ -74,6 +75,7 @@ def write(*subgraphs):
 
 def _subgraph(model, inputs, operators, outputs):
     used = [*inputs, *(x for op in operators for x in (*op.inputs, *op.outputs) if x), *outputs]
+    used += (x for operator in operators for x in operator.intermediates)
     places = {tensor: index for index, tensor in enumerate(dict.fromkeys(used))}
 
     def indices(tensors):
@@ -85,6 +87,7 @@ def _subgraph(model, inputs, operators, outputs):
         entry = schema.OperatorT(
             len(model.operatorCodes), indices(operator.inputs), indices(operator.outputs)
         )
+        entry.intermediates = indices(operator.intermediates)
         code = getattr(schema.BuiltinOperator, operator.kind, schema.BuiltinOperator.CUSTOM)
         name = operator.kind if isinstance(operator.options, bytes) else None
         version = 2 if operator.kind == "BROADCAST_TO" else 1

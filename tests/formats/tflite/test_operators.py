@@ -6,7 +6,7 @@ import pytest
 from tests.formats.tflite.cases import CASES, real, weights
 from tests.formats.tflite.files import Operator, Tensor, computed, litert, options, write
 from tests.matching import assert_matches
-from tilert import UnsupportedError, load, reference
+from tilert import Session, UnsupportedError, load, reference
 from tilert.formats.tflite.registry import IMPORTERS
 
 TESTED_BY_NAME = {
@@ -16,9 +16,12 @@ TESTED_BY_NAME = {
 
 
 def assert_matches_litert(data, inputs, kernels="BUILTIN_REF"):
-    results = reference.run(data, inputs).values()
-    for actual, expected in zip(results, litert(data, inputs, kernels), strict=True):
-        assert_matches(actual, expected)
+    """Both by the reference, and cut into small tiles."""
+    expected = litert(data, inputs, kernels)
+    with Session(data, workers=0, kernels="numpy", max_tile_elements=64) as session:
+        for results in reference.run(data, inputs), session.run(inputs):
+            for actual, wanted in zip(results.values(), expected, strict=True):
+                assert_matches(actual, wanted)
 
 
 @pytest.mark.parametrize("operator", CASES, ids=lambda operator: operator.kind)

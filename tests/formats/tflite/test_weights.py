@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.formats.tflite.cases import CASES, RANDOM, weights
+from tests.formats.tflite.cases import CASES, RANDOM, lstm, weights
 from tests.formats.tflite.files import Operator, Tensor, computed, litert, options
 from tests.matching import assert_matches
 from tilert import load, reference
@@ -109,6 +109,21 @@ def test_a_quantised_function_is_within_a_step_of_litert(kind, settings, scale, 
     x = Tensor(RANDOM.permutation(256).astype(np.int8).reshape(-1, 4), 0.04, 5)
     operator = Operator(kind, [x], settings, [computed("int8", scale, zero_point)])
     assert steps_from_litert(*operator.alone()) <= 1
+
+
+def test_an_integer_lstm_is_close_to_litert():
+    """LiteRT rounds its gates and its state at every step, so the two drift apart a little."""
+    operator = lstm()
+    x, *parameters = operator.inputs
+    x, result = quantised(x, "int8", 0.08, 3), computed("int8", 1 / 128, 0)
+    matrices = [quantised(w, "int8", 0.03) for w in parameters[:8]]
+    biases = [quantised(b, "int32", 0.08 * 0.03) for b in parameters[11:15]]
+    hidden = computed("int8", 1 / 128, 0, shape=(5, 6), isVariable=True)
+    cell = computed("int16", 2**-11, 0, shape=(5, 6), isVariable=True)
+    inputs = [x, *matrices, *[None] * 3, *biases, None, None, hidden, cell, *[None] * 4]
+    inner = [*(computed() for _ in range(4)), computed("int8", 1 / 128, 0)]
+    operator = replace(operator, inputs=inputs, outputs=[result], intermediates=inner)
+    assert steps_from_litert(*operator.alone()) <= 2
 
 
 def test_a_quantised_convolution_computes_the_real_values():

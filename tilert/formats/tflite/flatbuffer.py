@@ -12,7 +12,7 @@ SHARING = 8
 """How often a file's bytes may be decoded, on average. Tables may share their parts, so without
 a bound a small file could unfold into a huge one."""
 
-_SCALARS = {code: Struct("<" + code) for code in "?bBHiIqQf"}
+_SCALARS = {code: Struct("<" + code) for code in "?bBhHiIqQfd"}
 
 
 class Flatbuffer:
