@@ -57,6 +57,7 @@ class Custom(Op):
     """Calls a function on copies of its input tiles, and crops the halo from the result."""
 
     foldable: ClassVar[bool] = False
+    untrusted: ClassVar[bool] = True
 
     code: Portable
     halo: tuple[int | None, ...]

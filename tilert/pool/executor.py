@@ -104,7 +104,7 @@ class Executor:
         """Computes one tile, by its number in the run."""
         number = bisect_right(self._firsts, tile) - 1
         job, first, _ = self._jobs[number]
-        position = job.position(tile - first)
+        (position,) = job.positions(tile - first)
         for index, call in enumerate(job.calls):
             start = time.perf_counter_ns()
             if call.launch:

@@ -25,6 +25,8 @@ STREAMING_FLOPS_PER_ELEMENT = 18
 """Those of a 3x3 depthwise convolution."""
 BYTES_PER_SECOND = 30e9
 """Between a core and the shared cache or memory."""
+CLAIM_SECONDS = 0.15e-6
+"""The claim word and the count each pass from core to core, one tile at a time."""
 JITTER = 0.15
 """Cores do not keep pace, so about this share of a tile's time is lost at the end of a stage."""
 
@@ -39,4 +41,6 @@ def tile_seconds(speed: Speed, flops: float, tiles: Sequence[TensorSpec]) -> flo
 
 def stage_seconds(seconds: float, tiles: int, workers: int) -> float:
     """For `tiles` that take `seconds` each."""
-    return seconds * (ceil(tiles / workers) + (JITTER if workers > 1 else 0))
+    return (
+        seconds * (ceil(tiles / workers) + (JITTER if workers > 1 else 0)) + tiles * CLAIM_SECONDS
+    )

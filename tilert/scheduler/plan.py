@@ -96,12 +96,12 @@ class Job(NamedTuple):
     def tiles(self) -> int:
         return prod(self.grid)
 
-    def position(self, tile: int) -> Shape:
+    def positions(self, tile: int) -> list[Shape]:
         position = []
         for count in reversed(self.grid):
             tile, index = divmod(tile, count)
             position.append(index)
-        return tuple(reversed(position))
+        return [tuple(reversed(position))]
 
 
 class View(NamedTuple):

@@ -1,0 +1,96 @@
+"""However a graph is cut and placed, and whichever kernels run it, the answer is the reference's."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tilert
+from tests.inspection import run_inspected
+from tests.matching import assert_matches, assert_same_bits
+from tests.networks import Network, networks
+from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
+from tests.problems import STRATEGIES
+from tilert.ops import packed, windowed
+from tilert.ops.base import Op
+from tilert.ops.matmul import MatMul
+from tilert.scheduler import arena
+from tilert.scheduler.schedule import Target
+
+CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
+NATIVE = CONTRACTIONS + [op for op in STRATEGIES if op.native is not Op.native]
+CASES = [(op, name) for op in STRATEGIES for name in KERNEL_SETS if op in NATIVE or name == "numpy"]
+FEWER = settings(max_examples=settings.default.max_examples // 2)
+
+
+def check(graph, inputs, expected, target):
+    results = run_inspected(program_of(graph, target), inputs)
+    for actual, answer in zip(results, expected, strict=True):
+        assert_matches(actual, answer)
+    if target.isa:
+        uncut = run(program_of(graph, Target(0, target.isa)), inputs)
+        for actual, answer in zip(results, uncut, strict=True):
+            assert_same_bits(actual, answer)
+
+
+def check_network(network, target):
+    expected = tilert.reference.run(network.graph, network.input).values()
+    check(*traced(network), expected, target)
+
+
+@pytest.mark.parametrize(("op_type", "kernels"), CASES, ids=lambda x: getattr(x, "__name__", x))
+@FEWER
+@given(data=st.data())
+def test_an_operator_keeps_to_its_boxes_and_its_bits(op_type, kernels, data):
+    problem = data.draw(STRATEGIES[op_type])
+    answer = problem.answer()
+    target = data.draw(targets(KERNEL_SETS[kernels], answer.size))
+    if "O" in [x.dtype.kind for x in (answer, *problem.inputs)]:
+        return  # text is lowered to numbers before it is planned
+    if target.isa and op_type in CONTRACTIONS and answer.dtype == np.float64:
+        target = target._replace(isa=None)  # these go through BLAS
+    check(*graph_of(problem, data.draw(st.booleans())), [answer], target)
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+@FEWER
+@given(data=st.data(), network=networks())
+def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
+    check_network(network, data.draw(targets(KERNEL_SETS[kernels], 8 * network.input.size)))
+
+
+def deep_network():
+    random, g = np.random.default_rng(0), tilert.Graph()
+    x = y = g.input("x", (1, 12, 12, 8))
+    for _ in range(4):
+        y = g.conv2d(y, random.standard_normal((8, 3, 3, 8)) / 8, padding="same")
+    g.output(y + x)
+    return Network(g, random.standard_normal(x.shape, np.float32))
+
+
+@pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
+def test_these_checks_notice_a_halo_that_is_one_cell_short(isa, monkeypatch):
+    def short(window):
+        return {
+            axis: lambda start, stop, s=slide: (
+                s.reach(start, stop)[0] + 1,
+                s.reach(start, stop)[1],
+            )
+            for axis, slide in enumerate(window, 1)
+        }
+
+    check_network(deep_network(), Target(2, isa, 300))
+    for module in (windowed, packed):
+        monkeypatch.setattr(module, "window_reaches", short)
+    with pytest.raises(AssertionError):
+        check_network(deep_network(), Target(2, isa, 301))
+
+
+@pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
+def test_these_checks_notice_a_lifetime_that_is_one_stage_short(isa, monkeypatch):
+    allocate = arena.allocate
+    monkeypatch.setattr(
+        arena, "allocate", lambda tensors: allocate([x._replace(last=x.first) for x in tensors])
+    )
+    with pytest.raises(AssertionError, match="over its own inputs"):
+        check_network(deep_network(), Target(2, isa, 300))
