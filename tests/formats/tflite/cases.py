@@ -96,6 +96,8 @@ def windows():
         extents = [-(-(n - padding) // s) for n, s in ((7, 2), (9, down), (8, across))]
         inputs = [[1, 7, 9, 8, 4], weights(2, 2, 2, 4, 3), real(1, *extents, 3), weights(4)]
         yield case("CONV_3D_TRANSPOSE", inputs, "Conv3D", strideD=2, **moves)
+    wide = {"filterHeight": 1000, "filterWidth": 10, "strideH": 3, "strideW": 1}
+    yield case("AVERAGE_POOL_2D", [real(1, 5, 4, 2)], "Pool2D", **wide)
     for keep in (False, True):
         inputs = [real(2, 3, 8), weights(5, 8), weights(5) if keep else None]
         yield case("FULLY_CONNECTED", inputs, "FullyConnected", keepNumDims=keep)

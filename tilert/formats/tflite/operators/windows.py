@@ -174,5 +174,8 @@ def pool_2d(
     filter_w: int = 0,
     activation: str | None = None,
 ) -> Value:
-    window = read_window(x.shape, (filter_h, filter_w), (stride_h, stride_w), (1, 1), padding)
+    sizes = [filter_h, filter_w]
+    if padding == "same":  # a window of twice the image covers all of it, wherever it stands
+        sizes = [min(size, 2 * n + 1) for size, n in zip(sizes, x.shape[1:], strict=False)]
+    window = read_window(x.shape, sizes, (stride_h, stride_w), (1, 1), padding)
     return activate(compose.pool(x, POOLS[context.operator.kind], window), activation)
