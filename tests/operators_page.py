@@ -80,7 +80,7 @@ def stated_limits():
         "steps of one loop, or tensors in a sequence": limits.ITERATIONS,
         "elements of a sparse weight": limits.SPARSE_ELEMENTS,
     }
-    return table(("in an ONNX model", "at most"), [(what, f"{n:,}") for what, n in rows.items()])
+    return table(("in a model", "at most"), [(what, f"{n:,}") for what, n in rows.items()])
 
 
 PARTS = {

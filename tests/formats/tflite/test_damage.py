@@ -54,7 +54,7 @@ def exercise(data):
 
 
 def test_a_mutated_file_gives_a_result_or_a_tilert_error(files, monkeypatch):
-    monkeypatch.setattr("tilert.formats.tflite.lowering.MAX_UNROLLED", 100)
+    monkeypatch.setattr("tilert.formats.limits.ITERATIONS", 30)
     refused = 0
     for seed in range(MUTATIONS):
         try:

@@ -89,6 +89,6 @@ def test_a_loop_runs_while_its_condition_holds(start):
 
 
 def test_an_endless_loop_is_refused(monkeypatch):
-    monkeypatch.setattr("tilert.formats.tflite.lowering.MAX_UNROLLED", 100)
-    with pytest.raises(UnsupportedError, match="its loops run more than 100 operators"):
+    monkeypatch.setattr("tilert.formats.limits.ITERATIONS", 100)
+    with pytest.raises(UnsupportedError, match="at most 100 steps in a loop"):
         reference.run(doubling_loop(0), ([0], weights(2, 3)))

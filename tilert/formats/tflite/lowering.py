@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilert.dtypes import TEXT, UINT8, kind, type_name
-from tilert.errors import UnsupportedError
+from tilert.formats import limits
 from tilert.formats.tflite.records import Operator, Subgraph
 from tilert.formats.tflite.registry import IMPORTERS, Context, Sees
 from tilert.formats.tflite.tensors import Tensor
@@ -20,11 +20,6 @@ from tilert.graph.model import Options
 from tilert.graph.quantisation import dequantise, quantise
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
-
-MAX_DEPTH = 32
-"""Of subgraphs that call one another."""
-MAX_UNROLLED = 100_000
-"""Operators that branches and loops may add to one trace."""
 
 
 class Lowering:
@@ -36,7 +31,7 @@ class Lowering:
         self._graph, self._subgraphs, self._options = graph, subgraphs, options
         self._scopes: list[dict[Any, Value]] = []
         """For each call under way: by Tensor its value, and by (Tensor,) its real value."""
-        self._unrolled = 0
+        self._count = 0
         self._batches = None
         if options.any_size and inputs and inputs[0].rank and subgraphs[0].inputs[0].shape:
             self._batches = subgraphs[0].inputs[0].shape[0], inputs[0].shape[0]
@@ -46,10 +41,9 @@ class Lowering:
     ) -> list[Value]:
         """The outputs of a subgraph, or its `wanted` tensors."""
         subgraph = self._subgraphs[index]
-        require(len(self._scopes) < MAX_DEPTH, f"subgraphs nest more than {MAX_DEPTH} deep")
-        self._unrolled += len(subgraph.operators) + 1 if self._scopes else 0
-        if self._unrolled > MAX_UNROLLED:
-            raise UnsupportedError(f"its loops run more than {MAX_UNROLLED:,} operators")
+        self._count += len(subgraph.operators) + 1
+        limits.check(self._count, limits.NODES, "nodes, with loops unrolled")
+        limits.check(len(self._scopes), limits.DEPTH, "levels of subgraphs")
         suit = [x.dtype for x in inputs] == [x.dtype for x in subgraph.inputs]
         require(suit, f"subgraph {index} takes inputs of another number or type")
         self._scopes.append(dict(zip(subgraph.inputs, inputs, strict=True)))
@@ -129,6 +123,8 @@ class Lowering:
         if value.dtype != tensor.dtype:
             made, declared = type_name(value.dtype), type_name(tensor.dtype)
             require(False, f'it gives {made}, but "{tensor.name}" is declared as {declared}')
+        limits.check(value.rank, limits.RANK, "axes")
+        limits.check(value.spec.size, limits.ELEMENTS, "elements in a tensor")
         self._scopes[-1][tensor] = value
         return value
 

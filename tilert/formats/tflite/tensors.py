@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilert.dtypes import BOOL, FLOAT32, TEXT, DType, extremes, kind
+from tilert.formats import limits
 from tilert.formats.tflite import schema
 from tilert.formats.tflite.flatbuffer import Table
 from tilert.formats.tflite.sparsity import sparse_positions
@@ -16,9 +17,6 @@ from tilert.graph.constant import Constant, held, weight
 from tilert.graph.model import Sizes
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array, Shape, ceil_div
-
-MAX_RANK = 16
-"""LiteRT's own kernels stop at 8."""
 
 
 class Quantisation(NamedTuple):
@@ -54,9 +52,9 @@ class Tensor:
 
 def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> Tensor:
     shape, code, buffer = table.integers(0), table.scalar(1, "b"), table.scalar(2, "I")
-    require(len(shape) <= MAX_RANK, f"it has {len(shape)} axes")
+    limits.check(len(shape), limits.RANK, "axes")
     require(min(shape, default=0) >= 0, f"{shape} is not a shape")
-    require(prod(filter(None, shape)) < 2**56, f"its shape {shape} is beyond any memory")
+    limits.check(prod(filter(None, shape)), limits.ELEMENTS, "elements in a tensor")
     require(buffer == 0 or buffer < len(buffers), f"there is no buffer {buffer}")
     data = buffers[buffer] if buffer else np.empty(0, np.uint8)
     if lacking := _lacking(table, code, is_stored=data.size > 0):

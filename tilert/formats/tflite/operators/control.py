@@ -1,6 +1,7 @@
 """Branches and loops. Only what runs is traced, so reading a computed condition ends a segment."""
 
 from tilert.dtypes import BOOL
+from tilert.formats import limits
 from tilert.formats.tflite.registry import Context, Sees, imports
 from tilert.graph.core import Value
 from tilert.ops.base import require
@@ -21,9 +22,10 @@ def branch(
 def loop(
     context: Context, *inputs: Value, condition_subgraph: int = 0, body_subgraph: int = 0
 ) -> list[Value]:
-    state = dict(enumerate(inputs))
+    state, steps = dict(enumerate(inputs)), 0
     with context.graph.holding(state):
         while _holds(context, context.call(condition_subgraph, list(state.values()))):
+            limits.check(steps := steps + 1, limits.ITERATIONS, "steps in a loop")
             results = context.call(body_subgraph, list(state.values()))
             require(len(results) == len(state), "its body must have an output for each input")
             state.update(enumerate(results))

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from tilert.errors import ModelError, UnsupportedError
+from tilert.formats import limits
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, imports
 from tilert.graph import compose, norms
 from tilert.graph.core import Value, elementwise
 from tilert.ops.base import require
 
-MAX_STEPS = 10_000
 NORM_EPSILON = 1e-8
 
 GATES = INPUT, FORGET, CELL, OUTPUT = range(4)
@@ -116,8 +116,7 @@ def _bounded(x: Value, bound: float) -> Value:
 def _unroll(step: Callable[[Value], Value], drives: Value, time_major: bool) -> Value:
     """`drives` is the input's share of every step, which one large product has computed."""
     axis = 0 if time_major else 1
-    if drives.shape[axis] > MAX_STEPS:
-        raise UnsupportedError(f"tilert unrolls at most {MAX_STEPS:,} time steps")
+    limits.check(drives.shape[axis], limits.ITERATIONS, "steps in a recurrent layer")
     if drives.shape[axis] == 0:
         blank = compose.reduce(drives, "sum", [axis], keep=False)
         return compose.sliced(compose.unsqueeze(step(blank), [axis]), {axis: slice(0)})
