@@ -193,11 +193,14 @@ def test_sparse_weights_become_dense(block, dtype):
     np.testing.assert_array_equal(litert(data, inputs)[0], dense)
 
 
-def test_stored_strings_can_be_gathered():
-    table = np.int32([3, 20, 23, 23, 26]).tobytes() + b"cat" + b"" + b"d\0g"
+@pytest.mark.parametrize(
+    ("first", "expected"), [(b"cat", ["d\0g", "", "cat"]), (b"c\xfft", [b"d\0g", b"", b"c\xfft"])]
+)
+def test_stored_strings_are_text_if_they_are_utf_8(first, expected):
+    table = np.int32([3, 20, 23, 23, 26]).tobytes() + first + b"" + b"d\0g"
     labels = Tensor(np.empty(3, object), stored=True, data=table)
     picks = Tensor(np.int32([2, 1, 0]))
     data, inputs = Operator(
         "GATHER", [labels, picks], options("Gather"), [computed(object)]
     ).alone()
-    assert reference.run(data, inputs)[0].tolist() == [b"d\0g", b"", b"cat"]
+    assert reference.run(data, inputs)[0].tolist() == expected
