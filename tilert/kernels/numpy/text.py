@@ -8,7 +8,7 @@ import numpy as np
 from tilert.dtypes import INT64, UINT8
 from tilert.region import Array
 
-BATCH = 1 << 15
+BATCH = 1 << 14
 """The most bytes, and the most strings, that are handled at once. Their indices fit the cache."""
 BATCH_BYTES = 12 * BATCH * INT64.itemsize
 """At least what one batch allocates."""
@@ -59,9 +59,12 @@ def line_up(
         if heap.size:
             heap.take(batch.sources(starts), out=target, mode="clip")
         if marks.size:
-            back = np.repeat(ends[batch.strings], batch.counts) - np.arange(batch.start, batch.stop)
-            places = np.flatnonzero(back <= marks.size)
-            target[places] = marks[-back[places]]
+            begins = ends[batch.strings] - (marks.size + batch.start)
+            firsts = begins.clip(0, target.size)
+            counts = np.minimum(begins + marks.size, target.size) - firsts
+            places = np.repeat(firsts + counts - counts.cumsum(), counts)
+            places += np.arange(places.size)
+            target[places] = marks[places - np.repeat(begins, counts)]
 
 
 def same_bytes(heap: Array, starts: Array, others: Array, lengths: Array) -> Array:

@@ -3,13 +3,13 @@
 from math import nan
 
 from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, kind
-from tilert.errors import UnsupportedError
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.graph import compose
 from tilert.graph.core import Value, elementwise
 from tilert.graph.functions import real, where
 from tilert.graph.quantisation import saturated
+from tilert.graph.text import format_numbers, parse_numbers
 from tilert.ops.base import require
 from tilert.ops.reinterpret import Reinterpret
 
@@ -42,8 +42,10 @@ def bit_cast(_: Context, x: Value, *, to: int) -> Value:
 def _converted(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
     if x.dtype == dtype:
         return x
-    if "t" in (kind(x.dtype), kind(dtype)):
-        raise UnsupportedError("casts between strings and numbers")
+    if kind(dtype) == "t":
+        return format_numbers(x)
+    if kind(x.dtype) == "t":
+        x = parse_numbers(x, dtype if kind(dtype) in "iu" else FLOAT64)
     if dtype.name == "float8_e8m0fnu":
         return _power_of_two(x, dtype, saturate, round_mode)
     if dtype.name.startswith("float8") and saturate:
