@@ -8,6 +8,7 @@ import numpy as np
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
@@ -41,8 +42,13 @@ def bit_width(dtype: DType) -> int:
 
 
 def working_type(dtype: DType) -> DType:
-    """The type that arithmetic on `dtype` is done in: float32 for the narrower floats."""
-    return FLOAT32 if dtype.itemsize < FLOAT32.itemsize and kind(dtype) == "f" else dtype
+    """The type that arithmetic on `dtype` is done in: float32 for the narrower floats.
+
+    Integers of less than a byte get a whole one.
+    """
+    if kind(dtype) == "f":
+        return FLOAT32 if dtype.itemsize < FLOAT32.itemsize else dtype
+    return dtype if dtype.kind != "V" else {"i": INT8, "u": UINT8}.get(kind(dtype), dtype)
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from tilert.dtypes import DType, kind, working_type
+from tilert.dtypes import DType, working_type
 from tilert.graph.core import Value, elementwise
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, common_type, replace_at, require
@@ -162,7 +162,7 @@ def pool(
 def _summing(op: Op, *inputs: Value) -> Value:
     """Adds an operator that accumulates; narrow floats do so in float32."""
     dtype = common_type("fiu", *(x.spec for x in inputs))
-    graph, wide = inputs[0].graph, working_type(dtype) if kind(dtype) == "f" else dtype
+    graph, wide = inputs[0].graph, working_type(dtype)
     result = graph.add(op, *(cast(x, wide) for x in inputs))
     for node in graph.current:
         node.detail = node.detail or op.describe(*result.input_specs)

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -30,6 +31,11 @@ def test_einsum_matches_numpy(data):
 def test_a_bad_equation_is_refused(equation):
     with pytest.raises(ModelError):
         Call("Einsum", noise(2, 3), noise(3, 4), equation=equation).run()
+
+
+def test_integers_of_less_than_a_byte_multiply():
+    a = np.array([[1, -2], [0, 1]], ml_dtypes.int4)
+    assert Call("MatMul", a, a).run().tolist() == [[1, -4], [0, 1]]
 
 
 def test_gemm_of_integers_is_exact_and_takes_fractional_factors():
