@@ -43,10 +43,12 @@ def clip(x: Value, low: Any = None, high: Any = None) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """One size may be -1."""
+    """One size may be -1. Undoing a reshape gives back its input, which keeps its layout."""
     sizes = tuple(map(int, shape))
     if sizes.count(-1) == 1 and (others := -prod(sizes)) > 0 and x.spec.size % others == 0:
         sizes = replace_at(sizes, sizes.index(-1), x.spec.size // others)
+    if isinstance(x.op, Reshape) and sizes == x.inputs[0].shape:
+        return x.inputs[0]
     return x if sizes == x.shape else x.graph.add(Reshape(sizes), x)
 
 

@@ -7,7 +7,6 @@ from tests.matching import assert_matches
 from tilert.formats import open_model
 from tilert.graph.core import ancestors
 from tilert.ops.base import TensorSpec
-from tilert.ops.movers import Reshape
 
 X = noise(2, 6, 5, 4)
 
@@ -69,15 +68,15 @@ def test_lp_normalization_takes_huge_tiny_and_zero_rows():
 
 
 @pytest.mark.parametrize(("groups", "is_group_norm"), [(1, True), (3, True), (4, False)])
-def test_an_exported_group_norm_reduces_the_image_itself(groups, is_group_norm):
+def test_an_exported_group_norm_never_reshapes_the_image(groups, is_group_norm):
     grouped = Call("Reshape", X, Stored([0, groups, -1]))
     normalised = Call("InstanceNormalization", grouped, *map(Stored, parameters(groups)[:2]))
     call = Call("Reshape", normalised, Stored(X.shape))
     call.assert_as_onnx_runtime()
 
     graph = open_model(call.model()).trace([TensorSpec(X.shape, X.dtype)])
-    computed = [x for x in ancestors(graph.outputs.values()) if not isinstance(x.op, Reshape)]
-    assert all(x.shape == X.shape for x in computed if x.spec.size == X.size) == is_group_norm
+    large = [x for x in ancestors(graph.outputs.values()) if x.spec.size == X.size]
+    assert all(x.shape == X.shape for x in large) == is_group_norm
 
 
 @pytest.mark.parametrize(
