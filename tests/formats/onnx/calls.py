@@ -55,7 +55,8 @@ class Call:
         names = list(map(self._name, operands))
         outputs = [f"y{len(self.nodes)}_{index}" for index in range(count)]
         domain, _, op_type = op_type.rpartition("::")
-        node = helper.make_node(op_type, names, outputs, outputs[0], None, domain, **attributes)
+        name = f"{op_type.lower()}_{len(self.nodes)}"
+        node = helper.make_node(op_type, names, outputs, name, None, domain, **attributes)
         self.nodes.append(node)
         return outputs
 
