@@ -1,0 +1,1 @@
+"""Benchmarks. Each of `speed`, `scaling`, `replay` and `shapes` runs with `python -m`."""

@@ -1,0 +1,125 @@
+"""Times engines against each other, each in a process of its own.
+
+So each is held to its cores from the start, threads and workers included, and its memory is that
+of its own process tree. Times go from the call to the returned arrays.
+"""
+
+import multiprocessing
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.engines import ENGINES, Inputs, difference
+from bench.memory import peak_bytes
+from bench.rounds import Key, alternate, on_cores, seconds, take_turn
+
+
+class Failure(Exception):
+    """An engine could not run a model, or gave another answer."""
+
+
+class Task(NamedTuple):
+    model: Any
+    """A file's path, or a `tilert.Graph`."""
+    inputs: Inputs
+    tolerance: float
+    """The largest `difference` that still counts as the same answer."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    engine: str
+    threads: int
+    """Or workers. It gets as many cores, if there are that many."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class Result(NamedTuple):
+    median_seconds: float
+    p90_seconds: float
+    calls: int
+    peak_bytes: int | None
+    difference: float
+    """From the expected outputs."""
+
+
+class Contender:
+    def __init__(self, entry: Entry, task: Task) -> None:
+        """Returns once it has made its first call."""
+        context = multiprocessing.get_context("spawn")
+        self._engine = entry.engine
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, entry, task), daemon=True)
+        with on_cores(entry.threads), far_end:
+            self._process.start()
+        self.outputs: list[np.ndarray] = self._receive()
+
+    def turn(self) -> list[float]:
+        self._pipe.send(None)
+        return self._receive()
+
+    def peak_bytes(self) -> int | None:
+        return peak_bytes(self._process.pid, self.turn)
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join()
+
+    def _receive(self) -> Any:
+        try:
+            answer = self._pipe.recv()
+        except EOFError:
+            answer = "its process died"
+        if isinstance(answer, str):
+            raise Failure(f"{self._engine}: {answer}")
+        return answer
+
+
+def contest(
+    entries: Mapping[Key, Entry], task: Task, rounds: int, expected: list[np.ndarray] | None = None
+) -> dict[Key, Result]:
+    """Raises Failure unless all give the `expected` outputs, by default the first entry's."""
+    with ExitStack() as stack:
+        contenders = {
+            key: stack.enter_context(closing(Contender(entry, task)))
+            for key, entry in entries.items()
+        }
+        expected = expected or next(iter(contenders.values())).outputs
+        errors = {
+            key: check(entries[key].engine, contender.outputs, expected, task.tolerance)
+            for key, contender in contenders.items()
+        }
+        memory = {key: contender.peak_bytes() for key, contender in contenders.items()}
+        samples = alternate({key: contender.turn for key, contender in contenders.items()}, rounds)
+    return {
+        key: Result(*np.percentile(times, (50, 90)).tolist(), len(times), memory[key], errors[key])
+        for key, times in samples.items()
+    }
+
+
+def check(
+    engine: str, actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float
+) -> float:
+    error = difference(actual, expected)
+    if error > tolerance:
+        raise Failure(f"{engine}'s outputs differ by {error:.1e}; {tolerance:.1e} is allowed")
+    return error
+
+
+def _serve(pipe: Connection, entry: Entry, task: Task) -> None:
+    os.environ.update(entry.environment)
+    try:
+        run = ENGINES[entry.engine](task.model, entry.threads, **entry.settings)
+        pipe.send(run(task.inputs))
+        while pipe.recv() is None:
+            pipe.send(take_turn(lambda: seconds(run, task.inputs)))
+    except (EOFError, BrokenPipeError, KeyboardInterrupt):
+        pass  # the contest is over
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {error}")

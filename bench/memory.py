@@ -1,0 +1,60 @@
+"""The memory of a process and all its descendants, on Linux.
+
+It is the sum of each process's anonymous pages (Pss_Anon) and of the shared memory that they have
+open, as allocated, each block once. Mapped files, which the system can drop, do not count.
+"""
+
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+SAMPLE_SECONDS = 0.005
+STAT_BLOCK_BYTES = 512
+CAN_MEASURE = Path("/proc/self/smaps_rollup").exists()
+
+
+def tree_bytes(pid: int) -> int | None:
+    if not CAN_MEASURE:
+        return None
+    root = psutil.Process(pid)
+    private, shared = 0, {}
+    for process in (root, *root.children(recursive=True)):
+        folder = Path("/proc", str(process.pid))
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            kibibytes = re.findall(r"Pss_Anon:\s+(\d+)", (folder / "smaps_rollup").read_text())
+            private += 1024 * sum(map(int, kibibytes))
+            shared |= _shared_blocks(folder)
+    return private + sum(shared.values())
+
+
+def peak_bytes(pid: int, work: Callable[[], object]) -> int | None:
+    """The most that the tree holds during `work`. Sampling takes CPU time: do not time it too."""
+    samples, done = [tree_bytes(pid)], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_SECONDS):
+            samples.append(tree_bytes(pid))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        work()
+    finally:
+        done.set()
+        sampler.join()
+    return max(filter(None, [*samples, tree_bytes(pid)]), default=None)
+
+
+def _shared_blocks(folder: Path) -> dict[int, int]:
+    """The bytes of each memfd, by inode."""
+    blocks = {}
+    for descriptor in (folder / "fd").iterdir():
+        with suppress(FileNotFoundError):  # it has just been closed
+            if str(descriptor.readlink()).startswith("/memfd:"):
+                status = descriptor.stat()
+                blocks[status.st_ino] = status.st_blocks * STAT_BLOCK_BYTES
+    return blocks

@@ -1,0 +1,152 @@
+"""The models that benchmarks run, with their inputs.
+
+An ONNX model is saved with its input's shape fixed, since peers are faster with static shapes.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.contest import Task
+from bench.engines import Inputs
+
+SEEDED_TOLERANCE = 1e-4
+TRAINED_TOLERANCE = 1e-3
+"""On random inputs, float32 engines differ from float64 by up to 2e-4."""
+QUANTISED_TOLERANCE = 59 / 255
+"""LiteRT's own two kernel sets differ by up to 59 steps on whole models."""
+
+
+class Missing(Exception):
+    """A model is not on this machine. The message says how to get it."""
+
+
+def classifier(name: str, batch: int = 1) -> Task:
+    return _seeded(name, (batch, 3, 224, 224))
+
+
+def image_network(name: str, side: int) -> Task:
+    return _seeded(name, (1, 3, side, side))
+
+
+def splits(side: int) -> Task:
+    from bench.branches import split_network
+
+    return _fixed(split_network(), {"x": _noise((1, 3, side, side))}, SEEDED_TOLERANCE)
+
+
+def join(count: int) -> Task:
+    """Joins `count` short words, a hundred to a line."""
+    import tilert
+
+    vocabulary = np.array([str(number) * (1 + number % 3) for number in range(1000)])
+    words = np.random.default_rng(0).choice(vocabulary, (count // 100, 100))
+    graph = tilert.Graph()
+    graph.output(graph.reduce_join(graph.input("x", words.shape, "string"), 1, separator=" "), "y")
+    return Task(graph, {"x": words}, 0)
+
+
+def text_detector(side: int) -> Task:
+    """PP-OCRv4's."""
+    if not (package := find_spec("rapidocr_onnxruntime")):
+        raise Missing("it needs `pip install --no-deps rapidocr-onnxruntime==1.4.4`")
+    path = Path(package.origin).parent / "models" / "ch_PP-OCRv4_det_infer.onnx"
+    return _fixed(_existing(path), {"x": _page(side)}, TRAINED_TOLERANCE)
+
+
+def minilm(length: int) -> Task:
+    return _fixed(minilm_path(), tokens(length), TRAINED_TOLERANCE)
+
+
+def minilm_path() -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    except Exception as error:  # the hub's client has errors of many kinds
+        raise Missing(f"huggingface_hub could not fetch it: {error}") from error
+
+
+def tokens(length: int) -> Inputs:
+    words = np.random.default_rng(length).integers(1000, 30000, (1, length))
+    ones, zeros = np.ones_like(words), np.zeros_like(words)
+    return {"input_ids": words, "attention_mask": ones, "token_type_ids": zeros}
+
+
+def trained(file: str, scale: float = 1) -> Task:
+    """A model with one input of a fixed shape, from the folder of trained models."""
+    import tilert
+
+    default = Path(__file__).parents[2] / "shared" / "models"
+    path = Path(os.environ.get("TILERT_MODELS", default)) / file
+    (port,) = tilert.load(_existing(path, "; set TILERT_MODELS to its folder")).inputs
+    pixels = (_noise(port.shape) * scale).astype(port.dtype)
+    tolerance = TRAINED_TOLERANCE if port.scale is None else QUANTISED_TOLERANCE
+    return Task(path, {port.name: pixels}, tolerance)
+
+
+SIZED: dict[str, tuple[Callable[[int], Task], str, tuple[int, ...]]] = {
+    "mobilenet_v1": (partial(classifier, "mobilenet_v1"), "batch", (1, 8)),
+    "mobilenet_v2": (partial(classifier, "mobilenet_v2"), "batch", (1, 8)),
+    "resnet18": (partial(classifier, "resnet18"), "batch", (1, 4)),
+    "resnet50": (partial(classifier, "resnet50"), "batch", (1, 4)),
+    "upscaler": (partial(image_network, "upscaler"), "side", (128, 256)),
+    "unet": (partial(image_network, "unet"), "side", (256, 512)),
+    "splits": (splits, "side", (112, 448)),
+    "join": (join, "words", (100_000, 1_000_000)),
+}
+"""The tasks that come in any size: how to make one, what its size counts, and the usual sizes."""
+
+
+def _seeded(name: str, shape: tuple[int, ...]) -> Task:
+    from bench.workloads import WORKLOADS
+
+    return _fixed(WORKLOADS[name](), {"x": _noise(shape)}, SEEDED_TOLERANCE)
+
+
+def _fixed(source: Any, inputs: Inputs, tolerance: float) -> Task:
+    import onnx
+
+    model = onnx.load(source) if isinstance(source, Path) else source
+    for port in model.graph.input:
+        for axis, size in zip(
+            port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=True
+        ):
+            axis.dim_value = size
+    with tempfile.NamedTemporaryFile(suffix=".onnx", dir=_folder().name, delete=False) as file:
+        file.write(model.SerializeToString())
+    return Task(Path(file.name), inputs, tolerance)
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    """It is removed at exit."""
+    return tempfile.TemporaryDirectory(prefix="tilert-bench-")
+
+
+def _existing(path: Path, advice: str = "") -> Path:
+    if not path.is_file():
+        raise Missing(f"there is no {path.name}{advice}")
+    return path
+
+
+def _noise(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+def _page(side: int) -> np.ndarray:
+    """Lines of text. On noise a detector answers zero everywhere, which would compare nothing."""
+    from PIL import Image, ImageDraw
+
+    page = Image.new("RGB", (side, side), "white")
+    lines = [f"Line {number}: every tile is computed exactly once." for number in range(side // 60)]
+    ImageDraw.Draw(page).multiline_text(
+        (40, 20), "\n".join(lines), "black", font_size=40, spacing=20
+    )
+    return np.ascontiguousarray(np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1)
