@@ -36,12 +36,16 @@ def named(job, *names):
 def observed(plan, start, stop, *lanes):
     """A lane is a list of (job, call, start, stop), in milliseconds."""
     timings = [[Timing(job, job, call, a * MS, b * MS) for job, call, a, b in x] for x in lanes]
-    return Observation(plan, start * MS, stop * MS, timings)
+    return Observation(plan, start * MS, stop * MS, timings, stop * MS)
 
 
 def usual(plan, at=0):
     first, second = [(0, 0, at + 2, at + 8), (2, 0, at + 11, at + 15)], [(1, 0, at + 8, at + 10)]
     return observed(plan, at + 1, at + 20, first, second)
+
+
+def run_of(*segments, start=0):
+    return Run(start * MS, segments, segments[-1].gathered)
 
 
 def milliseconds(*runs):
@@ -54,31 +58,36 @@ def milliseconds(*runs):
 
 
 def test_calls_share_their_stages_time_by_how_long_they_were_busy(plan):
-    assert milliseconds(Run(0, [usual(plan)])) == {"a": 6, "b": 2, "c": 5, BEFORE: 2, AFTER: 5}
+    assert milliseconds(run_of(usual(plan))) == {"a": 6, "b": 2, "c": 5, BEFORE: 2, AFTER: 5}
 
 
 def test_work_side_by_side_is_not_counted_twice(plan):
     segment = observed(plan, 0, 9, [(0, 0, 0, 6), (2, 0, 6, 9)], [(1, 0, 0, 6)])
-    assert milliseconds(Run(0, [segment])) == {"a": 3, "b": 3, "c": 3, BEFORE: 0, AFTER: 0}
+    assert milliseconds(run_of(segment)) == {"a": 3, "b": 3, "c": 3, BEFORE: 0, AFTER: 0}
 
 
 def test_segments_that_repeat_a_node_share_its_row(plan):
-    run = Run(0, [usual(plan), usual(plan, 22)])
+    run = run_of(usual(plan), usual(plan, 22))
     assert milliseconds(run) == {"a": 12, "b": 4, "c": 10, BEFORE: 3, BETWEEN: 3, AFTER: 10}
 
 
+def test_fetching_the_timings_is_left_out_but_not_the_work_after_it(plan):
+    run = Run(0, [replace(usual(plan), gathered=50 * MS)], 53 * MS)
+    assert milliseconds(run) == {"a": 6, "b": 2, "c": 5, BEFORE: 2, AFTER: 8}
+
+
 def test_a_disturbed_run_is_left_out(plan):
-    runs = [Run(-delay * MS, [usual(plan)]) for delay in (500, 1, 3, 0)]
+    runs = [run_of(usual(plan), start=-delay) for delay in (500, 1, 3, 0)]
     assert milliseconds(*runs) == {"a": 6, "b": 2, "c": 5, BEFORE: 4, AFTER: 5}
 
 
 def test_calls_too_short_for_the_clock_still_add_up(plan):
     segment = observed(plan, 0, 2, [(0, 0, 0, 0), (1, 0, 2, 2), (2, 0, 2, 2)], [])
-    assert milliseconds(Run(0, [segment])) == {"a": 1, "b": 1, "c": 0, BEFORE: 0, AFTER: 0}
+    assert milliseconds(run_of(segment)) == {"a": 1, "b": 1, "c": 0, BEFORE: 0, AFTER: 0}
 
 
 def test_a_worker_waits_whenever_it_is_not_busy(plan):
-    workers = json.loads(Profile([Run(0, [usual(plan)])]).to_json())["workers"]
+    workers = json.loads(Profile([run_of(usual(plan))]).to_json())["workers"]
     assert [tuple(worker.values()) for worker in workers] == [
         ("worker 0", pytest.approx(0.010), pytest.approx(0.010)),
         ("worker 1", pytest.approx(0.002), pytest.approx(0.018)),
@@ -88,7 +97,7 @@ def test_a_worker_waits_whenever_it_is_not_busy(plan):
 def test_a_chain_has_a_row_for_each_call_and_a_bar_for_each_tile(plan, tmp_path):
     chain = replace(plan, stages=((named(plan.stages[0][0], "p", "q"),),))
     lane = [(0, 0, 1, 2), (0, 1, 2, 4), (0, 0, 4, 5), (0, 1, 5, 7)]
-    run = Run(0, [observed(chain, 0, 7, lane, [])])
+    run = run_of(observed(chain, 0, 7, lane, []))
     assert milliseconds(run) == {"p": 2, "q": 4, BEFORE: 1, AFTER: 0}
     Profile([run]).save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -98,5 +107,5 @@ def test_a_chain_has_a_row_for_each_call_and_a_bar_for_each_tile(plan, tmp_path)
 
 def test_figures_of_any_size_keep_to_their_columns(plan):
     lane = [(0, 0, 0, 10**7), (1, 0, 10**7, 10**10), (2, 0, 10**10, 10**10 + 1)]
-    table = str(Profile([Run(0, [observed(plan, 0, 10**10 + 1, lane, [])])]))
+    table = str(Profile([run_of(observed(plan, 0, 10**10 + 1, lane, []))]))
     assert max(map(len, table.splitlines())) == 100

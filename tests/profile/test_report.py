@@ -98,6 +98,13 @@ def test_every_segment_of_a_run_is_covered():
     assert "between segments" in [part["what"] for part in record["outside"]]
 
 
+def test_a_join_of_strings_is_under_its_nodes_name():
+    g = tilert.Graph()
+    g.output(g.reduce_join(g.input("x", (2, 2), "string"), 1, name=AWKWARD), "y")
+    nodes = nodes_of(profile_of(g, np.array([["a", "b"], ["c", "d"]])))
+    assert any(node["names"] == [AWKWARD] and node["tiles"] for node in nodes)
+
+
 def test_a_model_with_unknown_operators_can_be_profiled_with_dummies():
     model = parse("(float[6] x) => (float[6] y) <float[6] t> { t = my.Magic(x) y = Relu(t) }")
     nodes = nodes_of(profile_of(model, np.ones(6, "float32"), unsupported="dummy"))

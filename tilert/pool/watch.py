@@ -1,7 +1,7 @@
 """What the caller wants of one run, besides its outputs."""
 
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, perf_counter_ns
 from traceback import format_exception
 
 from tilert.errors import InputError, MemoryLimitError, RunTimeout, TilertError, WorkerError
@@ -18,6 +18,8 @@ class Observation:
     stop: int
     lanes: list[list[Timing]]
     """The calls that each worker made; one lane if the caller computed."""
+    gathered: int = field(default_factory=perf_counter_ns)
+    """When the lanes had been fetched. An untimed run would have gone on at `stop`."""
 
 
 @dataclass

@@ -17,9 +17,9 @@ from tilert.scheduler.plan import Call, Label, Plan, View
 NANOSECOND = 1e-9
 CALLER = "caller"
 
-BEFORE = "copying inputs, waking workers"
+BEFORE = "before the first tile: inputs, wake-up"
 BETWEEN = "between segments"
-AFTER = "waking the caller, copying outputs"
+AFTER = "after the last tile: wake-up, outputs"
 
 
 class Run(NamedTuple):
@@ -27,10 +27,13 @@ class Run(NamedTuple):
 
     start: int
     segments: Sequence[Observation]
+    stop: int
 
     @property
     def seconds(self) -> float:
-        return (self.segments[-1].stop - self.start) * NANOSECOND
+        """Without the time that fetching the workers' timings took."""
+        fetching = sum(segment.gathered - segment.stop for segment in self.segments)
+        return (self.stop - self.start - fetching) * NANOSECOND
 
 
 class Step(NamedTuple):
@@ -96,7 +99,8 @@ class Accounts:
                 previous = segment.start
             self.outside[BEFORE] += (first - previous) * scale
             self.outside[AFTER] += (segment.stop - last) * scale
-            previous = segment.stop
+            previous = segment.gathered
+        self.outside[AFTER] += (run.stop - previous) * scale
 
 
 def named_lanes(segment: Observation) -> Iterator[tuple[str, list[Timing]]]:

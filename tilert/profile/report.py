@@ -100,7 +100,7 @@ def _observe(run: Callable[[Watch], object]) -> Run:
     segments: list[Observation] = []
     start = perf_counter_ns()
     run(Watch(observations=segments))
-    return Run(start, segments)
+    return Run(start, segments, perf_counter_ns())
 
 
 def _identity(step: Step) -> dict[str, Any]:

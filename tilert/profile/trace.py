@@ -43,6 +43,6 @@ def _bars(plan: Plan, segment: int, lane: list[Timing], origin: int) -> Iterator
                 "segment": segment,
                 "stage": stages[calls[0].job],
                 "grid": job.grid,
-                "position": job.position(tile - first),
+                "tile": tile - first,
             },
         }
