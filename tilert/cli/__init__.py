@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tilert.cli import bench, demo, inspect, run, verify
+from tilert.cli import bench, demo, inspect, profile, run, verify
 from tilert.cli.console import BAD_CALL, FAILED, say
 from tilert.cli.options import with_groups
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (run.run, inspect.inspect, verify.verify, bench.bench, demo.demo):
+for _command in (run.run, inspect.inspect, profile.profile, verify.verify, bench.bench, demo.demo):
     app.command()(with_groups(_command))
 
 
