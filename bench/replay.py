@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from contextlib import ExitStack, closing
 from functools import partial
-from statistics import median
+from statistics import median, median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ class Rehearsal:
 
     def stages(self, recordings: list[Recording]) -> list[np.ndarray]:
         """For each stage, the median time of each of its tiles."""
-        tiles = np.median([recording.tiles for recording in recordings], axis=0)
+        tiles = np.quantile([each.tiles for each in recordings], 0.5, axis=0, method="lower")
         counts = [sum(job.tiles for job in stage) for stage in self.plan.stages]
         return np.split(tiles, np.cumsum(counts)[:-1])
 
@@ -157,7 +157,7 @@ def _losses(
     uses = Counter(map(_key, plan.calls()))
     for number, (jobs, tiles, wall) in enumerate(zip(plan.stages, stages, walls, strict=True)):
         keys = [_key(call) for job in jobs for call in job.calls]
-        alone = sum(median(each.calls[key] for each in serial) / uses[key] for key in keys)
+        alone = sum(median_low(each.calls[key] for each in serial) / uses[key] for key in keys)
         call = jobs[0].calls[-1]
         losses.append(
             {
