@@ -17,6 +17,7 @@ from tilert.errors import TilertError
 from tilert.host import usable_cores
 
 OUT = Path(__file__).parent / "out"
+ROUNDS = 5
 KERNELS = ("native", "numpy")
 PACKAGES = ("tilert", "numpy", "llvmlite", "onnxruntime", "openvino", "ai-edge-litert")
 
@@ -24,7 +25,7 @@ PACKAGES = ("tilert", "numpy", "llvmlite", "onnxruntime", "openvino", "ai-edge-l
 def parser(description: str, names: Collection[str]) -> ArgumentParser:
     options = ArgumentParser(description=description)
     options.add_argument("--only", type=some_of(names), default=list(names), help=", ".join(names))
-    options.add_argument("--rounds", type=count, default=5, help="turns for each contender")
+    options.add_argument("--rounds", type=count, default=ROUNDS, help="turns for each contender")
     return options
 
 

@@ -4,6 +4,7 @@ An engine takes a model and gives a function from inputs by name to a list of ar
 caller owns. Each is imported only in the process that uses it.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +51,7 @@ def open_openvino(model: Any, threads: int) -> Run:
 def open_litert(model: Any, threads: int) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # it logs into the table, and has no switch for it
     interpreter = Interpreter(str(model), num_threads=threads)
     interpreter.allocate_tensors()
     indices = {port["name"]: port["index"] for port in interpreter.get_input_details()}

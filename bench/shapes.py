@@ -84,6 +84,7 @@ def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
         if row["part"] == "custom":
             times = [result["median_seconds"] * 1e3 for result in row["workers"].values()]
             axes.bar_label(axes.bar(list(map(str, row["workers"])), times), fmt="%.0f")
+            axes.margins(y=0.1)
             axes.set(title="A Python loop", xlabel="workers", ylabel="median ms")
             continue
         lengths = [each["length"] for each in row["times"]]

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bench import tasks
-from bench.command import KERNELS, Report, counts, parser, show_memory, some_of
+from bench.command import KERNELS, ROUNDS, Report, counts, parser, show_memory, some_of
 from bench.contest import Entry, Task, contest
 from bench.engines import LITERT, ONNX_RUNTIME, OPENVINO, TILERT
 from tilert.host import usable_cores
 
 TARGET_CORES = 2
+FEW_ROUNDS = 3
+"""For calls that take seconds."""
 
 
 class Workload(NamedTuple):
@@ -20,6 +22,7 @@ class Workload(NamedTuple):
     """For native kernels on TARGET_CORES, as a ratio to the fastest peer."""
     peers: tuple[str, ...] = (ONNX_RUNTIME, OPENVINO)
     environment: Mapping[str, str] = {}
+    rounds: int = ROUNDS
 
 
 def _tflite(file: str, scale: float, target: float | None = None) -> Workload:
@@ -37,8 +40,8 @@ WORKLOADS = {
     "mobilenet_v2": Workload(partial(tasks.classifier, "mobilenet_v2"), 0.9),
     "resnet18": Workload(partial(tasks.classifier, "resnet18"), 0.75),
     "resnet50": Workload(partial(tasks.classifier, "resnet50"), 0.9),
-    "upscaler": Workload(partial(tasks.image_network, "upscaler", 512), 0.45),
-    "unet": Workload(partial(tasks.image_network, "unet", 1024), 0.7),
+    "upscaler": Workload(partial(tasks.image_network, "upscaler", 512), 0.45, rounds=FEW_ROUNDS),
+    "unet": Workload(partial(tasks.image_network, "unet", 1024), 0.7, rounds=FEW_ROUNDS),
     "ppocr_detector": Workload(partial(tasks.text_detector, 1280), 1.0),
     "minilm": Workload(partial(tasks.minilm, 128), 1.1),
     "yolox_nano": Workload(partial(tasks.trained, "yolox_nano_416.onnx", 255), 1.1),
@@ -62,7 +65,7 @@ HEADING = f"""
 
 def measure(name: str, task: Task, cores: int, kernels: list[str], rounds: int) -> list[dict]:
     """A row for each kernel set."""
-    _, target, peers, environment = WORKLOADS[name]
+    _, target, peers, environment, _ = WORKLOADS[name]
     entries = {peer: Entry(peer, cores, {}, environment) for peer in peers}
     entries |= {each: Entry(TILERT, cores, {"kernels": each}, environment) for each in kernels}
     results = contest(entries, task, rounds)
@@ -108,16 +111,17 @@ def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
         places = [names.index(row["workload"]) - 0.4 + (number + 0.5) * height for row in own]
         ratios = [row["ratios"][row["fastest"]] for row in own]
         label = f"{cores} core{'s' * (cores > 1)}, {kernels} kernels"
-        bars = axes.barh(places, ratios, height, label=label)
-        labels = [f"{row['ratios'][row['fastest']]:.2f} x {row['fastest']}" for row in own]
-        axes.bar_label(bars, labels, padding=3, fontsize="x-small")
+        axes.barh(places, ratios, height, label=label)
+        for row, place, ratio in zip(own, places, ratios, strict=True):
+            text, margin = f"{ratio:.2f} x {row['fastest']}", axes.get_yaxis_transform()
+            axes.text(1.01, place, text, transform=margin, va="center", fontsize="x-small")
         marks += [(row["target"], y) for row, y in zip(own, places, strict=True) if row["target"]]
     if marks:
         axes.plot(*zip(*marks, strict=True), "kd", markersize=4, label="target")
     axes.axvline(1, color="gray", linewidth=1, zorder=0)
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
-    axes.margins(x=0.22, y=0.02)
+    axes.margins(y=0.02)
     axes.set_xlabel("tilert's median time over the fastest peer's (below 1, tilert is faster)")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
 
@@ -126,6 +130,7 @@ def main() -> None:
     options = parser(__doc__, WORKLOADS)
     options.add_argument("--cores", type=counts, default=sorted({1, min(2, usable_cores())}))
     options.add_argument("--kernels", type=some_of(KERNELS), default=["native"])
+    options.set_defaults(rounds=None)
     chosen = options.parse_args()
     if max(chosen.cores) > usable_cores():
         options.error(f"--cores: only {usable_cores()} are usable here")
@@ -133,9 +138,9 @@ def main() -> None:
     print(HEADING)
     for name in chosen.only:
         with report.attempt(name):
-            task = WORKLOADS[name].task()
+            task, rounds = WORKLOADS[name].task(), chosen.rounds or WORKLOADS[name].rounds
             for cores in chosen.cores:
-                for row in measure(name, task, cores, chosen.kernels, chosen.rounds):
+                for row in measure(name, task, cores, chosen.kernels, rounds):
                     report.rows.append(row)
                     print(show(row))
     report.finish(draw)
