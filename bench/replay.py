@@ -77,7 +77,7 @@ class Rehearsal:
     def close(self) -> None:
         self._session.close()
 
-    def _execute(self, program: Any, inputs: Any, _: Watch) -> list[np.ndarray]:
+    def _execute(self, program: Any, inputs: Any, *_: object) -> list[np.ndarray]:
         return self._inline.run(program, inputs, Watch(observations=self._observations))
 
 

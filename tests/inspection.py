@@ -55,7 +55,12 @@ def run_inspected(program, inputs):
     """
     plan = program.plan
     specs = [*plan.inputs.values(), *plan.outputs.values()]
-    sizes = [plan.arena_bytes, round_up(plan.scratch_bytes, 64), *(spec.nbytes for spec in specs)]
+    sizes = [
+        plan.arena_bytes,
+        plan.scratch_bytes,
+        plan.spill_bytes,
+        *(spec.nbytes for spec in specs),
+    ]
     live = [fenced(size) for size in sizes]
     executor = Executor(program.image, program.blocks)
     executor.bind(ARENA, [memory[GUARD_BYTES:] for memory in live])

@@ -107,8 +107,8 @@ LAYERS = [
 
 
 @st.composite
-def networks(draw, max_side=14, max_layers=5):
-    sides = st.integers(1, max_side)
+def networks(draw, max_side=14, max_layers=5, min_side=1):
+    sides = st.integers(min_side, max_side)
     shape = (draw(st.sampled_from([1, 1, 2])), draw(sides), draw(sides), draw(channels()))
     g = tilert.Graph()
     x = g.input("x", shape)

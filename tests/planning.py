@@ -12,7 +12,8 @@ from tilert.passes import optimise
 from tilert.pool.inline import Inline
 from tilert.pool.program import ConstantStore, Program
 from tilert.pool.watch import Watch
-from tilert.scheduler.schedule import Target, schedule
+from tilert.scheduler.schedule import schedule
+from tilert.scheduler.task import Target
 
 HOST = llvm.best_isa()
 
@@ -48,7 +49,7 @@ def traced(network):
     return open_model(network.graph).trace([TensorSpec(x.shape, x.dtype)]), [x]
 
 
-def program_of(graph, target, passes=True):
+def program_of(graph, target, passes=True, planner=schedule):
     """Leaves `graph` as it is. The program takes all of its inputs, used or not."""
     part, sources = extract(graph.outputs, set(graph.inputs.values()))
     used = dict(zip(sources, part.inputs.values(), strict=True))
@@ -57,7 +58,7 @@ def program_of(graph, target, passes=True):
     }
     if passes:
         optimise(part, target.isa)
-    return Program(*schedule(part, target), ConstantStore(), target.isa or HOST)
+    return Program(*planner(part, target), ConstantStore(), target.isa or HOST)
 
 
 def run(program, inputs):

@@ -18,7 +18,12 @@ class InputError(TilertError, ValueError):
 
 
 class MemoryLimitError(TilertError):
-    """No plan fits in the memory limit."""
+    """No plan fits in the memory limit, or the machine lacks the memory or disk that one needs."""
+
+    def __init__(self, message: str, smallest_limit: int | None = None) -> None:
+        super().__init__(message)
+        self.smallest_limit = smallest_limit
+        """The bytes that would do, where the limit is at fault."""
 
 
 class WorkerError(TilertError):

@@ -1,7 +1,9 @@
 """How much of this machine the process may use."""
 
 import os
+import tempfile
 from collections.abc import Iterator
+from functools import cache
 from math import ceil
 from pathlib import Path
 
@@ -17,6 +19,45 @@ def usable_cores(root: Path = Path("/")) -> int:
         if len(quota) == 2 and min(quota) > 0:
             limits.append(ceil(quota[0] / quota[1]))
     return min(limits)
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """The least of what the system has free and what any cgroup's limit leaves."""
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    for group in _cgroups(root, "memory"):
+        for names in (
+            ("memory.max", "memory.current"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+        ):
+            if len(numbers := _numbers(group, *names)) == 2:
+                stats = dict(line.split()[:2] for line in _text(group / "memory.stat").splitlines())
+                reclaimable = sum(int(stats.get(x, 0)) for x in ("inactive_file", "active_file"))
+                limits.append(max(numbers[0] - numbers[1] + reclaimable, 0))
+    return min(limits)
+
+
+@cache
+def cache_sizes() -> tuple[int, int]:
+    """The bytes of a core's own largest cache, and of the shared one. Typical ones if unknown."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        if (size := _text(folder / "size").strip().removesuffix("K")).isdecimal():
+            sizes[_text(folder / "level").strip()] = int(size) << 10
+    return sizes.get("2") or 1 << 20, sizes.get("3") or 16 << 20
+
+
+def disk_backed_folder() -> Path:
+    """The temporary folder, or another if that one is itself held in memory."""
+    mounts = [line.split()[1:3] for line in _text(Path("/proc/self/mounts")).splitlines()]
+    types = {Path(folder): kind for folder, kind in mounts}
+    candidates = [Path(tempfile.gettempdir()), Path("/var/tmp"), Path()]
+    for folder in (candidate.resolve() for candidate in candidates):
+        kind = next((types[above] for above in (folder, *folder.parents) if above in types), "")
+        if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):
+            return folder
+    return candidates[0]
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

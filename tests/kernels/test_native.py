@@ -21,7 +21,8 @@ from tilert.kernels.native.isa import AVX512, NEON
 from tilert.ops.base import TensorSpec
 from tilert.ops.elementwise import Elementwise
 from tilert.passes import optimise
-from tilert.scheduler.schedule import Target, schedule
+from tilert.scheduler.schedule import schedule
+from tilert.scheduler.task import Target
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
 

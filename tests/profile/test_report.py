@@ -77,7 +77,7 @@ def test_a_name_stays_text_everywhere(tmp_path):
     assert f" {AWKWARD} " in str(profile)
     assert escape(AWKWARD) in profile._repr_html_()
     assert nodes_of(profile)[0]["names"][0] == AWKWARD
-    assert f"{AWKWARD} + rectify" in [event["name"] for event in events_of(profile, tmp_path)]
+    assert any(f"{AWKWARD} + rectify" in event["name"] for event in events_of(profile, tmp_path))
 
 
 @pytest.mark.parametrize("name", ["/encoder/layer.0/attention/self/query/MatMul", "long" * 60])

@@ -1,4 +1,4 @@
-"""However a graph is cut and placed, and whichever kernels run it, the answer is the reference's."""
+"""However a graph is cut and placed, and whichever kernels run it, the answer is the same."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from tests.problems import STRATEGIES
 from tilert.ops import packed, windowed
 from tilert.ops.base import Op
 from tilert.ops.matmul import MatMul
-from tilert.scheduler import arena
-from tilert.scheduler.schedule import Target
+from tilert.scheduler import arena, cuts, strips, task
+from tilert.scheduler.task import Target
 
 CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
 NATIVE = CONTRACTIONS + [op for op in STRATEGIES if op.native is not Op.native]
@@ -59,6 +59,19 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
     check_network(network, data.draw(targets(KERNEL_SETS[kernels], 8 * network.input.size)))
 
 
+@pytest.fixture
+def forgetful_scheduler():
+    """The scheduler remembers footprints, which a broken one must neither meet nor leave behind."""
+
+    def forget():
+        for remembering in (task._shared_work, cuts.uncut, cuts.choose_cut, strips.lay_out_node):
+            remembering.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
 def deep_network():
     random, g = np.random.default_rng(0), tilert.Graph()
     x = y = g.input("x", (1, 12, 12, 8))
@@ -69,6 +82,7 @@ def deep_network():
 
 
 @pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
+@pytest.mark.usefixtures("forgetful_scheduler")
 def test_these_checks_notice_a_halo_that_is_one_cell_short(isa, monkeypatch):
     def short(window):
         return {
@@ -79,11 +93,15 @@ def test_these_checks_notice_a_halo_that_is_one_cell_short(isa, monkeypatch):
             for axis, slide in enumerate(window, 1)
         }
 
-    check_network(deep_network(), Target(2, isa, 300))
     for module in (windowed, packed):
         monkeypatch.setattr(module, "window_reaches", short)
     with pytest.raises(AssertionError):
-        check_network(deep_network(), Target(2, isa, 301))
+        check_network(deep_network(), Target(2, isa, 300))
+
+
+@pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
+def test_these_checks_pass_when_nothing_is_broken(isa):
+    check_network(deep_network(), Target(2, isa, 300))
 
 
 @pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])

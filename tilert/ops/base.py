@@ -82,6 +82,10 @@ class Op(ABC):
         """Arithmetic operations for each output element, by the definition."""
         return 1
 
+    def effort(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
+        """The operations that its kernel really spends on each output element."""
+        return self.flops(out, *inputs)
+
     def temporaries(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> int:
         """At least the bytes that `compute` allocates, given the specs of its tiles."""
         widest_copies = 3 * np.dtype(np.float64).itemsize

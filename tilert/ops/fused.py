@@ -35,6 +35,9 @@ class Fused(Op):
         """Only the head's count, as is the custom for a bias and an activation."""
         return self.head.flops(out, *inputs[: self.arity])
 
+    def effort(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return self.head.effort(out, *inputs[: self.arity]) + len(self.epilogue.program)
+
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
         head = self.head.temporaries(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
         return out.size * inputs[0].dtype.itemsize + max(head, self.epilogue.temporaries(out))

@@ -6,6 +6,8 @@ import socket
 import struct
 from typing import Any, NamedTuple
 
+from tilert.pool.program import Extent, Shipped
+
 HEADER = struct.Struct("<Q")
 
 
@@ -14,6 +16,7 @@ class Attach(NamedTuple):
 
     name: str
     nbytes: int
+    writable: bool
 
 
 class Forget(NamedTuple):
@@ -25,14 +28,15 @@ class Load(NamedTuple):
     """Answered with Ready."""
 
     program: int
-    image: bytes
+    image: Shipped
 
 
 class Run(NamedTuple):
     """Claim tiles. Only the worker that finishes the last one answers, with Ready."""
 
     program: int
-    staging: str
+    extents: list[Extent]
+    """Those of a Transfer."""
     control: str
     number: int
     timed: bool

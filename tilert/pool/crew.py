@@ -1,13 +1,15 @@
 """A set of worker processes, and the conversation with them."""
 
 import selectors
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tilert.pool import channel
 from tilert.pool.process import Worker
 from tilert.pool.watch import Watch
+
+IDLE_SECONDS = 0.1
 
 
 class Died(Exception):
@@ -34,10 +36,11 @@ class Crew:
         for worker in list(self.workers):
             self._dismiss(worker)
 
-    def listen(self, watch: Watch) -> tuple[Worker, Any]:
-        """The next message from any worker."""
-        while not (events := self._selector.select(watch.remaining())):
-            pass
+    def listen(self, watch: Watch, idle: Callable[[], None] | None = None) -> tuple[Worker, Any]:
+        """The next message from any worker. Until it comes, `idle` is called now and then."""
+        while not (events := self._selector.select(min(watch.remaining() or 1, IDLE_SECONDS))):
+            if idle:
+                idle()
         worker: Worker = events[0][0].data
         with self.talking_to(worker, watch):
             return worker, worker.channel.receive()

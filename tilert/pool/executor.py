@@ -6,7 +6,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,15 @@ SPINS = 4000
 """A millisecond or two, which covers the end of most stages. After that a worker naps."""
 NAP_SECONDS = 100e-6
 
+LONG_TILE_SECONDS = 0.1
+"""Longer tiles are stepped through from Python, where the caller wants to hear from the run."""
+
+Pause: TypeAlias = Callable[[], object]
+
+# Plain numbers: looking up a member of an enum takes as long as calling a kernel.
+_RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))
+_STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
+_ENDS = int(Outcome.LAST), int(Outcome.OVER)
 _NOTHING = np.empty(0, np.uint8)
 _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -52,6 +61,7 @@ class Executor:
         self.timings: list[Timing] | None = None
         """If set, every call is timed and added here."""
         self._jobs = list(plan.numbered())
+        self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
         self._firsts = [job.first for job in self._jobs]
         self._constants = {key: extent.within(blocks) for key, extent in image.constants.items()}
         self._buffers: list[Array] = [_NOTHING] * (
@@ -79,47 +89,56 @@ class Executor:
         """
         self._frame[Frame.CONTROL], self._frame[Frame.DONE] = control.ctypes.data, done.ctypes.data
 
-    def drive(self, run: int, pause: Callable[[], object] | None = None) -> bool:
+    def drive(self, run: int, pause: Pause | None = None) -> bool:
         """Claims and computes tiles until none is left. Returns whether it finished the last one.
 
-        `pause` is called every so often between tiles, and may raise.
+        `pause` is called every so often, and may raise.
         """
         frame = self._frame
-        frame[Frame.RUN], frame[Frame.JOB], frame[Frame.COMPLETED] = run, self._linked.jobs, -1
-        frame[Frame.SPINS], frame[Frame.STEPPED] = SPINS, self.timings is not None
-        while True:
-            outcome = self._drive(frame, self._bases[SCRATCH])
-            if outcome in (Outcome.LAST, Outcome.OVER):
-                return bool(outcome == Outcome.LAST)
-            frame[Frame.SPINS] = 0 if outcome == Outcome.WAITING else SPINS
+        frame[_RUN], frame[_JOB], frame[_COMPLETED], frame[_SPINS] = (
+            run,
+            self._linked.jobs,
+            -1,
+            SPINS,
+        )
+        frame[_STEPPED] = self.timings is not None or (pause is not None and self._has_long_tiles)
+        while (outcome := self._drive(frame, self._bases[SCRATCH])) not in _ENDS:
+            frame[_SPINS] = 0 if outcome == Outcome.WAITING else SPINS
             if outcome == Outcome.WAITING:
                 time.sleep(NAP_SECONDS)
             elif outcome >= 0:
-                self.compute(outcome)
-                frame[Frame.COMPLETED] = outcome
+                self.compute(outcome, pause)
+                frame[_COMPLETED] = outcome
             if pause:
                 pause()
+        return bool(outcome == _ENDS[0])
 
-    def compute(self, tile: int) -> None:
+    def compute(self, tile: int, pause: Pause | None = None) -> None:
         """Computes one tile, by its number in the run."""
         number = bisect_right(self._firsts, tile) - 1
         job, first, _ = self._jobs[number]
-        (position,) = job.positions(tile - first)
-        for index, call in enumerate(job.calls):
-            start = time.perf_counter_ns()
-            if call.launch:
-                self._position[: len(position)] = list(position)
-                self._frame[Frame.CALL] = self._linked.call(number, index)
-                self._invoke(self._frame, self._bases[SCRATCH])
-            else:
-                self._call_numpy(call, position)
-            if self.timings is not None:
-                self.timings.append(Timing(tile, number, index, start, time.perf_counter_ns()))
+        batches = _batches(job.calls, together=self.timings is None)
+        for position in job.positions(tile - first):
+            for index, count in batches:
+                start = time.perf_counter_ns()
+                if job.calls[index].launch:
+                    self._position[: len(position)] = list(position)
+                    self._frame[_CALLS] = self._linked.call(number, index)
+                    self._frame[_CALL_COUNT] = count
+                    self._invoke(self._frame, self._bases[SCRATCH])
+                else:
+                    self._call_numpy(job.calls[index], position)
+                if self.timings is not None:
+                    self.timings.append(Timing(tile, number, index, start, time.perf_counter_ns()))
+            if pause:
+                pause()
 
     def _call_numpy(self, call: Call, position: Shape) -> None:
         out, *inputs = [
             self._tile(*tensor, position) for tensor in zip(call.places, call.boxes, strict=True)
         ]
+        if not out.data.size:
+            return
         for tile in inputs:
             tile.data.flags.writeable = False
         try:
@@ -145,13 +164,24 @@ class Executor:
         self._linked = Linked(self.image, self._constants)
         self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
         self._block = _words(self._linked.block_words)
-        self._position = _words(max((len(job.grid) for job, _, _ in self._jobs), default=0))
+        self._position = _words(max([1, *(len(job.grid) for job, _, _ in self._jobs)]))
         frame = self._frame = _words(Frame.WORDS)
         frame[Frame.TILES] = self.image.plan.tiles
         frame[Frame.BASES] = ctypes.addressof(self._bases)
         frame[Frame.BLOCK] = ctypes.addressof(self._block)
         frame[Frame.POSITION] = ctypes.addressof(self._position)
         frame[Frame.YIELD] = _yield_address()
+
+
+def _batches(calls: Sequence[Call], *, together: bool) -> list[tuple[int, int]]:
+    """The first call and the count of each batch. Native calls in a row may go `together`."""
+    batches: list[tuple[int, int]] = []
+    for index, call in enumerate(calls):
+        if together and index and call.launch and calls[index - 1].launch:
+            batches[-1] = batches[-1][0], batches[-1][1] + 1
+        else:
+            batches.append((index, 1))
+    return batches
 
 
 def _words(count: int) -> "ctypes.Array[ctypes.c_int64]":

@@ -1,18 +1,35 @@
 """Runs Programs in the calling thread, on the caller's own arrays."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from time import perf_counter_ns
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tilert.errors import MemoryLimitError
 from tilert.kernels.native.driver import Control
+from tilert.ops.base import TensorSpec
+from tilert.pool.blas import ONE_BLAS_THREAD
 from tilert.pool.executor import Executor, TileFailure
-from tilert.pool.memory import private_bytes
-from tilert.pool.program import Program, pack
+from tilert.pool.memory import Block, private_bytes
+from tilert.pool.ports import (
+    HUGE_BYTES,
+    Input,
+    Kind,
+    Output,
+    check_room,
+    copy_in,
+    copy_out,
+    is_dense,
+)
+from tilert.pool.program import Program, typed
 from tilert.pool.watch import Observation, Watch, explain
 from tilert.region import Array
-from tilert.scheduler.plan import ARENA, FIRST_PORT
+from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, show_bytes
+
+_FINISHED = int(Control.FINISHED)
 
 
 class Inline:
@@ -23,43 +40,89 @@ class Inline:
         self._control = np.zeros(Control.WORDS, np.int64)
         self._executors: WeakKeyDictionary[Program, Executor] = WeakKeyDictionary()
 
-    def run(self, program: Program, inputs: Sequence[Array], watch: Watch) -> list[Array]:
+    def run(
+        self,
+        program: Program,
+        inputs: Sequence[Input],
+        watch: Watch,
+        into: Sequence[Output | None] = (),
+    ) -> list[Any]:
         plan, started = program.plan, perf_counter_ns()
-        executor = self._executors.get(program) or self._prepare(program)
-        outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs.values()]
-        executor.bind(FIRST_PORT, [*map(_dense, inputs), *outputs])
-        executor.timings = None if watch.observations is None else []
+        given = zip(into or [None] * len(plan.outputs), plan.outputs.items(), strict=True)
+        outputs = [_fresh(*port) if output is None else output for output, port in given]
+        ports: list[Any] = [*inputs, *outputs]
+        dense = map(is_dense, ports, program.port_specs)
+        layout = program.arrangement(tuple([Kind.DIRECT if x else Kind.COPIED for x in dense]))
+        executor = self._executor(program, layout.memory_bytes)
         try:
-            if executor.has_driver:
-                self._control[Control.CLAIM] = self._control[Control.FINISHED] = 0
-                executor.drive(0, watch.remaining)
-            else:
-                for tile in range(plan.tiles):
-                    watch.remaining()
-                    executor.compute(tile)
+            disk = self._memory[:0]
+            if layout.disk_bytes:
+                disk = Block.on_disk(layout.disk_bytes, watch.spill_folder()).data
+                executor.bind(SPILL, [disk])
+            for port, stretch in enumerate(layout.ports):
+                if stretch:
+                    data = (disk if stretch.on_disk else self._memory)[stretch.start : stretch.stop]
+                    ports[port] = typed(data, program.port_specs[port])
+                    if port < len(inputs):
+                        copy_in(inputs[port], ports[port])
+            executor.bind(FIRST_PORT, ports)
+            executor.timings = None if watch.observations is None else []
+            with ONE_BLAS_THREAD if program.uses_numpy else nullcontext():
+                self._compute(program, executor, watch)
+            for result, output in zip(ports[len(inputs) :], outputs, strict=True):
+                if result is not output:
+                    copy_out(result, output)
         except TileFailure as failure:
             raise explain(failure) from failure.__cause__
         finally:
-            executor.unbind(FIRST_PORT)
+            executor.unbind(SPILL)
+            if self._memory.size >= HUGE_BYTES:
+                self._reserve(0)
         if watch.observations is not None:
             lanes = [executor.timings or []]
             watch.observations.append(Observation(plan, started, perf_counter_ns(), lanes))
         return outputs
 
-    def _prepare(self, program: Program) -> Executor:
-        plan = program.plan
-        bounds = pack([plan.arena_bytes, plan.scratch_bytes, plan.tiles])
-        if self._memory.size < bounds[-1][1]:
-            self._executors.clear()
-            self._memory = private_bytes(bounds[-1][1])
-        *buffers, done = (self._memory[start:stop] for start, stop in bounds)
-        executor = self._executors[program] = Executor(program.image, program.blocks)
-        executor.bind(ARENA, buffers)
+    def _compute(self, program: Program, executor: Executor, watch: Watch) -> None:
+        control = self._control
+
+        def pause() -> None:
+            watch.remaining()
+            watch.report(program, control[_FINISHED])
+
+        control.fill(0)
         if executor.has_driver:
-            executor.attach(self._control, done)
+            executor.drive(0, pause)
+        else:
+            for tile in range(program.plan.tiles):
+                executor.compute(tile, pause)
+                control[_FINISHED] += 1
+        watch.report(program, control[_FINISHED])
+
+    def _executor(self, program: Program, nbytes: int) -> Executor:
+        """Scratch lies at the end of memory, where it stays however the ports are arranged."""
+        if self._memory.size < nbytes + program.plan.scratch_bytes:
+            self._reserve(nbytes + program.plan.scratch_bytes)
+        if (executor := self._executors.get(program)) is None:
+            executor = self._executors[program] = Executor(program.image, program.blocks)
+            done, arena, *_ = program.arrangement((Kind.DIRECT,) * len(program.port_specs))
+            scratch = self._memory[self._memory.size - program.plan.scratch_bytes :]
+            executor.bind(ARENA, [self._memory[arena.start : arena.stop], scratch])
+            if executor.has_driver:
+                executor.attach(self._control, self._memory[done.start : done.stop])
         return executor
 
+    def _reserve(self, nbytes: int) -> None:
+        self._executors.clear()
+        self._memory = private_bytes(0)  # free the old first
+        self._memory = private_bytes(nbytes)
 
-def _dense(array: Array) -> Array:
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+def _fresh(name: str, spec: TensorSpec) -> Array:
+    check_room(name, spec)
+    try:
+        return np.empty(*spec)
+    except MemoryError:
+        raise MemoryLimitError(
+            f'cannot get {show_bytes(spec.nbytes)} for output "{name}"'
+        ) from None

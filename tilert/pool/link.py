@@ -49,8 +49,9 @@ class Linked:
         words[record + JobRecord.FIRST] = numbered.first
         words[record + JobRecord.END] = numbered.first + job.tiles
         words[record + JobRecord.NEEDS] = numbered.needs
-        words[record + JobRecord.MICROSECONDS] = int(job.tile_seconds * 1e6) + 1
+        words[record + JobRecord.MICROSECONDS] = job.tile_microseconds
         words[record + JobRecord.RANK] = len(job.grid)
+        words[record + JobRecord.AXIS], words[record + JobRecord.STEPS] = job.axis, job.steps
         self._append(record + JobRecord.GRID, list(job.grid))
         if all(call.launch for call in job.calls):
             words[record + JobRecord.CALL_COUNT] = len(job.calls)
@@ -83,6 +84,8 @@ class Linked:
 
         self.block_words = max(self.block_words, len(block))
         self._words[record + CallRecord.FUNCTION] = self._functions[call.launch.kernel]
+        rank = self._words[record + CallRecord.RANK] = call.places[0].spec.rank
+        self._words[record + CallRecord.SIZES] = len(call.launch.parameters) + 1 + rank
         self._words[record + CallRecord.BLOCK_WORDS] = len(block)
         self._words[record + CallRecord.BASE_COUNT] = len(bases) // 2
         self._words[record + CallRecord.PATCH_COUNT] = len(patches) // Patch.WORDS

@@ -1,12 +1,15 @@
 """Memory that processes share. It has no name in any folder, so nothing can be left behind."""
 
+import errno
 import mmap
 import os
 import secrets
+import shutil
 import sys
 import tempfile
 import weakref
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -21,30 +24,81 @@ class Block:
     Other processes attach by descriptor; on Windows, by name.
     """
 
-    def __init__(self, nbytes: int, name: str | None = None, descriptor: int | None = None) -> None:
-        """A new block, or the one that `name` and `descriptor` (which is taken over) belong to."""
-        self.nbytes = max(nbytes, 1)
+    def __init__(
+        self, nbytes: int, descriptor: int | None, name: str | None = None, writable: bool = True
+    ) -> None:
+        """Maps the start of a file, and takes its descriptor over."""
+        self.nbytes, self.descriptor, self.writable = nbytes, descriptor, writable
         self.name = name or f"tilert-{secrets.token_hex(8)}"
-        self.descriptor = descriptor
+        if descriptor is not None:
+            weakref.finalize(self, os.close, descriptor).atexit = False
+        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        file = -1 if descriptor is None else descriptor
+        if sys.platform == "win32":
+            mapping = mmap.mmap(file, nbytes, tagname=self.name, access=access)
+        else:
+            mapping = mmap.mmap(file, nbytes, access=access)
+        self.data: Array = np.frombuffer(mapping, np.uint8)
+
+    @classmethod
+    def in_memory(cls, nbytes: int) -> "Block":
+        nbytes = max(nbytes, 1)
         try:
             if sys.platform == "win32":
-                mapping = mmap.mmap(-1, self.nbytes, tagname=self.name)
-            else:
-                self.descriptor = _anonymous_file() if descriptor is None else descriptor
-                weakref.finalize(self, os.close, self.descriptor).atexit = False
-                if descriptor is None:
-                    os.ftruncate(self.descriptor, self.nbytes)
-                mapping = mmap.mmap(self.descriptor, self.nbytes)
+                return cls(nbytes, None)
+            with open(_anonymous_file(), "wb") as file:
+                file.truncate(nbytes)
+                return cls(nbytes, os.dup(file.fileno()))
         except (OSError, OverflowError) as error:
             raise MemoryLimitError(f"cannot get {show_bytes(nbytes)} of memory: {error}") from error
-        self.data: Array = np.frombuffer(mapping, np.uint8)
+
+    @classmethod
+    def on_disk(cls, nbytes: int, folder: Path) -> "Block":
+        """Its space is claimed now: a mapped file that meets a full disk kills the process."""
+        try:
+            if nbytes > shutil.disk_usage(folder).free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            with tempfile.TemporaryFile(prefix="tilert-", dir=folder) as file:
+                file.truncate(nbytes)
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, nbytes)
+                return cls(nbytes, os.dup(file.fileno()))
+        except OSError as error:
+            raise MemoryLimitError(
+                f"the run needs {show_bytes(nbytes)} of disk in {folder}: {error.strerror}. "
+                "Choose another spill_dir, or raise memory_limit."
+            ) from error
 
 
 def private_bytes(nbytes: int) -> Array:
     """Aligned, and not initialised."""
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    try:
+        raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise MemoryLimitError(f"cannot get {show_bytes(nbytes)} of memory") from None
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + nbytes]
+
+
+def file_behind(array: Array, *, writable: bool) -> tuple[Block, int] | None:
+    """The file that a dense array provably is a shared mapping of, and the array's offset there."""
+    base: object = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    if not isinstance(base, mmap.mmap):
+        return None
+    address = array.ctypes.data
+    with suppress(OSError, ValueError):  # only Linux tells, and the file may be gone
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, mode, offset, _, inode, *path = line.split(maxsplit=5)
+            start, stop = (int(edge, 16) for edge in span.split(b"-"))
+            if start <= address and address + array.nbytes <= stop and mode.endswith(b"s") and path:
+                with Path(os.fsdecode(path[0])).open("r+b" if writable else "rb") as file:
+                    if os.fstat(file.fileno()).st_ino == int(inode):
+                        first = int(offset, 16) + address - start
+                        descriptor = os.dup(file.fileno())
+                        return Block(first + array.nbytes, descriptor, None, writable), first
+    return None
 
 
 def _anonymous_file() -> int:

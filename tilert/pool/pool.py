@@ -3,9 +3,10 @@
 import atexit
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import perf_counter_ns
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,13 +16,16 @@ from tilert.kernels.native.driver import RUN_BITS, TILE_BITS, Control
 from tilert.pool import channel
 from tilert.pool.crew import Crew, Died
 from tilert.pool.memory import Block
+from tilert.pool.ports import HUGE_BYTES, Input, Output
 from tilert.pool.process import Worker
-from tilert.pool.program import Program, typed
+from tilert.pool.program import Program
+from tilert.pool.transfer import Transfer
 from tilert.pool.watch import Observation, Watch
-from tilert.region import Array
 
-PARKING_SECONDS = 0.5
-"""After a tile fails, workers that take longer than this to leave the run are replaced."""
+SETTLING_SECONDS = 0.5
+"""Between runs, workers that take longer than this to answer are replaced."""
+
+_CLAIM, _FINISHED = int(Control.CLAIM), int(Control.FINISHED)
 
 
 class Pool:
@@ -44,22 +48,34 @@ class Pool:
         return [worker.process.pid for worker in self._crew.workers]
 
     def run(
-        self, user: int, program: Program, inputs: Sequence[Array], watch: Watch
-    ) -> list[Array]:
+        self,
+        user: int,
+        program: Program,
+        inputs: Sequence[Input],
+        watch: Watch,
+        into: Sequence[Output | None] = (),
+    ) -> list[Any]:
         """Workers stay until every `user` has left."""
-        with self._my_turn(watch):
+        started = perf_counter_ns()
+        if not self._turn.acquire(timeout=watch.remaining() or -1):
+            raise watch.expired()
+        try:
             self._users.add(user)
+            transfer = Transfer(program, inputs, into, self._reserve, watch)
             try:
-                outputs, failure = self._attempt(program, inputs, watch)
-            except Died as death:
-                self._crew.stop()
-                raise WorkerError(f"{death}{self._unfinished(program)}") from None
-            except BaseException:  # a timeout or Ctrl-C, perhaps in the middle of a message
-                self._crew.stop()
-                raise
-        if failure:
-            raise failure
-        return outputs
+                transfer.copy_in()
+                workers = self._compute(program, transfer, watch)
+                outputs = transfer.copy_out()
+                if watch.observations is not None:
+                    stopped = perf_counter_ns()
+                    with self._conversation(program, transfer):
+                        lanes = [parked.timings for parked in self._crew.park(workers, watch)]
+                    watch.observations.append(Observation(program.plan, started, stopped, lanes))
+                return outputs
+            finally:
+                self._give_back(transfer)
+        finally:
+            self._turn.release()
 
     def leave(self, user: int) -> None:
         """Never waits, since the garbage collector may call it in the middle of a run."""
@@ -68,8 +84,7 @@ class Pool:
             try:
                 self._staging = None
                 if self._users:
-                    with suppress(Died):
-                        self._prune(Watch())
+                    self._settle(self._prune)
                 else:
                     self._crew.stop()
             finally:
@@ -86,76 +101,84 @@ class Pool:
         self._reset()
 
     @contextmanager
-    def _my_turn(self, watch: Watch) -> Iterator[None]:
-        if not self._turn.acquire(timeout=watch.remaining() or -1):
-            raise watch.expired()
+    def _conversation(self, program: Program, transfer: Transfer) -> Iterator[None]:
+        """If it breaks off, perhaps in the middle of a message, the workers are replaced."""
         try:
             yield
-        finally:
-            self._turn.release()
+        except Died as death:
+            self._crew.stop()
+            raise WorkerError(f"{death}{self._unfinished(program, transfer)}") from None
+        except BaseException:
+            self._crew.stop()
+            raise
 
-    def _attempt(
-        self, program: Program, inputs: Sequence[Array], watch: Watch
-    ) -> tuple[list[Array], Exception | None]:
-        """The outputs, or what a worker reported. Either way the pool is fit for another run."""
-        plan, started = program.plan, perf_counter_ns()
-        workers = self._crew.muster(plan.workers)
-        control, staging = self._reserve(program)
+    def _compute(self, program: Program, transfer: Transfer, watch: Watch) -> list[Worker]:
+        self._control = control = self._control or Block.in_memory(Control.WORDS * 8)
         words = control.data.view(np.int64)
-        done, _, *ports = (staging.data[start:stop] for start, stop in program.image.staging)
-        done[:] = words[Control.CLAIM] = 0
-        if failure := self._load(workers, program, watch):
-            return [], self._recover(workers, failure)
-        for port, spec, array in zip(ports, plan.inputs.values(), inputs, strict=False):
-            typed(port, spec)[...] = array
-
+        transfer.done[:] = words[_CLAIM] = words[_FINISHED] = 0
         self._run = self._run % ((1 << RUN_BITS) - 1) + 1
         timed = watch.observations is not None
-        run = channel.Run(program.number, staging.name, control.name, self._run, timed)
-        if program.image.code:
-            words[Control.FINISHED] = 0
-            words[Control.CLAIM] = self._run << TILE_BITS
-            self._crew.tell(workers, channel.encode(run), watch)
-            failure = self._await(1, watch)
-        else:
-            failure = self._deal_out(workers, program, run, watch)
+        run = channel.Run(program.number, transfer.extents, control.name, self._run, timed)
+        with self._conversation(program, transfer):
+            workers = self._crew.muster(program.plan.workers)
+            failure = self._load(workers, program, {control.name: control} | transfer.blocks, watch)
+            if not failure and program.image.code:
+                words[_CLAIM] = self._run << TILE_BITS
+                self._crew.tell(workers, channel.encode(run), watch)
+                failure = self._await(1, watch, lambda: watch.report(program, words[_FINISHED]))
+            elif not failure:
+                failure = self._deal_out(workers, program, run, watch)
         if failure:
-            words[Control.CLAIM] = 0
-            return [], self._recover(workers, failure)
+            words[_CLAIM] = 0
+            self._settle(lambda brief: self._crew.park(workers, brief))
+            raise failure
+        watch.report(program, transfer.done.size)
+        return workers
 
-        results = zip(ports[len(inputs) :], plan.outputs.values(), strict=True)
-        outputs = [typed(port, spec).copy() for port, spec in results]
-        if watch.observations is not None:
-            stopped = perf_counter_ns()
-            lanes = [parked.timings for parked in self._crew.park(workers, watch)]
-            watch.observations.append(Observation(plan, started, stopped, lanes))
-        return outputs, None
-
-    def _reserve(self, program: Program) -> tuple[Block, Block]:
-        nbytes = program.image.staging[-1][1]
-        if self._control is None:
-            self._control = Block(Control.WORDS * 8)
+    def _reserve(self, nbytes: int) -> Block:
         if self._staging is None or self._staging.nbytes < nbytes:
             self._staging = None  # free the old one first
-            self._staging = Block(nbytes)
-        return self._control, self._staging
+            self._settle(self._prune)
+            self._staging = Block.in_memory(nbytes)
+        return self._staging
 
-    def _load(self, workers: list[Worker], program: Program, watch: Watch) -> Exception | None:
+    def _give_back(self, transfer: Transfer) -> None:
+        """Ends the hold of workers on files, on outputs, and on the memory of a large run."""
+        if self._staging and self._staging.nbytes >= HUGE_BYTES:
+            self._staging = None
+        kept = self._staging and self._staging.name
+        if passing := [name for name in transfer.blocks if name != kept]:
+            transfer.blocks.clear()
+            for name in passing:
+                self._blocks.pop(name, None)
+            self._settle(self._prune)
+            self._settle(lambda brief: self._crew.park(self._crew.workers, brief))
+
+    def _settle(self, errand: Callable[[Watch], object]) -> None:
+        """Housekeeping. If it does not go through at once, the workers are replaced instead."""
+        try:
+            errand(Watch(SETTLING_SECONDS))
+        except BaseException as error:
+            self._crew.stop()
+            if not isinstance(error, Died | RunTimeout):
+                raise
+
+    def _load(
+        self, workers: list[Worker], program: Program, blocks: dict[str, Block], watch: Watch
+    ) -> Exception | None:
         """Sends workers whatever they lack."""
-        assert self._control
-        assert self._staging
-        staging = self._staging.name
-        if all(program.number in x.programs and staging in x.blocks for x in workers):
+        if all(program.number in x.programs and x.blocks.issuperset(blocks) for x in workers):
             return None
-        blocks = {block.name: block for block in (self._control, self._staging)} | program.blocks
+        shipped = program.shipped()
+        blocks = blocks | program.blocks
         self._programs[program.number] = program
         self._blocks.update(blocks)
         self._prune(watch)
         for worker in workers:
             with self._crew.talking_to(worker, watch):
                 worker.attach(blocks.values())
-        new = [worker for worker in workers if program.number not in worker.programs]
-        self._crew.tell(new, channel.encode(channel.Load(program.number, program.pickled)), watch)
+        if new := [worker for worker in workers if program.number not in worker.programs]:
+            self._crew.tell(new, channel.encode(channel.Load(program.number, shipped)), watch)
         if failure := self._await(len(new), watch):
             return failure
         for worker in new:
@@ -183,29 +206,25 @@ class Pool:
             if failure := self._await(len(busy), watch):
                 return failure
             first = end
+            watch.report(program, end)
         return None
 
-    def _await(self, answers: int, watch: Watch) -> Exception | None:
+    def _await(
+        self, answers: int, watch: Watch, idle: Callable[[], None] | None = None
+    ) -> Exception | None:
         for _ in range(answers):
-            _, message = self._crew.listen(watch)
+            _, message = self._crew.listen(watch, idle)
             if isinstance(message, channel.Failed):
                 return message.error
         return None
 
-    def _recover(self, workers: list[Worker], failure: Exception) -> Exception:
-        try:
-            self._crew.park(workers, Watch(PARKING_SECONDS))
-        except (Died, RunTimeout):
-            self._crew.stop()
-        return failure
-
-    def _unfinished(self, program: Program) -> str:
+    def _unfinished(self, program: Program, transfer: Transfer) -> str:
         """Names the first tile that was claimed and never finished."""
-        if self._control and self._staging:
-            claimed = int(self._control.data.view(np.int64)[Control.CLAIM]) % (1 << TILE_BITS)
-            for job, first, _ in program.plan.numbered():
-                if not self._staging.data[first : min(first + job.tiles, claimed)].all():
-                    return f" while the run was at {job.calls[-1].label}"
+        assert self._control
+        claimed = int(self._control.data.view(np.int64)[_CLAIM]) % (1 << TILE_BITS)
+        for job, first, _ in program.plan.numbered():
+            if not transfer.done[first : min(first + job.tiles, claimed)].all():
+                return f" while the run was at {job.calls[-1].label}"
         return ""
 
 

@@ -39,7 +39,7 @@ class Worker:
     def attach(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             if block.name not in self.blocks:
-                message = channel.encode(channel.Attach(block.name, block.nbytes))
+                message = channel.encode(channel.Attach(block.name, block.nbytes, block.writable))
                 self.channel.send(message, block.descriptor)
                 self.blocks.add(block.name)
 

@@ -2,10 +2,11 @@
 
 import pickle
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import accumulate, count
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from tilert.kernels.native.compiler import Code, compile_kernel
 from tilert.kernels.native.driver import Driver, Invoke
@@ -13,8 +14,11 @@ from tilert.kernels.native.isa import Isa
 from tilert.kernels.native.kernel import Kernel
 from tilert.ops.base import TensorSpec
 from tilert.pool.memory import Block
+from tilert.pool.ports import Arrangement, Kind, arrange
 from tilert.region import Array, round_up
 from tilert.scheduler.plan import ALIGNMENT, Plan
+
+SHARED_TABLE_BYTES = 4096
 
 _numbers = count()
 
@@ -45,8 +49,6 @@ class Image(NamedTuple):
     code: dict[Kernel, Code]
     """Without a Driver in it, nothing native runs, and tiles are dealt out in fixed shares."""
     constants: dict[bytes, Extent]
-    staging: tuple[tuple[int, int], ...]
-    """Where the done bytes, the arena, the inputs and the outputs lie in the pool's block."""
 
 
 class _Stored:
@@ -64,7 +66,7 @@ class ConstantStore:
         found = {key: stored for key in recipes if (stored := self._stored.get(key))}
         if missing := {key: recipe for key, recipe in recipes.items() if key not in found}:
             bounds = pack([recipe.spec.nbytes for recipe in missing.values()])
-            block = Block(bounds[-1][1])
+            block = Block.in_memory(bounds[-1][1])
             for (key, recipe), (start, stop) in zip(missing.items(), bounds, strict=True):
                 typed(block.data[start:stop], recipe.spec)[...] = recipe.array()
                 found[key] = self._stored[key] = _Stored(block, start, stop)
@@ -85,17 +87,58 @@ class Program:
             Invoke(),
             *(call.launch.kernel for call in plan.calls() if call.launch),
         }
-        ports = [spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs.values())]
         self.image = Image(
             plan,
             {kernel: compile_kernel(kernel, isa) for kernel in kernels} if isa else {},
             {key: stored.extent for key, stored in self._constants.items()},
-            pack([plan.tiles, plan.arena_bytes, *ports]),
         )
+        self.port_specs = (*plan.inputs.values(), *plan.outputs.values())
+        self.uses_numpy = not all(call.launch for call in plan.calls())
+        self._shipped: Shipped | None = None
+        self._arrangements: dict[tuple[Kind, ...], Arrangement] = {}
 
-    @cached_property
-    def pickled(self) -> bytes:
-        return pickle.dumps(self.image, pickle.HIGHEST_PROTOCOL)
+    def arrangement(self, kinds: tuple[Kind, ...]) -> Arrangement:
+        if (found := self._arrangements.get(kinds)) is None:
+            found = self._arrangements[kinds] = arrange(self.plan, kinds)
+        return found
+
+    def work_done(self, tiles: int) -> tuple[int, int]:
+        """The estimated microseconds of the first `tiles`, and of all."""
+        done = total = 0
+        for job, first, _ in self.plan.numbered():
+            done += min(max(tiles - first, 0), job.tiles) * job.tile_microseconds
+            total += job.tiles * job.tile_microseconds
+        return done, total
+
+    def shipped(self) -> "Shipped":
+        """The image for workers. Its large tables go into a block, which joins `blocks`."""
+        if self._shipped is None:
+            tables: list[memoryview] = []
+
+            def stays_inside(table: pickle.PickleBuffer) -> bool:
+                if is_large := table.raw().nbytes >= SHARED_TABLE_BYTES:
+                    tables.append(table.raw())
+                return not is_large
+
+            pickled = pickle.dumps(self.image, 5, buffer_callback=stays_inside)
+            extents = []
+            if bounds := pack([table.nbytes for table in tables]):
+                block = Block.in_memory(bounds[-1][1])
+                self.blocks[block.name] = block
+                for table, (start, stop) in zip(tables, bounds, strict=True):
+                    block.data[start:stop] = np.frombuffer(table, np.uint8)
+                    extents.append(Extent(block.name, start, stop))
+            self._shipped = Shipped(pickled, extents)
+        return self._shipped
+
+
+class Shipped(NamedTuple):
+    pickled: bytes
+    tables: list[Extent]
+
+    def unpack(self, blocks: Mapping[str, Block]) -> Image:
+        image: Image = pickle.loads(self.pickled, buffers=[x.within(blocks) for x in self.tables])
+        return image
 
 
 def pack(sizes: list[int]) -> tuple[tuple[int, int], ...]:

@@ -1,11 +1,15 @@
 """What the caller wants of one run, besides its outputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic, perf_counter_ns
 from traceback import format_exception
 
 from tilert.errors import InputError, MemoryLimitError, RunTimeout, TilertError, WorkerError
+from tilert.host import disk_backed_folder
 from tilert.pool.executor import TileFailure, Timing
+from tilert.pool.program import Program
 from tilert.scheduler.plan import Plan
 
 
@@ -27,6 +31,9 @@ class Watch:
     timeout: float | None = None
     observations: list[Observation] | None = None
     """If set, every call is timed, and each plan that runs adds an entry."""
+    progress: Callable[[int, int], object] | None = None
+    """Called now and then with the work that is done and the total, for each plan that runs."""
+    spill_dir: Path | None = None
     started: float = field(default_factory=monotonic)
 
     def remaining(self) -> float | None:
@@ -36,6 +43,13 @@ class Watch:
         if (left := self.started + self.timeout - monotonic()) <= 0:
             raise self.expired()
         return left
+
+    def report(self, program: Program, finished_tiles: int) -> None:
+        if self.progress:
+            self.progress(*program.work_done(int(finished_tiles)))
+
+    def spill_folder(self) -> Path:
+        return self.spill_dir or disk_backed_folder()
 
     def expired(self) -> RunTimeout:
         return RunTimeout(f"the run did not finish within its timeout of {self.timeout:g} s")

@@ -1,7 +1,6 @@
 """A worker process. It imports neither onnx nor the user's script."""
 
 import os
-import pickle
 import socket
 import sys
 import threading
@@ -14,6 +13,7 @@ from tilert.errors import WorkerError
 from tilert.pool import channel
 from tilert.pool.executor import Executor, TileFailure, Timing
 from tilert.pool.memory import Block, private_bytes
+from tilert.pool.program import Extent
 from tilert.pool.watch import explain
 from tilert.scheduler.plan import ARENA
 
@@ -26,8 +26,8 @@ class Server:
         self._blocks: dict[str, Block] = {}
         self._executors: dict[int, Executor] = {}
         self._scratch = private_bytes(0)
-        self._bound: tuple[int, str] | None = None
-        """The program that ran last and its staging block. Only that one holds on to buffers."""
+        self._bound: tuple[int, list[Extent]] | None = None
+        """The program that ran last and its buffers. Only that one holds on to any."""
         self._timings: list[Timing] = []
 
     def serve(self) -> None:
@@ -46,10 +46,10 @@ class Server:
             case channel.Run():
                 if self._run(message):
                     self._link.send(READY)
-            case channel.Attach(name, nbytes):
-                self._blocks[name] = Block(nbytes, name, self._link.receive_descriptor())
+            case channel.Attach(name, nbytes, writable):
+                self._blocks[name] = Block(nbytes, self._link.receive_descriptor(), name, writable)
             case channel.Load(program, image):
-                self._executors[program] = Executor(pickle.loads(image), self._blocks)
+                self._executors[program] = Executor(image.unpack(self._blocks), self._blocks)
                 self._link.send(READY)
             case channel.Forget(programs, blocks):
                 self._unbind()
@@ -62,7 +62,7 @@ class Server:
 
     def _run(self, run: channel.Run) -> bool:
         executor = self._executors[run.program]
-        if self._bound != (run.program, run.staging):
+        if self._bound != (run.program, run.extents):
             self._bind(executor, run)
         executor.timings = self._timings if run.timed else None
         if run.share is None:
@@ -75,12 +75,11 @@ class Server:
         self._unbind()
         if self._scratch.size < executor.image.plan.scratch_bytes:
             self._scratch = private_bytes(executor.image.plan.scratch_bytes)
-        staging = self._blocks[run.staging].data
-        done, arena, *ports = (staging[start:stop] for start, stop in executor.image.staging)
-        executor.bind(ARENA, [arena, self._scratch, *ports])
+        done, arena, *others = (extent.within(self._blocks) for extent in run.extents)
+        executor.bind(ARENA, [arena, self._scratch, *others])
         if executor.has_driver:
             executor.attach(self._blocks[run.control].data.view(np.int64), done)
-        self._bound = run.program, run.staging
+        self._bound = run.program, run.extents
 
     def _unbind(self) -> None:
         if self._bound:

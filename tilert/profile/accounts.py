@@ -132,6 +132,9 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step
         for index, call in enumerate(job.calls):
             specs = [place.spec for place in call.places]
             seconds = wall * call_busy[number, index] / stage_busy[stage]
+            if call.slides:  # it belongs to the call after it, whose buffer it makes room in
+                entries.append((stage, _call_step(job.calls[index + 1]), Cost(seconds)))
+                continue
             cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
             entries.append((stage, _call_step(call), cost))
     return [(step, cost) for _, step, cost in sorted(entries, key=lambda entry: entry[0])]

@@ -1,46 +1,75 @@
-"""Estimates of time. They only have to rank one cut against another."""
+"""Estimates of time. They only have to rank one choice against another.
 
-from collections.abc import Sequence
-from math import ceil
-from typing import NamedTuple
+Sizes and counts may be arrays, so that many choices are weighed at once.
+"""
 
-from tilert.ops.base import TensorSpec
+from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Speed(NamedTuple):
     """Of one core, with one set of kernels."""
 
-    tile_seconds: float
-    """To claim a tile and enter its kernel."""
+    call_seconds: float
+    """To enter a kernel."""
     streaming_flops: float
     """Per second, for the few operations of each element that are bound by loads and stores."""
     dense_flops: float
     """Per second, for the rest: a contraction, which works from registers."""
 
+    def element_seconds(self, flops: float) -> float:
+        streaming = min(flops, STREAMING_FLOPS_PER_ELEMENT)
+        return streaming / self.streaming_flops + (flops - streaming) / self.dense_flops
 
-NATIVE = Speed(1e-6, 40e9, 90e9)
+
+NATIVE = Speed(0.6e-6, 40e9, 90e9)
 NUMPY = Speed(30e-6, 4e9, 70e9)
 
 STREAMING_FLOPS_PER_ELEMENT = 18
 """Those of a 3x3 depthwise convolution."""
-BYTES_PER_SECOND = 30e9
-"""Between a core and the shared cache or memory."""
 CLAIM_SECONDS = 0.15e-6
 """The claim word and the count each pass from core to core, one tile at a time."""
+STAGE_SECONDS = 2e-6
+"""For the news that a stage has ended to reach the other workers."""
 JITTER = 0.15
 """Cores do not keep pace, so about this share of a tile's time is lost at the end of a stage."""
 
+# Seconds for one core to move a byte, by where the byte lies.
+OWN_CACHE = 1 / 150e9
+SHARED_CACHE = 1 / 30e9
+MEMORY = 1 / 10e9
+DISK = 1 / 0.3e9
 
-def tile_seconds(speed: Speed, flops: float, tiles: Sequence[TensorSpec]) -> float:
-    """`flops` are per element of the output, whose tile comes first."""
-    streaming = min(flops, STREAMING_FLOPS_PER_ELEMENT)
-    arithmetic = streaming / speed.streaming_flops + (flops - streaming) / speed.dense_flops
-    moved = sum([tile.nbytes for tile in tiles])
-    return speed.tile_seconds + tiles[0].size * arithmetic + moved / BYTES_PER_SECOND
+PARTIAL_ROW_SECONDS = 128 * SHARED_CACHE
+"""To start on a row that is cut short: prefetching begins anew."""
 
 
-def stage_seconds(seconds: float, tiles: int, workers: int) -> float:
+class Room(NamedTuple):
+    """The bytes that fit at each level."""
+
+    own_cache: int
+    shared_cache: int
+    tensor: float
+    """A stored tensor that is larger than this is expected to go to disk."""
+    worker: float
+    """For a worker's scratch and temporaries."""
+
+    def stored_price(self, nbytes: int) -> float:
+        """Seconds for each byte of a stored tensor. A few of those are in use at once."""
+        if nbytes > self.tensor:
+            return DISK
+        return MEMORY if 4 * nbytes > self.shared_cache else SHARED_CACHE
+
+    def scratch_price(self, working_set: Any, workers: int) -> Any:
+        """Seconds for each byte of scratch. Misses set in gradually, as the working set grows."""
+        own_misses = np.clip(working_set / self.own_cache - 0.5, 0, 1)
+        shared_misses = np.clip(working_set * workers / self.shared_cache - 0.25, 0, 1)
+        return OWN_CACHE + own_misses * (SHARED_CACHE - OWN_CACHE) + shared_misses * MEMORY
+
+
+def stage_seconds(seconds: Any, tiles: Any, workers: int) -> Any:
     """For `tiles` that take `seconds` each."""
-    return (
-        seconds * (ceil(tiles / workers) + (JITTER if workers > 1 else 0)) + tiles * CLAIM_SECONDS
-    )
+    if workers <= 1:
+        return (seconds + CLAIM_SECONDS) * tiles
+    return seconds * (-(-tiles // workers) + JITTER) + tiles * CLAIM_SECONDS + STAGE_SECONDS

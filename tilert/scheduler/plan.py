@@ -7,16 +7,17 @@ from math import prod
 from typing import NamedTuple
 
 from tilert.kernels.native.kernel import Launch
-from tilert.ops.base import Layout, Op, TensorSpec
-from tilert.region import Array, Region, Shape
+from tilert.ops.base import Layout, Op, TensorSpec, replace_at
+from tilert.region import Array, Shape
 
 ALIGNMENT = 64
 """Every tensor starts on a cache line."""
 
 ARENA = 0
 SCRATCH = 1
-FIRST_PORT = 2
-"""Buffers are numbered: the shared arena, a worker's private scratch, each input, each output."""
+SPILL = 2
+FIRST_PORT = 3
+"""Buffers are numbered: the arena, a worker's own scratch, the file, each input, each output."""
 
 
 class Place(NamedTuple):
@@ -33,6 +34,11 @@ class Span(NamedTuple):
     size: int
     cell: int
     """Where `start` lies in the tensor's place."""
+
+
+SPAN_BYTES = 8 * len(Span._fields)
+TABLE_COPIES = 2
+"""Tables of spans are held by the plan, and once more in shared memory for all workers."""
 
 
 class Cut(NamedTuple):
@@ -57,8 +63,12 @@ class Boxes(NamedTuple):
             spans[axis] = Span(*table[position[grid_axis]].tolist())
         return spans
 
-    def region(self, position: Shape) -> Region:
-        return tuple((start, start + size) for start, size, _ in self.spans(position))
+    def largest(self) -> Shape:
+        """A shape that holds each of the boxes."""
+        sizes = [span.size for span in self.fixed]
+        for axis, _, table in self.cuts:
+            sizes[axis] = int(table[:, 1].max())
+        return tuple(sizes)
 
 
 class Label(NamedTuple):
@@ -82,26 +92,44 @@ class Call(NamedTuple):
     """None for the NumPy kernel."""
     places: tuple[Place, ...]
     boxes: tuple[Boxes, ...]
+    slides: bool = False
+    """Whether it only moves rows within a rolling buffer."""
 
 
 class Job(NamedTuple):
-    """Computes one stored tensor. A tile is a position on the grid, and makes the calls in turn."""
+    """Computes one stored tensor. At each step of a tile, its calls are made in turn."""
 
     calls: tuple[Call, ...]
     grid: Shape
     tile_seconds: float
     """Estimated."""
+    axis: int = 0
+    steps: int = 1
+    """Along that axis of the grid, each tile takes this many positions, one after another."""
 
     @property
     def tiles(self) -> int:
         return prod(self.grid)
 
-    def positions(self, tile: int) -> list[Shape]:
+    @property
+    def tile_microseconds(self) -> int:
+        return int(self.tile_seconds * 1e6) + 1
+
+    def position(self, tile: int) -> Shape:
+        """Where a tile lies on the grid."""
         position = []
         for count in reversed(self.grid):
             tile, index = divmod(tile, count)
             position.append(index)
-        return [tuple(reversed(position))]
+        return tuple(reversed(position))
+
+    def positions(self, tile: int) -> list[Shape]:
+        """The rows of the tables of spans, for each step."""
+        position = self.position(tile)
+        if self.steps == 1:
+            return [position]
+        first = position[self.axis] * self.steps
+        return [replace_at(position, self.axis, first + step) for step in range(self.steps)]
 
 
 class View(NamedTuple):
@@ -138,15 +166,33 @@ class Plan:
     kernels: str
     arena_bytes: int
     scratch_bytes: int
+    spill_bytes: int
+    spare_bytes: float
+    """What the memory limit leaves for copies of the inputs and outputs."""
     peak_bytes: int
     """The most memory that a run adds, over all processes."""
-    disk_bytes: int = 0
+    disk_bytes: int
+    """The size of its temporary file."""
     complete: bool = True
     """False if it ends where later shapes depend on data."""
 
     @property
     def tiles(self) -> int:
         return sum(job.tiles for stage in self.stages for job in stage)
+
+    @property
+    def recomputed(self) -> float:
+        """The arithmetic that overlapping tiles do over again, as a share of what is needed."""
+        needed = done = 0.0
+        for job in (job for stage in self.stages for job in stage):
+            for call in (call for call in job.calls if not call.slides):
+                specs, (fixed, cuts) = [place.spec for place in call.places], call.boxes[0]
+                sizes = {axis: int(spans[:, 1].sum()) for axis, _, spans in cuts}
+                repeats = job.tiles * job.steps // prod(len(cut.spans) for cut in cuts)
+                cells = repeats * prod(sizes.get(n, span.size) for n, span in enumerate(fixed))
+                needed += call.op.flops(*specs) * specs[0].size
+                done += call.op.flops(*specs) * cells
+        return max(done / needed - 1, 0) if needed else 0
 
     def numbered(self) -> Iterator[Numbered]:
         first = 0
@@ -162,17 +208,21 @@ class Plan:
     def __repr__(self) -> str:
         lines = [
             f"Plan: {len(self.stages)} stages, {self.tiles} tiles, {self.workers} workers, "
-            f"{self.kernels} kernels, peak memory {show_bytes(self.peak_bytes)}",
-            f"{'stage':>5}  {'node':30}  {'operator':17}  {'output':22}  {'kernel':6}  grid",
+            f"{self.kernels} kernels",
+            f"peak memory {show_bytes(self.peak_bytes)}, disk {show_bytes(self.disk_bytes)}, "
+            f"{self.recomputed:.1%} recomputed",
+            f"stage  {'node':26}  {'operator':14}  {'output':20}  kernel  grid",
         ]
         for number, stage in enumerate(self.stages):
             for job in stage:
-                for call in job.calls:
-                    name = printable(next(iter(call.label.names), ""))[-30:]
+                grid = show_shape(job.grid) + (f", {job.steps} steps" if job.steps > 1 else "")
+                for call in (call for call in job.calls if not call.slides):
+                    name = printable(next(iter(call.label.names), ""))[-26:]
                     lines.append(
-                        f"{number:5}  {name:30}  {printable(call.label.op):17.17}  "
-                        f"{show_shape(call.places[0].spec.shape):22}  "
-                        f"{'native' if call.launch else 'numpy':6}  {show_shape(job.grid)}"
+                        f"{number:5}  {name:26}  {printable(call.label.op):14.14}  "
+                        f"{show_shape(call.places[0].spec.shape):20}  "
+                        f"{'native' if call.launch else 'numpy':6}  "
+                        + (grid if call is job.calls[-1] else "chained")
                     )
         if not self.complete:
             lines.append("This is the first segment only: later shapes depend on its results.")

@@ -4,10 +4,10 @@ A slice or a reshape is a view of its input, and the inputs of a concatenation a
 straight into its output. Either way no work is left. Every tensor keeps a last stride of 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tilert.graph.core import Graph, Value, ancestors
+from tilert.graph.core import Graph, Value
 from tilert.ops.base import Layout, Op, TensorSpec
 from tilert.ops.movers import Expand
 from tilert.region import dense_strides
@@ -20,9 +20,14 @@ class Home(NamedTuple):
 
 
 class Storage:
-    def __init__(self, graph: Graph) -> None:
-        self.outputs = _own_outputs(graph)
-        """For each of the graph's outputs, a value that owns its memory."""
+    def __init__(
+        self,
+        outputs: Sequence[Value],
+        values: Sequence[Value],
+        chains: Mapping[Value, Sequence[Value]],
+    ) -> None:
+        """`values` are the stored ones, inputs first. `chains` has the inputs of each chain."""
+        self.outputs, self._chains = outputs, chains
         self.homes: dict[Value, Home] = {value: _own(value) for value in self.outputs}
         self.work: list[Value] = []
         """The values that a kernel must compute, inputs first."""
@@ -30,20 +35,23 @@ class Storage:
         """For a value that takes no work, those that make it complete."""
         self.order: list[Value] = []
 
-        values = ancestors(self.outputs)
         copies = {value: self._house_inputs(value) for value in reversed(values)}
         for value in values:
             for copy in copies[value]:
                 self._add(copy)
             self._add(value)
 
+    def sources(self, value: Value) -> Sequence[Value]:
+        """The stored tensors that computing `value` reads."""
+        return self._chains.get(value, value.inputs)
+
     def _house_inputs(self, value: Value) -> list[Value]:
         """Moves the inputs into `value`, if it is made of them. Returns copies of the rest."""
         op = value.op
         if op is None or value.constant is not None or type(op).homes is Op.homes:
             return []
-        if len(value.inputs) == 1 and value not in self.homes:
-            return []  # it may still be a view of its input
+        if value in self._chains or (len(value.inputs) == 1 and value not in self.homes):
+            return []  # the second may still be a view of its input
         owner, layout = self.homes.get(value) or _own(value)
         specs = value.input_specs
         layouts = op.homes(layout, *specs)
@@ -75,15 +83,15 @@ class Storage:
                 self.work.append(value)
 
     def _view(self, value: Value, op: Op) -> Home | None:
-        if len(value.inputs) != 1:
+        if len(value.inputs) != 1 or value in self._chains:
             return None
         owner, layout = self.homes[value.inputs[0]]
         view = op.view(value.inputs[0].spec, layout)
         return Home(owner, view) if view and _has_dense_rows(value.spec, view) else None
 
 
-def _own_outputs(graph: Graph) -> list[Value]:
-    """An output that is an input, a constant or another output as well gets a copy."""
+def own_outputs(graph: Graph) -> list[Value]:
+    """A value to own each output. One that is an input, a constant or a repeat gets a copy."""
     outputs: dict[Value, None] = {}
     for value in graph.outputs.values():
         shared = value.op is None or value.constant is not None or value in outputs
@@ -99,6 +107,20 @@ def _copy(source: Value, reason: Value) -> Value:
 
 def _own(value: Value) -> Home:
     return Home(value, Layout(0, dense_strides(value.shape)))
+
+
+def is_likely_view(value: Value) -> bool:
+    """Whether it would be a view of its input, were that dense."""
+    if value.op is None or len(value.inputs) != 1:
+        return False
+    view = value.op.view(value.inputs[0].spec, _own(value.inputs[0]).layout)
+    return view is not None and _has_dense_rows(value.spec, view)
+
+
+def is_likely_free(value: Value) -> bool:
+    """Whether storing it would most likely take no work."""
+    is_made_of_inputs = value.op is not None and type(value.op).homes is not Op.homes
+    return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs
 
 
 def _has_dense_rows(spec: TensorSpec, layout: Layout) -> bool:

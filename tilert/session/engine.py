@@ -3,18 +3,20 @@
 import os
 import threading
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakSet, finalize
 
 from tilert import debug
-from tilert.graph.core import Graph, ancestors
+from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes import optimise
 from tilert.pool.inline import Inline
 from tilert.pool.pool import POOL
+from tilert.pool.ports import Input, Output
 from tilert.pool.program import ConstantStore, Program
 from tilert.pool.watch import Watch
-from tilert.region import Array
-from tilert.scheduler.schedule import Target, schedule
+from tilert.scheduler.schedule import schedule
+from tilert.scheduler.task import Target
 
 _engines: WeakSet["Engine"] = WeakSet()
 
@@ -29,15 +31,18 @@ class Engine:
         self._leave = finalize(self, POOL.leave, id(self))
         _engines.add(self)
 
-    def execute(self, program: Program, inputs: Sequence[Array], watch: Watch) -> list[Array]:
+    def execute(
+        self, program: Program, inputs: Sequence[Input], watch: Watch, into: Sequence[Output | None]
+    ) -> list[Any]:
+        """Returns each output's array, or what `into` has for it."""
         if program.plan.workers and program.plan.stages:
-            return POOL.run(id(self), program, inputs, watch)
+            return POOL.run(id(self), program, inputs, watch, into)
         try:
             inline = self._idle.pop()
         except IndexError:
             inline = Inline()
         try:
-            return inline.run(program, inputs, watch)
+            return inline.run(program, inputs, watch, into)
         finally:
             self._idle.append(inline)
 
@@ -54,7 +59,6 @@ class Compiled:
         self._store, self._isa = engine.store, engine.isa
         self._program: Program | None = None
         target = engine.target
-        isolated |= any(x.op and x.op.untrusted for x in ancestors(graph.outputs.values()))
         if isolated and target.min_workers is not None:
             target = target._replace(min_workers=1)
         optimise(graph, target.isa)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
+from weakref import proxy
 
 import numpy as np
 
@@ -64,7 +65,10 @@ class Segments:
             results = progress.advance(segment)
             if segment.final:
                 return results
-        return _Tracer(self, progress).finish()
+        try:
+            return _Tracer(self, progress).finish()
+        finally:
+            vars(progress).clear()  # a graph is full of cycles, and must not hold on to arrays
 
     def first(self, request: Request) -> Segment:
         """The first segment, which is not run."""
@@ -149,7 +153,8 @@ class _Tracer:
     """Traces from the start. Segments that this run has already been through are not run again."""
 
     def __init__(self, segments: Segments, progress: _Progress) -> None:
-        self._segments, self._progress = segments, progress
+        self._segments: Segments = proxy(segments)
+        self._progress = progress
         self._replays = progress.done
         self._numbers: dict[Value, int] = {}
         self._arrays = len(progress.request.specs)

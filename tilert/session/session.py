@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from html import escape
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +16,14 @@ from tilert.graph.arguments import Outputs, input_arrays, input_specs, output_na
 from tilert.graph.model import Options, Port
 from tilert.graph.segments import refuse_stand_ins
 from tilert.ops.base import TensorSpec
+from tilert.pool.ports import Destination, Kind, with_copies
 from tilert.pool.watch import Watch
 from tilert.profile import Profile, measure
 from tilert.region import Array
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
 from tilert.session.segments import Nested, Request, Segment, Segments
-from tilert.session.settings import Settings, check_choice, check_timeout
+from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
 
 
 class Session:
@@ -32,12 +34,15 @@ class Session:
             `tilert.Graph`, or what `tilert.load` returns.
         workers: Worker processes. 0 computes in the calling thread. None takes the usable cores,
             and fewer or none where the work is too small to gain.
+        memory_limit: Bytes, or text such as "512MiB". It bounds what a run adds, over all
+            processes. None is half of the memory that is available now.
         kernels: "native", "numpy", or "auto": native where it can run, else NumPy with a warning.
         max_tile_elements: Caps a tile's output, as far as the operator can be cut.
         any_size: Drops the sizes that the model declares, keeping ranks.
         custom_ops: Operators from `tilert.custom_op`, by "domain::OpType" (ONNX) or name (TFLite).
         unsupported: "dummy" stands dummy nodes in for unknown operators, so that the rest can be
             planned and profiled.
+        spill_dir: Where tensors go that exceed the limit; by default a temporary folder on disk.
     """
 
     def __init__(
@@ -45,13 +50,21 @@ class Session:
         model: Any,
         *,
         workers: int | None = None,
+        memory_limit: int | str | None = None,
         kernels: str = "auto",
         max_tile_elements: int | None = None,
         any_size: bool = False,
         custom_ops: Mapping[str, Any] | None = None,
         unsupported: str = "error",
+        spill_dir: str | PathLike[str] | None = None,
     ) -> None:
-        self._settings = Settings(workers, kernels, max_tile_elements)
+        self._settings = Settings(
+            workers,
+            memory_limit,
+            kernels,
+            max_tile_elements,
+            folder_setting("spill_dir", spill_dir),
+        )
         check_choice("unsupported", unsupported, "error", "dummy")
         options = Options(bool(any_size), dict(custom_ops or {}), unsupported == "dummy")
         self._model = open_model(model, options)
@@ -101,11 +114,10 @@ class Session:
         specs = tuple(input_specs(self._model, inputs))
         request = Request(specs, output_names(self._model, None), isolated=False)
         segment = self._segments.first(request)
-        return (
-            segment.compiled.plan
-            if segment.final
-            else replace(segment.compiled.plan, complete=False)
-        )
+        plan = segment.compiled.plan
+        kind = Kind.EITHER if plan.workers else Kind.DIRECT
+        plan = with_copies(plan, [kind] * (len(plan.inputs) + len(plan.outputs)))
+        return plan if segment.final else replace(plan, complete=False)
 
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
         """Warms up, then times every kernel call of `runs` runs of the plan that `run` uses."""
@@ -136,22 +148,32 @@ class Session:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
-    def _walk(self, arrays: list[Array], names: tuple[str, ...], watch: Watch) -> list[Array]:
+    def _walk(
+        self,
+        arrays: list[Array],
+        names: tuple[str, ...],
+        watch: Watch,
+        into: Mapping[str, Destination] | None = None,
+    ) -> list[Array]:
         self._check_open()
-        engine = self._engine
-
-        def execute(segment: Segment, inputs: list[Array]) -> list[Array]:
-            if watch.observations is None:
-                refuse_stand_ins(segment.stand_ins)
-            if isinstance(segment.compiled, Nested):
-                return segment.compiled.run(inputs, execute)
-            with engine.lock:
-                program = segment.compiled.program()
-            return engine.execute(program, inputs, watch)
-
+        watch.spill_dir = self._settings.spill_dir
+        execute = partial(self._execute, watch, into or {})
         specs = tuple([TensorSpec(array.shape, array.dtype) for array in arrays])
         request = Request(specs, names, watch.timeout is not None)
         return spelled_like(arrays, self._segments.run(request, arrays, execute))
+
+    def _execute(
+        self, watch: Watch, into: Mapping[str, Destination], segment: Segment, inputs: list[Array]
+    ) -> list[Array]:
+        if watch.observations is None:
+            refuse_stand_ins(segment.stand_ins)
+        if isinstance(segment.compiled, Nested):
+            return segment.compiled.run(inputs, partial(self._execute, watch, {}))
+        with self._engine.lock:
+            program = segment.compiled.program()
+        outputs = program.plan.outputs.items() if into and segment.final else ()
+        targets = [into[name](spec) if name in into else None for name, spec in outputs]
+        return self._engine.execute(program, inputs, watch, targets)
 
     def _check_open(self) -> None:
         if self._closed:

@@ -1,15 +1,18 @@
 """Checks a Session's settings, and turns them into what the scheduler plans for."""
 
+import os
+import re
 import warnings
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from tilert.errors import InputError, UnsupportedError
-from tilert.host import usable_cores
+from tilert.host import available_memory, cache_sizes, usable_cores
 from tilert.kernels.native.compiler import host_isa
 from tilert.kernels.native.isa import Isa
-from tilert.scheduler.schedule import Target
+from tilert.scheduler.task import Target
 
 MAX_WORKERS = 1024
 """More is a slip of the hand: every worker is a Python process."""
@@ -18,13 +21,19 @@ MAX_WORKERS = 1024
 @dataclass(frozen=True)
 class Settings:
     workers: int | None
+    memory_limit: int | str | None
     kernels: str
     max_tile_elements: int | None
+    spill_dir: Path | None
 
     def __post_init__(self) -> None:
         _check_count("workers", self.workers, 0, MAX_WORKERS)
         _check_count("max_tile_elements", self.max_tile_elements, 1, None)
         check_choice("kernels", self.kernels, "auto", "native", "numpy")
+        if self.memory_limit is not None:
+            parse_bytes(self.memory_limit)
+        if self.spill_dir and not (self.spill_dir.is_dir() and os.access(self.spill_dir, os.W_OK)):
+            raise InputError(f"spill_dir must be a folder that can be written to: {self.spill_dir}")
 
     def resolve(self) -> tuple[Target, Isa | None]:
         """What to plan for on this host, and what it can compile for, if anything."""
@@ -41,8 +50,32 @@ class Settings:
             isa=None if self.kernels == "numpy" else isa,
             max_tile_elements=self.max_tile_elements and int(self.max_tile_elements),
             min_workers=0 if self.workers is None else None,
+            memory_limit=available_memory() // 2
+            if self.memory_limit is None
+            else parse_bytes(self.memory_limit),
+            caches=cache_sizes(),
         )
         return target, isa
+
+
+def parse_bytes(limit: Any) -> int:
+    """A number, or text: "2 GB" is decimal, and "2GiB" and "2g" (as in Docker) are binary."""
+    count = float(limit) if isinstance(limit, Real) and not isinstance(limit, bool) else 0
+    pattern = r"(\d+\.?\d*(?:e\d+)?|\.\d+) *(?:([kmgt])(ib|i|b)?|b|bytes)?"
+    if isinstance(limit, str) and (match := re.fullmatch(pattern, limit.strip().lower())):
+        power = " kmgt".index(match[2] or " ")
+        count = float(match[1]) * (1000 if match[3] == "b" else 1024) ** power
+    if not 1 <= count < 2**63:
+        raise InputError(
+            f'memory_limit must be a number of bytes, or text such as "512MiB", not {limit!r}'
+        )
+    return int(count)
+
+
+def folder_setting(name: str, value: Any) -> Path | None:
+    if value is not None and not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} must be a path or None, not {value!r}")
+    return None if value is None else Path(value).absolute()
 
 
 def check_choice(name: str, value: Any, *choices: str) -> None:

@@ -51,8 +51,9 @@ class Frame(IntEnum):
     SPINS = 9  # how often to look at the count before giving up
     STEPPED = 10  # whether to leave every tile to Python
     COMPLETED = 11  # the tile that Python has just computed, or -1
-    CALL = 12  # the record for `Invoke`
-    WORDS = 13
+    CALLS = 12  # for `Invoke`: the first record, and how many
+    CALL_COUNT = 13
+    WORDS = 14
 
 
 class JobRecord(IntEnum):
@@ -64,7 +65,9 @@ class JobRecord(IntEnum):
     RANK = 5
     CALLS = 6
     CALL_COUNT = 7  # 0 if any of its kernels is NumPy's
-    WORDS = 8
+    AXIS = 8
+    STEPS = 9
+    WORDS = 10
 
 
 class CallRecord(IntEnum):
@@ -75,7 +78,9 @@ class CallRecord(IntEnum):
     BASE_COUNT = 4
     PATCHES = 5
     PATCH_COUNT = 6
-    WORDS = 7
+    SIZES = 7  # the word at which the output's sizes begin
+    RANK = 8
+    WORDS = 9
 
 
 class Patch(IntEnum):
@@ -147,10 +152,10 @@ class Driver(Kernel):
 
 @dataclass(frozen=True)
 class Invoke(Kernel):
-    """Makes the frame's one call, at the frame's position."""
+    """Makes the frame's calls, at the frame's position."""
 
     def emit(self, k: "Builder") -> None:
-        _invoke(k, k.arguments.follow(Frame.CALL))
+        _invoke_all(k, k.arguments.follow(Frame.CALLS), k.arguments[Frame.CALL_COUNT])
 
 
 def _find_job(k: "Builder", tile: "Number") -> "Pointer":
@@ -179,8 +184,15 @@ def _run_tile(k: "Builder", job: "Pointer", tile: "Number") -> None:
         axis = job[JobRecord.RANK] - 1 - back
         position[axis] = rest.value % grid[axis]
         rest.value //= grid[axis]
-    with k.loop(job[JobRecord.CALL_COUNT]) as number:
-        _invoke(k, job.follow(JobRecord.CALLS) + number * CallRecord.WORDS)
+    first = position[job[JobRecord.AXIS]] * job[JobRecord.STEPS]
+    with k.loop(job[JobRecord.STEPS]) as step:
+        position[job[JobRecord.AXIS]] = first + step
+        _invoke_all(k, job.follow(JobRecord.CALLS), job[JobRecord.CALL_COUNT])
+
+
+def _invoke_all(k: "Builder", calls: "Pointer", count: "Number") -> None:
+    with k.loop(count) as number:
+        _invoke(k, calls + number * CallRecord.WORDS)
 
 
 def _invoke(k: "Builder", call: "Pointer") -> None:
@@ -194,4 +206,8 @@ def _invoke(k: "Builder", call: "Pointer") -> None:
         patch = call.follow(CallRecord.PATCHES) + number * Patch.WORDS
         term = patch.follow(Patch.COLUMN)[position[patch[Patch.GRID_AXIS]] * ROW_WORDS]
         block[patch[Patch.WORD]] += term * patch[Patch.FACTOR]
-    k.call(call.follow(CallRecord.FUNCTION), block, k.workspace)
+    least = k.variable(k.lift(1))
+    with k.loop(call[CallRecord.RANK]) as axis:
+        least.value = least.value.at_most(block[call[CallRecord.SIZES] + axis])
+    with k.when(least.value > 0):  # a link of a chain may have nothing to do at some steps
+        k.call(call.follow(CallRecord.FUNCTION), block, k.workspace)

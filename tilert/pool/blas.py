@@ -1,0 +1,36 @@
+"""Holds BLAS to one thread while any thread of this process computes tiles itself."""
+
+import os
+import threading
+from typing import Any
+
+
+class _OneThread:
+    def __init__(self) -> None:
+        self._controller: Any = None
+        self._limiter: Any = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._controller is None:
+                from threadpoolctl import ThreadpoolController
+
+                self._controller = ThreadpoolController().select(user_api="blas")
+            self._limiter = self._limiter or self._controller.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limiter.restore_original_limits()
+                self._limiter = None
+
+
+ONE_BLAS_THREAD = _OneThread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ONE_BLAS_THREAD.reset)

@@ -1,0 +1,135 @@
+"""Decides where chains end: which tensors are stored whole, and which only pass through scratch.
+
+With the nodes in depth-first order, a chain is a run of them of which only the last is read from
+outside. The cheapest partition into such runs is found by dynamic programming.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilert.graph.core import Value
+from tilert.scheduler import cost
+from tilert.scheduler.estimate import Choice, Estimate
+from tilert.scheduler.storage import is_likely_free, is_likely_view
+from tilert.scheduler.task import Task
+
+MAX_LINKS = 128
+MIN_GAIN = 0.02
+"""A chain must promise this share of its time: estimates are rough, and lone nodes are simple."""
+
+
+class Run(NamedTuple):
+    values: Sequence[Value]
+    choice: Choice
+
+
+def choose_chains(task: Task, room: cost.Room) -> list[Run]:
+    """Those of more than one node."""
+    threshold = min(room.own_cache, room.tensor)
+    worthwhile = any(value.spec.nbytes > threshold for value in task.computed)
+    return _Partition(task, room).chains() if worthwhile else []
+
+
+class _Partition:
+    def __init__(self, task: Task, room: cost.Room) -> None:
+        order, outputs = task.depth_first, task.outputs
+        self._order, self._work_of, self._room = order, task.work, room
+        self._workers, self._max_elements = max(task.workers, 1), task.target.max_tile_elements
+        self._last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
+        self._last_read |= dict.fromkeys(outputs, len(order))
+        self._outputs = set(outputs)
+        self._alone: dict[Value, float] = {}
+
+    def chains(self) -> list[Run]:
+        gains: list[float] = [0.0]
+        """For the first n nodes, the most that chains save over running each alone."""
+        lasts: list[tuple[int, Choice] | None] = []
+        for end in range(len(self._order)):
+            gain, last = self._best_ending_at(end, gains)
+            gains.append(gain)
+            lasts.append(last)
+        runs, end = [], len(lasts) - 1
+        while end >= 0:
+            if last := lasts[end]:
+                values = _without_leading_views(self._order[last[0] : end + 1])
+                runs += [Run(values, last[1])] if len(values) > 1 else []
+                end = last[0]
+            end -= 1
+        return runs
+
+    def _best_ending_at(
+        self, end: int, gains: list[float]
+    ) -> tuple[float, tuple[int, Choice] | None]:
+        root = self._order[end]
+        best: tuple[float, tuple[int, Choice] | None] = gains[end], None
+        at_stake = {x: self._stake(x, end) for x in root.inputs}
+        if not (root.rank and root.spec.size and any(at_stake.values())):
+            return best
+        estimate = self._start(root)
+        choice = self._add(estimate, root)
+        if choice is None:
+            return best
+        alone = self._alone[root] = 0.0 if is_likely_free(root) else choice.seconds
+        for first in range(end - 1, max(end - MAX_LINKS, -1), -1):
+            value = self._order[first]
+            if self._last_read[value] > end or not value.spec.size:
+                break
+            if (choice := self._add(estimate, value)) is None:
+                break
+            alone += self._seconds_alone(value)
+            gain = (
+                gains[first] + alone - choice.seconds * (1 + MIN_GAIN * (not self._spills(value)))
+            )
+            if gain > best[0]:
+                best = gain, (first, choice)
+            # Going further can save no more than what the chain's inputs cost to store.
+            at_stake.pop(value, None)
+            at_stake |= {x: self._stake(x, end) for x in value.inputs}
+            if gain + sum(at_stake.values()) <= best[0]:
+                break
+        return best
+
+    def _start(self, root: Value) -> Estimate:
+        return Estimate(self._work_of(root), self._workers, self._room, self._max_elements)
+
+    def _add(self, estimate: Estimate, value: Value) -> Choice | None:
+        estimate.add(value, self._work_of(value), value.inputs, self._price(value))
+        for source in value.inputs:
+            estimate.price(source, source.spec, self._price(source))
+        return estimate.best()
+
+    def _seconds_alone(self, value: Value) -> float:
+        if value not in self._alone:
+            is_free = is_likely_free(value) or not value.rank
+            choice = None if is_free else self._add(self._start(value), value)
+            self._alone[value] = choice.seconds if choice else 0.0
+        return self._alone[value]
+
+    def _price(self, value: Value) -> float:
+        """Inputs, outputs and constants lie where they lie, whatever the chains."""
+        price = self._room.stored_price(value.spec.nbytes)
+        is_given = value.op is None or value.constant is not None or value in self._outputs
+        return min(price, cost.MEMORY) if is_given else price
+
+    def _spills(self, value: Value) -> bool:
+        return value.spec.nbytes > self._room.tensor
+
+    def _stake(self, value: Value, end: int) -> float:
+        """The seconds that storing `value` costs, if a chain that ends at `end` could save them."""
+        if value.op is None or value.constant is not None or self._last_read[value] > end:
+            return 0
+        nbytes = value.spec.nbytes
+        seconds = 2 * nbytes * self._price(value) / self._workers
+        if self._spills(value):
+            return 2 * seconds  # with room for a view of it, which hides who pays
+        arithmetic = value.spec.size * self._work_of(value).element_seconds / self._workers
+        return seconds if nbytes > self._room.own_cache and seconds > MIN_GAIN * arithmetic else 0
+
+
+def _without_leading_views(values: Sequence[Value]) -> list[Value]:
+    """A view of a stored tensor is better left one than copied into scratch."""
+    kept: dict[Value, None] = {}
+    for value in values:
+        if not is_likely_view(value) or value.inputs[0] in kept:
+            kept[value] = None
+    return list(kept)

@@ -1,0 +1,35 @@
+"""Puts jobs that do not depend on each other into one stage, so that they run side by side."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tilert.graph.core import Value
+from tilert.scheduler.storage import Storage
+
+
+class Stages(NamedTuple):
+    values: list[list[Value]]
+    ready: dict[Value, int]
+    """The first stage that may read each value."""
+
+
+def assign_stages(storage: Storage, max_bytes: float) -> Stages:
+    """As early as its inputs allow, unless that stage already writes `max_bytes`."""
+    ready: dict[Value, int] = defaultdict(int)
+    stages: list[list[Value]] = []
+    written: list[int] = []
+    work, earliest = set(storage.work), 0
+    for value in storage.order:
+        if value not in work:
+            ready[value] = max((ready[x] for x in storage.waits_for.get(value, ())), default=0)
+            continue
+        stage = max([earliest, *(ready[source] for source in storage.sources(value))])
+        if stage < len(stages) and written[stage] + value.spec.nbytes > max_bytes:
+            stage = earliest = len(stages)
+        if stage == len(stages):
+            stages.append([])
+            written.append(0)
+        stages[stage].append(value)
+        written[stage] += value.spec.nbytes
+        ready[value] = stage + 1
+    return Stages(stages, ready)

@@ -1,0 +1,228 @@
+"""The exact boxes of every call of a chain, and the rolling buffers between them.
+
+A tile is a tall strip. At each step every link computes just the rows that are newly needed, so
+overlap is computed twice only between strips. A buffer keeps the rows that are still needed, and
+slides them to its front before it overflows.
+"""
+
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert.ops.base import Layout, TensorSpec
+from tilert.ops.movers import Expand
+from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
+from tilert.scheduler import arena
+from tilert.scheduler.chain import Chain, Link, Strips, Work
+from tilert.scheduler.grid import rulers
+from tilert.scheduler.needs import FAR, Box, Need, joined, on_grain, reads
+from tilert.scheduler.plan import ALIGNMENT, Boxes, Cut, Span
+
+MAX_LEAD_STEPS = 256
+"""Early links start up to this many steps before the last one, while the overlap builds up."""
+
+
+class Piece(NamedTuple):
+    """A call, with tensors by their number in the chain."""
+
+    link: int
+    work: Work
+    tensors: tuple[int, ...]
+    boxes: tuple[Boxes, ...]
+
+    @property
+    def slides(self) -> bool:
+        return self.tensors[0] in self.tensors[1:]
+
+
+class Tiling(NamedTuple):
+    pieces: tuple[Piece, ...]
+    steps: int
+    buffers: dict[int, Layout]
+    """In scratch, for all tensors between the links."""
+    scratch_bytes: int
+    temporary_bytes: int
+    table_bytes: int
+
+
+class _Rolling(NamedTuple):
+    """One axis of a rolling buffer, as arrays of (strip, step)."""
+
+    axis: int
+    base: Array
+    """The row at the buffer's front."""
+    end: Array
+    """All rows before this one have been computed."""
+    moved: Need
+    """The rows that slide before the step."""
+
+
+@lru_cache(maxsize=1024)
+def lay_out_node(work: Work, grid: Shape) -> Tiling:
+    """Layers repeat, so this is worth remembering; a chain's tables are too large for that."""
+    count = len(work.specs) - 1
+    return lay_out(Chain(count, (Link(work, tuple(range(count))),)), Strips(grid))
+
+
+def lay_out(chain: Chain, strips: Strips) -> Tiling:
+    last = chain.inputs + len(chain.links) - 1
+    rolls = strips.axis if strips.step else -1
+    needed = {last: _tiles(chain.links[-1].work, strips)}
+    bases: dict[int, Box] = {}
+    shapes: dict[int, Shape] = {}
+    calls: list[tuple[int, Work, list[tuple[int, Box, Box | None]]]] = []
+
+    for number, (work, sources) in reversed(list(enumerate(chain.links))):
+        tensor, shape = chain.inputs + number, work.out.shape
+        box, rolling = needed.pop(tensor), None
+        if tensor != last:
+            box = on_grain(box, work.grains, shape)
+            held = list(box)
+            for axis in (axis for axis, need in enumerate(box) if need.axis == rolls):
+                box[axis], rolling = _roll(box[axis], axis, work.grains[axis], shape[axis])
+                held[axis] = Need(rolls, rolling.base, np.maximum(rolling.end, rolling.base))
+            bases[tensor], shapes[tensor] = held, tuple(int(np.max(x.size)) for x in held)
+        operands: list[tuple[int, Box, Box | None]] = [(tensor, box, None)]
+        for source, footprint, spec in zip(sources, work.footprints, work.specs[1:], strict=True):
+            read = reads(footprint, box, spec.shape)
+            operands.append((source, read, None))
+            if source >= chain.inputs:
+                needed[source] = (
+                    joined(needed[source], read, spec.shape) if source in needed else read
+                )
+        calls.append((number, work, operands))
+        if rolling and rolling.moved.size.any():
+            moved, before = list(box), list(bases[tensor])
+            moved[rolling.axis] = rolling.moved
+            before[rolling.axis] = Need(rolls, np.roll(rolling.base, 1, axis=1), None)
+            copy = Work(Expand(shape), (work.out, work.out), work.native)
+            calls.append((number, copy, [(tensor, moved, None), (tensor, moved, before)]))
+
+    calls.reverse()
+    first, steps = _busy_steps([operands[0][1] for _, _, operands in calls], rolls)
+    pieces = []
+    for number, work, operands in calls:
+        boxes = (_boxes(box, base or bases.get(x), rolls, first) for x, box, base in operands)
+        pieces.append(Piece(number, work, tuple(x for x, _, _ in operands), tuple(boxes)))
+    carried = {x for x, held in bases.items() if any(need.axis == rolls for need in held)}
+    carried -= {x for x in carried if _used_at_once(x, calls, rolls)}
+    return _with_buffers(tuple(pieces), steps, shapes, carried)
+
+
+def _tiles(work: Work, strips: Strips) -> Box:
+    box = []
+    for axis, (ruler, count) in enumerate(
+        zip(rulers(work.out, work.grains), strips.grid, strict=True)
+    ):
+        if strips.step and axis == strips.axis:
+            edges = ruler.edges(count)[:, None]
+            steps = ceil_div(int(np.diff(edges, axis=0).max()), strips.step)
+            lead = min(MAX_LEAD_STEPS, ceil_div(ruler.extent, strips.step))
+            rows = np.clip(
+                edges[:-1] + np.arange(-lead, steps + 1) * strips.step, edges[:-1], edges[1:]
+            )
+            box.append(Need(axis, rows[:, :-1], rows[:, 1:]))
+        elif count > 1:
+            edges = ruler.edges(count)
+            box.append(Need(axis, edges[:-1], edges[1:]))
+        else:
+            box.append(Need(None, 0, ruler.extent))
+    return box
+
+
+def _roll(need: Need, axis: int, grain: int, extent: int) -> tuple[Need, _Rolling]:
+    """From the rows that each step reads, those that it computes, and where they are kept."""
+    used = need.low < need.high
+    keep = np.minimum.accumulate(np.where(used, need.low, FAR)[:, ::-1], axis=1)[:, ::-1]
+    end = np.maximum.accumulate(np.where(used, -(-need.high // grain) * grain, 0), axis=1)
+    # The first step reads the whole overlap. Starting early, at the later steps' pace, spreads
+    # that out, and the buffers before this one need not hold it all at once.
+    if pace := int((np.diff(end) * (end[:, :-1] > 0)).max(initial=0)):
+        ramp = np.arange(end.shape[1]) * pace
+        end = np.maximum.accumulate((end - ramp)[:, ::-1], axis=1)[:, ::-1] + ramp
+    end = np.clip(end, 0, extent)
+    done = np.concatenate([np.zeros_like(end[:, :1]), end[:, :-1]], axis=1)
+    keep = np.minimum(keep, end)
+    start = np.maximum(done, keep)
+
+    carry = int((done - keep).max())
+    slack = carry if carry > (end - start).max() else 1
+    base = keep // slack * slack
+    slides = (base != np.roll(base, 1, axis=1)) & (keep < done)
+    moved = Need(need.axis, keep * slides, done * slides)
+    return Need(need.axis, start, end), _Rolling(axis, base, end, moved)
+
+
+def _busy_steps(outputs: list[Box], rolls: int) -> tuple[int, int]:
+    """The first step at which anything is computed, and how many there are from that one on."""
+    sizes = [need.size.any(axis=0) for box in outputs for need in box if need.axis == rolls]
+    if not sizes:
+        return 0, 1
+    first = int(np.any(sizes, axis=0).argmax())
+    return first, len(sizes[0]) - first
+
+
+def _used_at_once(
+    tensor: int, calls: list[tuple[int, Work, list[tuple[int, Box, Box | None]]]], rolls: int
+) -> bool:
+    """Whether every row of it is read in the step that computes it, and never after."""
+    (made,) = (
+        operands[0][1]
+        for _, _, operands in calls
+        if operands[0][0] == tensor and operands[-1][2] is None
+    )
+    axis = next(axis for axis, need in enumerate(made) if need.axis == rolls)
+    read = (box[axis] for _, _, operands in calls for x, box, _ in operands[1:] if x == tensor)
+    return all(np.all((need.low >= made[axis].low) | (need.size == 0)) for need in read)
+
+
+def _boxes(box: Box, bases: Box | None, rolls: int, first_step: int) -> Boxes:
+    fixed, cuts = [], []
+    for axis, need in enumerate(box):
+        base = bases[axis] if bases else Need(None, 0, 0)
+        grid_axis = base.axis if need.axis is None else need.axis
+        columns = need.low, need.size, need.low - base.low
+        if grid_axis is None:
+            fixed.append(Span(*columns))
+            continue
+        spans = np.empty((*columns[-1].shape, len(columns)), np.int64)
+        spans[..., 0], spans[..., 1], spans[..., 2] = columns
+        if grid_axis == rolls:
+            spans = np.ascontiguousarray(spans[:, first_step:]).reshape(-1, len(columns))
+        fixed.append(Span(0, 0, 0))
+        cuts.append(Cut(axis, grid_axis, spans))
+    return Boxes(tuple(fixed), tuple(cuts))
+
+
+def _with_buffers(
+    pieces: tuple[Piece, ...], steps: int, shapes: dict[int, Shape], carried: set[int]
+) -> Tiling:
+    """Buffers that carry nothing from step to step share space. Kernels' workspace is first."""
+    lifetimes: dict[int, arena.Lifetime] = {}
+    dtypes = {piece.tensors[0]: piece.work.out.dtype for piece in pieces}
+    for turn, piece in enumerate(pieces):
+        for tensor in shapes.keys() & piece.tensors:
+            first = lifetimes[tensor].first if tensor in lifetimes else turn
+            span = (0, len(pieces)) if tensor in carried else (first, turn)
+            lifetimes[tensor] = arena.Lifetime(
+                prod(shapes[tensor]) * dtypes[tensor].itemsize, *span
+            )
+    offsets, nbytes = arena.allocate(list(lifetimes.values()))
+    launches = [piece.work.launch for piece in pieces]
+    workspace = round_up(max((x.workspace for x in launches if x), default=0), ALIGNMENT)
+    buffers = {
+        x: Layout((workspace + offset) // dtypes[x].itemsize, dense_strides(shapes[x]))
+        for x, offset in zip(lifetimes, offsets, strict=True)
+    }
+    temporaries = max((_temporaries(piece) for piece in pieces if not piece.work.launch), default=0)
+    tables = sum(
+        cut.spans.nbytes for piece in pieces for boxes in piece.boxes for cut in boxes.cuts
+    )
+    return Tiling(pieces, steps, buffers, workspace + nbytes, temporaries, tables)
+
+
+def _temporaries(piece: Piece) -> int:
+    tensors = zip(piece.boxes, piece.work.specs, strict=True)
+    return piece.work.temporaries([TensorSpec(boxes.largest(), x.dtype) for boxes, x in tensors])
