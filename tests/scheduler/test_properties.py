@@ -10,15 +10,19 @@ from tests.inspection import run_inspected
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import Network, networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
-from tests.problems import STRATEGIES
+from tests.problems import STRATEGIES, Problem, arrays, channels
+from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed
 from tilert.ops.base import Op
 from tilert.ops.matmul import MatMul
+from tilert.ops.reductions import Reduce
+from tilert.ops.resampling import Resample
+from tilert.passes import packing, reductions
 from tilert.scheduler import arena, cuts, strips, task
 from tilert.scheduler.task import Target
 
 CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
-NATIVE = CONTRACTIONS + [op for op in STRATEGIES if op.native is not Op.native]
+NATIVE = [*CONTRACTIONS, Resample] + [op for op in STRATEGIES if op.native is not Op.native]
 CASES = [(op, name) for op in STRATEGIES for name in KERNEL_SETS if op in NATIVE or name == "numpy"]
 FEWER = settings(max_examples=settings.default.max_examples // 2)
 
@@ -57,6 +61,34 @@ def test_an_operator_keeps_to_its_boxes_and_its_bits(op_type, kernels, data):
 @given(data=st.data(), network=networks())
 def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
     check_network(network, data.draw(targets(KERNEL_SETS[kernels], 8 * network.input.size)))
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
+@FEWER
+@given(data=st.data())
+def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
+    pads = st.integers(0, 3)
+    window = tuple(Slide(3, 1, 1, data.draw(pads), data.draw(pads)) for _ in range(2))
+    pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
+    x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, data.draw(channels()))))
+    filters = data.draw(arrays((data.draw(channels()), 3, 3, x.shape[-1])))
+    problem = Problem(windowed.Conv(window), [x, filters])
+    graph, inputs = graph_of(problem, constant_weights=True)
+    target = data.draw(targets(KERNEL_SETS[kernels], problem.answer().size))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "best_side", lambda *_: side)
+        assert [call.op.side for call in program_of(graph, target).plan.calls()] == [side]
+        check(graph, inputs, [problem.answer()], target)
+
+
+@pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
+@given(data=st.data(), problem=STRATEGIES[Reduce])
+def test_a_reduction_in_blocks_keeps_to_its_boxes_and_its_bits(isa, data, problem):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"LONG": 4, "BLOCK_CELLS": 6, "MAX_BLOCK_WIDTH": 3}.items():
+            patch.setattr(reductions, name, value)
+        check(*graph_of(problem), [problem.answer()], data.draw(targets(isa, 200)))
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from tilert.region import Array
 
 SMALL = 4096
 """Elements up to which a constant is simply computed and held. Shape arithmetic is far below."""
+MAX_GROWTH = 5
+"""How many times larger than its inputs a constant may be. Winograd's filters are four."""
 
 
 class Constant:
@@ -107,7 +109,7 @@ def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | N
     literals = all(isinstance(source, Literal) and source.spec.size <= SMALL for source in inputs)
     if literals and spec.size <= SMALL:
         return Literal(np.asarray(op.evaluate(*(source.array() for source in inputs))))
-    if spec.size <= 2 * sum(source.spec.size for source in inputs) + 64 * SMALL:
+    if spec.size <= MAX_GROWTH * sum(source.spec.size for source in inputs) + 64 * SMALL:
         return Derived(spec, op, inputs)
     return None
 

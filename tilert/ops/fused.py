@@ -48,7 +48,8 @@ class Fused(Op):
             return None
         assert isinstance(launch.kernel, WithEpilogue)
         epilogue = Epilogue(self.epilogue.program, streams(out, *inputs[self.arity :]))
-        return launch._replace(kernel=replace(launch.kernel, epilogue=epilogue))
+        workspace = launch.workspace + launch.operand_workspace * len(epilogue.operands)
+        return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         dtype = inputs[0].data.dtype  # every head gives the type that it takes

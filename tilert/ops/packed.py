@@ -1,4 +1,4 @@
-"""Convolution, matrix products and pooling, as native kernels take them.
+"""Convolution, matrix products, pooling and resizing, as native kernels take them.
 
 A pass puts these in place of the plain operators, and rearranges the weights to suit.
 """
@@ -11,11 +11,14 @@ from tilert.kernels.native.addresses import window_parameters, workspace_bytes
 from tilert.kernels.native.channelwise import Channelwise
 from tilert.kernels.native.dense import Dense, unroll_for
 from tilert.kernels.native.kernel import Launch
-from tilert.kernels.native.sweep import MAX_OPERANDS, Sweep
+from tilert.kernels.native.movers import cell_type
+from tilert.kernels.native.resampling import Sample
+from tilert.kernels.native.sweep import Sweep
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes
 from tilert.ops.footprint import Follow, Footprint, blocks
+from tilert.ops.resampling import Resample
 from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, Tile, ceil_div
 
@@ -52,8 +55,9 @@ class _Swept(NativeOnly):
         pixel_bytes = 4 * (x.shape[-1] + out.shape[-1]) + 8 * self.taps
         chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
         chunk *= self.tile.rows
-        workspace = workspace_bytes(x.shape[-1], chunk, self.taps + MAX_OPERANDS)
-        return Launch(kernel, (chunk, *window_parameters(self.window), *parameters), workspace)
+        workspace = workspace_bytes(x.shape[-1], chunk, self.taps + 1)
+        parameters = (chunk, *window_parameters(self.window), *parameters)
+        return Launch(kernel, parameters, workspace, workspace_bytes(0, chunk, 1))
 
 
 @dataclass(frozen=True)
@@ -115,3 +119,29 @@ class PerChannel(_Swept):
     def native(self, out: TensorSpec, x: TensorSpec, *weights: TensorSpec) -> Launch:
         kernel = Channelwise(out.rank, len(self.window), self.tile, self.combiner, bool(weights))
         return self.launch(kernel, out, x)
+
+
+@dataclass(frozen=True)
+class TableResample(NativeOnly):
+    """A Resample whose cells, and weights if any, are inputs of shape (outputs, taps)."""
+
+    takes_epilogue: ClassVar[bool] = False
+
+    plain: Resample
+
+    def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
+        return self.plain.infer(x)
+
+    def footprint(
+        self, out: TensorSpec, x: TensorSpec, *tables: TensorSpec
+    ) -> tuple[Footprint, ...]:
+        rows = Footprint([Follow(self.plain.axis), None])
+        return (*self.plain.footprint(out, x), *[rows] * len(tables))
+
+    def flops(self, out: TensorSpec, x: TensorSpec, *_: TensorSpec) -> float:
+        return self.plain.flops(out, x)
+
+    def native(self, out: TensorSpec, x: TensorSpec, *_: TensorSpec) -> Launch:
+        copies = self.plain.sampler.copies
+        dtype = cell_type(x.dtype) if copies else x.dtype
+        return Launch(Sample(dtype, x.rank, self.plain.axis, weighted=not copies))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from tilert.dtypes import FLOAT32, FLOAT64
+from tilert.dtypes import FLOAT32, FLOAT64, kind
 from tilert.kernels.native.kernel import Launch
 from tilert.kernels.native.reductions import Reduction, RowSoftmax
 from tilert.kernels.numpy import reductions
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
-from tilert.ops.footprint import Footprint
-from tilert.region import Shape, Tile
+from tilert.ops.footprint import Footprint, blocks
+from tilert.region import Shape, Tile, ceil_div
 
 Reducer = Literal["sum", "mean", "prod", "max", "min"]
 
@@ -48,6 +48,39 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
+class BlockReduce(Op):
+    """Reduces each block to one cell: the first half of a long Reduce. Float sums are float64."""
+
+    reducer: Literal["sum", "max", "min"]
+    block: Shape
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        widens = self.reducer == "sum" and kind(x.dtype) == "f"
+        return TensorSpec(tuple(map(ceil_div, x.shape, self.block)), FLOAT64 if widens else x.dtype)
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (
+            Footprint.aligned(x.rank, {n: blocks(1, size) for n, size in enumerate(self.block)}),
+        )
+
+    def flops(self, out: TensorSpec, x: TensorSpec) -> float:
+        return prod(self.block)
+
+    def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
+        return super().temporaries(out._replace(shape=(out.size, *self.block)))
+
+    def compute(self, out: Tile, x: Tile) -> None:
+        reductions.reduce_blocks(out.data, x.data, self.block, self.reducer)
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        if x.dtype not in (FLOAT32, FLOAT64):
+            return None
+        sizes = {axis: size for axis, size in enumerate(self.block) if size > 1}
+        kernel = Reduction(self.reducer, x.rank, tuple(sizes), x.dtype, out.dtype)
+        return Launch(kernel, (1, *sizes.values()))
+
+
+@dataclass(frozen=True)
 class Softmax(Op):
     axis: int
 
@@ -60,6 +93,9 @@ class Softmax(Op):
 
     def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
         return replace_at((1,) * out.rank, self.axis, WHOLE)
+
+    def effort(self, out: TensorSpec, x: TensorSpec) -> float:
+        return 40
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
         return 5  # maximum, subtract, exp, sum, divide

@@ -6,6 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.movers import cell_type
+from tilert.kernels.native.resampling import Shuffle, Surround
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.kernels.sampling import Sampler
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
@@ -52,6 +55,10 @@ class Pad(Mover):
             head, inside, tail = np.split(inside, [start, stop], axis)
             head[...] = tail[...] = value
         inside[...] = x.data
+
+    def native(self, out: TensorSpec, x: TensorSpec, fill: TensorSpec) -> Launch | None:
+        befores = tuple(before for before, _ in self.widths)
+        return Launch(Surround(cell_type(x.dtype), x.rank), befores) if befores else None
 
     def permuted(self, order: Shape) -> Op:
         return Pad(tuple(self.widths[axis] for axis in order))
@@ -111,6 +118,11 @@ class _Shuffle(Mover):
 
     def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
         return 0
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        widens = isinstance(self, DepthToSpace)
+        kernel = Shuffle(cell_type(x.dtype), x.rank, widens, self.order == "CRD")
+        return Launch(kernel, self.block) if self.block else None
 
     def _check(self, x: TensorSpec) -> None:
         rank = len(self.block) + 2

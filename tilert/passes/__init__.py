@@ -4,14 +4,20 @@ from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes.fusion import fuse
 from tilert.passes.packing import pack
+from tilert.passes.padding import fold_padding
+from tilert.passes.recompute import recompute_cheap_values
+from tilert.passes.reductions import split_long_reductions
 from tilert.passes.scales import fold_scales
 from tilert.passes.transposes import cancel_transposes
 
 
-def optimise(graph: Graph, isa: Isa | None) -> None:
+def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
     """Replaces the graph's outputs with cheaper equals. No `isa` means NumPy kernels."""
     cancel_transposes(graph)
+    fold_padding(graph)
     fold_scales(graph)
+    recompute_cheap_values(graph)
+    split_long_reductions(graph)
     if isa:
-        pack(graph, isa)
+        pack(graph, isa, winograd=winograd)
     fuse(graph, native=isa is not None)

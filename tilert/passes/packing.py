@@ -1,4 +1,4 @@
-"""Puts native operators in place of float32 convolutions, matrix products and pools.
+"""Puts native operators in place of float32 convolutions, matrix products, pools and resizes.
 
 Weights are packed by ordinary operators. For constants that makes a recipe, which is followed once;
 for the rest, nodes like any other.
@@ -15,19 +15,30 @@ from tilert.graph.core import Graph, Value, elementwise
 from tilert.graph.padding import pad
 from tilert.kernels.native.isa import Isa
 from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.winograd import SCHEMES
 from tilert.kernels.window import Slide
 from tilert.ops.matmul import MatMul
-from tilert.ops.packed import Contract, PerChannel
+from tilert.ops.packed import Contract, PerChannel, TableResample
+from tilert.ops.resampling import Resample
 from tilert.ops.windowed import Conv, Pool
+from tilert.ops.winograd import MinimalConv, best_side
 from tilert.passes.rewrite import rewrite
 
+MAX_TABLE_CELLS = 1 << 19
 
-def pack(graph: Graph, isa: Isa) -> None:
+
+def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
     def rule(value: Value, inputs: list[Value]) -> Value | None:
-        if value.dtype != FLOAT32 or not all(x.spec.size for x in (value, *inputs)):
+        if not all(x.spec.size for x in (value, *inputs)):
             return None
         match value.op:
+            case Resample() as op if op.sampler.copies or value.dtype == FLOAT32:
+                return _resample(op, *inputs)
+            case _ if value.dtype != FLOAT32:
+                return None
             case Conv() as op:
+                if winograd and (minimal := _minimal_conv(op, isa, value, *inputs)) is not None:
+                    return minimal
                 return _conv(op, isa, *inputs)
             case MatMul():
                 return _matmul(isa, *inputs)
@@ -47,6 +58,28 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
     window = () if set(op.window) == {Slide()} else op.window
     packed = _packed_filters(filters, op.groups, tile)
     return x.graph.add(Contract(tile, window, channels, op.groups), x, packed)
+
+
+def _minimal_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
+    channels, depth = filters.shape[0], filters.shape[-1]
+    tile = RegisterTile.best(isa, channels)
+    side = best_side(op.window, depth, out.shape, tile)
+    if side is None or op.groups > 1 or filters.constant is None:
+        return None
+    transform = np.kron(*[np.array(SCHEMES[side].filters)] * 2)
+    taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))
+    cells = compose.matmul(x.graph.constant(transform, FLOAT32), taps)
+    packed = compose.reshape(cells, (taps.shape[0], -1, tile.width))
+    return x.graph.add(MinimalConv(tile, op.window, channels, side), x, packed)
+
+
+def _resample(op: Resample, x: Value) -> Value | None:
+    """A table as long as a sound would be too much; NumPy's kernel makes a tile's part itself."""
+    if op.sampler.size * op.sampler.width > MAX_TABLE_CELLS:
+        return None
+    cells, weights = op.sampler.taps(np.arange(op.sampler.size))
+    tables = [cells] if weights is None else [cells, weights.astype(FLOAT32)]
+    return x.graph.add(TableResample(op), x, *map(x.graph.constant, tables))
 
 
 def _matmul(isa: Isa, a: Value, b: Value) -> Value:

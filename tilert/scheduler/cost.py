@@ -38,7 +38,7 @@ JITTER = 0.15
 # Seconds for one core to move a byte, by where the byte lies.
 OWN_CACHE = 1 / 150e9
 SHARED_CACHE = 1 / 30e9
-MEMORY = 1 / 10e9
+MEMORY = 1 / 6e9
 DISK = 1 / 0.3e9
 
 PARTIAL_ROW_SECONDS = 128 * SHARED_CACHE

@@ -22,8 +22,8 @@ _engines: WeakSet["Engine"] = WeakSet()
 
 
 class Engine:
-    def __init__(self, target: Target, isa: Isa | None) -> None:
-        self.target, self.isa = target, isa
+    def __init__(self, target: Target, isa: Isa | None, *, winograd: bool) -> None:
+        self.target, self.isa, self.winograd = target, isa, winograd
         self.store = ConstantStore()
         self.lock = threading.RLock()
         """Held while a program is made, or the cache of them is touched."""
@@ -61,7 +61,7 @@ class Compiled:
         target = engine.target
         if isolated and target.min_workers is not None:
             target = target._replace(min_workers=1)
-        optimise(graph, target.isa)
+        optimise(graph, target.isa, winograd=engine.winograd)
         self.plan, self._recipes = schedule(graph, target)
         debug.show(debug.Level.PLANS, lambda: self.plan)
 

@@ -37,6 +37,8 @@ class Session:
         memory_limit: Bytes, or text such as "512MiB". It bounds what a run adds, over all
             processes. None is half of the memory that is available now.
         kernels: "native", "numpy", or "auto": native where it can run, else NumPy with a warning.
+        winograd: False keeps to direct convolution: a little more exact, and a NaN spreads no
+            further than the definition says.
         max_tile_elements: Caps a tile's output, as far as the operator can be cut.
         any_size: Drops the sizes that the model declares, keeping ranks.
         custom_ops: Operators from `tilert.custom_op`, by "domain::OpType" (ONNX) or name (TFLite).
@@ -52,6 +54,7 @@ class Session:
         workers: int | None = None,
         memory_limit: int | str | None = None,
         kernels: str = "auto",
+        winograd: bool = True,
         max_tile_elements: int | None = None,
         any_size: bool = False,
         custom_ops: Mapping[str, Any] | None = None,
@@ -62,13 +65,14 @@ class Session:
             workers,
             memory_limit,
             kernels,
+            winograd,
             max_tile_elements,
             folder_setting("spill_dir", spill_dir),
         )
         check_choice("unsupported", unsupported, "error", "dummy")
         options = Options(bool(any_size), dict(custom_ops or {}), unsupported == "dummy")
         self._model = open_model(model, options)
-        self._engine = Engine(*self._settings.resolve())
+        self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
         self._segments = Segments(self._model, self._engine)
         self._closed = False
 

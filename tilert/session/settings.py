@@ -23,6 +23,7 @@ class Settings:
     workers: int | None
     memory_limit: int | str | None
     kernels: str
+    winograd: bool
     max_tile_elements: int | None
     spill_dir: Path | None
 

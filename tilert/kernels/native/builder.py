@@ -188,6 +188,17 @@ class Builder:
         arguments = target.raw, source.raw, nbytes.raw, ir.IntType(1)(0)
         self.declared("llvm.memmove.p0.p0.i64", ir.VoidType(), *arguments)
 
+    def clear_registers(self) -> None:
+        """Evicts every vector register, before a loop that needs them all.
+
+        LLVM hoists constants far out of loops, and would sooner spill a running sum than those.
+        """
+        bank, count = ("v", 32) if self._architecture == "aarch64" else ("xmm", 16)
+        if self._architecture in ("aarch64", "x86_64"):
+            count = 32 if "avx512f" in self.isa.features else count
+            clobbers = ",".join(f"~{{{bank}{number}}}" for number in range(count))
+            self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
+
     def relax(self) -> None:
         """Tells the CPU that this is a spin loop."""
         if self._architecture == "x86_64":

@@ -25,12 +25,12 @@ class Channelwise(Sweep):
         identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
         walk = Walk(k, self, window, out, x, fill=identity)
 
-        with walk.chunks() as count, walk.groups(count) as rows:
+        with walk.chunks() as count, tile.groups(k, count) as rows:
             with k.loop(out.sizes[-1], step=tile.width) as channel:
-                for masks in walk.masks(out.sizes[-1] - channel):
+                for masks in tile.masks(k, out.sizes[-1] - channel):
                     weights = k.variable(packed.at([channel // tile.width])) if packed else None
                     with (
-                        walk.sums(tile.rows, identity) as sums,
+                        tile.sums(k, walk.results, tile.rows, identity) as sums,
                         walk.taps(rows, tile.rows) as pixels,
                     ):
                         for number, mask in enumerate(masks):

@@ -5,7 +5,7 @@ Weights are packed as (*batch, channel block, tap and input channel, channels of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32
 from tilert.kernels.native.sweep import Sweep, Walk
@@ -22,18 +22,13 @@ def unroll_for(depth: int) -> int:
     return next(factor for factor in (4, 3, 2, 5, 1) if depth % factor == 0)
 
 
-class Weights:
-    """Walks down one block of weights, and meanwhile fetches the next from memory."""
+class Weights(NamedTuple):
+    """Walks down one block of weights, and meanwhile fetches later ones from memory."""
 
-    def __init__(
-        self,
-        k: "Builder",
-        block: "Pointer",
-        stride: "Number",
-        ahead: "Variable[Pointer]",
-        pace: "Number",
-    ) -> None:
-        self.cursor, self.stride, self.ahead, self.pace = k.variable(block), stride, ahead, pace
+    cursor: "Variable[Pointer]"
+    stride: "Number"
+    ahead: "Variable[Pointer]"
+    pace: "Number"
 
 
 def multiply(
@@ -83,14 +78,14 @@ class Dense(Sweep):
                 channel = group * group_channels + within
                 channels = (group_channels - within).at_most(out.sizes[-1] - channel)
                 ahead = k.variable(packed.at([*batch, (block + 1) % packed.sizes[-3]]))
-                with walk.groups(count) as rows:
+                with tile.groups(k, count) as rows:
                     for is_short in k.branches(rows.is_short):
                         weights = Weights(
-                            k, packed.at([*batch, block]), packed.strides[-2], ahead, pace
+                            k.variable(packed.at([*batch, block])), packed.strides[-2], ahead, pace
                         )
-                        with walk.sums(tile.rows - is_short) as sums:
+                        with tile.sums(k, walk.results, tile.rows - is_short) as sums:
                             with walk.taps(rows, len(sums)) as pixels:
                                 pixels = [pixel + group * depth for pixel in pixels]
                                 multiply(k, sums, pixels, weights, depth, self.unroll)
-                    for masks in walk.masks(channels):
+                    for masks in tile.masks(k, channels):
                         walk.store(rows, channel, masks)

@@ -1,10 +1,11 @@
 """The elementwise work that a kernel does on its results before it stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32, DType
+from tilert.kernels.native import functions
 from tilert.kernels.native.kernel import Kernel
 from tilert.kernels.program import Program
 from tilert.region import Shape
@@ -48,10 +49,40 @@ class Epilogue(NamedTuple):
     def dtype(self) -> DType:
         return self.program[-1].dtype if self.program else FLOAT32
 
-    def tensors(self, k: "Builder") -> list["Tensor"]:
-        return [k.tensor(stream.dtype, stream.rank) for stream in self.operands]
-
 
 @dataclass(frozen=True)
 class WithEpilogue(Kernel):
     epilogue: Epilogue = field(default=Epilogue(), kw_only=True)
+
+
+class Stores:
+    """Runs an epilogue on rows of results. It reads the operands, which are the last arguments."""
+
+    def __init__(self, k: "Builder", epilogue: Epilogue, out: "Tensor") -> None:
+        self._program = epilogue.program
+        self._operands = [(x, k.tensor(x.dtype, x.rank)) for x in epilogue.operands]
+        own = Stream(epilogue.dtype, len(out.sizes), moves=True, spread=False)
+        self.moving = [(own, out), *(operand for operand in self._operands if operand[0].moves)]
+        """The output, and the operands that have a row for each of its rows."""
+
+    def writer(
+        self, channel: "Number", masks: Sequence["Number | None"], lanes: int
+    ) -> Callable[["Pointer", Sequence["Pointer"]], None]:
+        """For a vector of channels per mask. It takes the results, and the rows of `moving`."""
+        vectors = [(channel + number * lanes, mask) for number, mask in enumerate(masks)]
+        fixed = [
+            [] if stream.moves else [stream.load(x.data, at, lanes, mask) for at, mask in vectors]
+            for stream, x in self._operands
+        ]
+
+        def write(results: "Pointer", rows: Sequence["Pointer"]) -> None:
+            for number, (cell, mask) in enumerate(vectors):
+                sources = iter(rows[1:])
+                values = [(results + number * lanes).load(lanes)]
+                for (stream, _), held in zip(self._operands, fixed, strict=True):
+                    values.append(
+                        held[number] if held else stream.load(next(sources), cell, lanes, mask)
+                    )
+                (rows[0] + cell).store(functions.run(self._program, values), mask)
+
+        return write

@@ -32,3 +32,5 @@ class Launch(NamedTuple):
     parameters: tuple[int, ...] = ()
     workspace: int = 0
     """The bytes of private memory that it needs."""
+    operand_workspace: int = 0
+    """The further bytes for each operand of an epilogue."""

@@ -1,5 +1,6 @@
 """Kernels that copy cells. They are specialised on the cells' size, not on their type."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,14 +23,21 @@ def cell_type(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def copy_row(k: "Builder", target: "Pointer", source: "Pointer", count: "Number") -> None:
-    """The rest goes cell by cell: on some CPUs a masked store takes as long as ten plain ones."""
-    lanes = 4 * k.lanes // target.dtype.itemsize
+def cells(k: "Builder", count: "Number", lanes: int) -> Iterator[tuple["Number", int]]:
+    """Emits its body for whole vectors, then for single cells, whose lanes are 0.
+
+    For light work that beats a mask: on some CPUs a masked store takes as long as ten plain ones.
+    """
     whole = count // lanes * lanes
     with k.loop(whole, step=lanes) as cell:
-        (target + cell).store((source + cell).load(lanes))
+        yield cell, lanes
     with k.loop(count, start=whole) as cell:
-        target[cell] = source[cell]
+        yield cell, 0
+
+
+def copy_row(k: "Builder", target: "Pointer", source: "Pointer", count: "Number") -> None:
+    for cell, lanes in cells(k, count, 4 * k.lanes // target.dtype.itemsize):
+        (target + cell).store((source + cell).load(lanes))
 
 
 @dataclass(frozen=True)

@@ -8,29 +8,16 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
-from tilert.kernels.native import functions
 from tilert.kernels.native.addresses import Addresses, Axis
-from tilert.kernels.native.epilogue import Stream, WithEpilogue
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.epilogue import Stores, WithEpilogue
+from tilert.kernels.native.tiling import RegisterTile, Rows
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor, Variable
+    from tilert.kernels.native.builder import Builder, Tensor
     from tilert.kernels.native.values import Number, Pointer
-
-MAX_OPERANDS = 100
-"""More than the steps that fusion puts in an epilogue can read."""
-
-
-class Rows(NamedTuple):
-    """The pixels of a register tile."""
-
-    first: "Number"
-    size: "Number"
-    is_short: "Number"
-    """Whether `size` is below the tile's rows."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +48,11 @@ class Walk:
         x: "Tensor",
         fill: float = 0,
     ) -> None:
-        """Reads the epilogue's operands, which are the last arguments."""
-        self._k, self._tile, self._epilogue, self._out = k, kernel.tile, kernel.epilogue, out
-        self._chunk = window[0]
-        self._operands = list(
-            zip(kernel.epilogue.operands, kernel.epilogue.tensors(k), strict=True)
-        )
-        moving = [operand for operand in self._operands if operand[0].moves]
-        targets = [(Stream(kernel.epilogue.dtype, kernel.rank, True, False), out), *moving]
-        self.addresses = Addresses(k, *window, x, targets, fill)
-        self._sums = k.buffer(FLOAT32, kernel.tile.rows * kernel.tile.width)
+        self._k, self._tile, self._out, self._chunk = k, kernel.tile, out, window[0]
+        self._stores = Stores(k, kernel.epilogue, out)
+        self.addresses = Addresses(k, *window, x, self._stores.moving, fill)
+        self.results = k.buffer(FLOAT32, kernel.tile.rows * kernel.tile.width)
+        """Where `store` expects a register tile's sums."""
 
     @contextmanager
     def chunks(self, batch: Sequence["Number"] = ()) -> Iterator["Number"]:
@@ -86,17 +68,6 @@ class Walk:
             yield count
 
     @contextmanager
-    def groups(self, count: "Number") -> Iterator[Rows]:
-        """The last few are a row short, which wastes less than one that is nearly empty."""
-        k, rows = self._k, self._tile.rows
-        groups = k.ceil_div(count, rows)
-        full = (count - groups * (rows - 1)).at_least(0)
-        with k.loop(groups) as group:
-            first, is_short = group * (rows - 1) + group.at_most(full), group >= full
-            size = is_short.choose(k.lift(rows - 1), rows)
-            yield Rows(first, size.at_most(count - first), is_short)
-
-    @contextmanager
     def taps(self, rows: Rows, count: int) -> Iterator[list["Pointer"]]:
         """For each tap, where its channels begin for each of `count` pixels."""
         entries = self._k.variable(self.addresses.tap_row(rows.first))
@@ -104,36 +75,9 @@ class Walk:
             yield [entries.value.follow(row, FLOAT32) for row in range(count)]
             entries.value += self.addresses.pitch
 
-    @contextmanager
-    def sums(self, rows: int, start: float = 0) -> Iterator[list[list["Variable[Number]"]]]:
-        """Accumulators, which are left where `store` finds them."""
-        k, tile = self._k, self._tile
-        initial = k.constant(start, FLOAT32, tile.lanes)
-        sums = [[k.variable(initial) for _ in range(tile.vectors)] for _ in range(rows)]
-        yield sums
-        for number, total in enumerate(total for row in sums for total in row):
-            (self._sums + number * tile.lanes).store(total.value)
-
-    def masks(self, channels: "Number") -> Iterator[list["Number | None"]]:
-        """Emits its body for a full register tile, and for one of fewer `channels`."""
-        k, tile = self._k, self._tile
-        for whole in k.branches(channels >= tile.width):
-            offsets = range(0, tile.width, tile.lanes)
-            yield [None if whole else k.mask(channels - offset, tile.lanes) for offset in offsets]
-
     def store(self, rows: Rows, channel: "Number", masks: Sequence["Number | None"]) -> None:
-        k, lanes = self._k, self._tile.lanes
-        vectors = [(channel + number * lanes, mask) for number, mask in enumerate(masks)]
-        fixed = [
-            [] if stream.moves else [stream.load(x.data, at, lanes, mask) for at, mask in vectors]
-            for stream, x in self._operands
-        ]
-        with k.loop(rows.size) as row:
-            targets = (self.addresses.target(n, rows.first + row) for n in range(MAX_OPERANDS))
-            out = next(targets)
-            sources = [next(targets) if stream.moves else x.data for stream, x in self._operands]
-            for number, (cell, mask) in enumerate(vectors):
-                values = [(self._sums + (row * self._tile.width + number * lanes)).load(lanes)]
-                for (stream, _), source, held in zip(self._operands, sources, fixed, strict=True):
-                    values.append(held[number] if held else stream.load(source, cell, lanes, mask))
-                (out + cell).store(functions.run(self._epilogue.program, values), mask)
+        write = self._stores.writer(channel, masks, self._tile.lanes)
+        with self._k.loop(rows.size) as row:
+            targets = range(len(self._stores.moving))
+            pointers = [self.addresses.target(number, rows.first + row) for number in targets]
+            write(self.results + row * self._tile.width, pointers)

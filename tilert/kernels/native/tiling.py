@@ -1,14 +1,30 @@
 """The block of results that a kernel holds in registers."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
+from tilert.dtypes import FLOAT32
 from tilert.kernels.native.isa import Isa
 from tilert.region import round_up
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder, Variable
+    from tilert.kernels.native.values import Number, Pointer
 
 MAX_ROWS = 8
 """Each row needs a pointer, and x86 has few registers for those."""
 CHAINS_IN_FLIGHT = 8
 """Two multiply-add units, four cycles each: with fewer independent sums they stand idle."""
+
+
+class Rows(NamedTuple):
+    """The pixels of one register tile."""
+
+    first: "Number"
+    size: "Number"
+    is_short: "Number"
+    """Whether `size` is below the tile's rows."""
 
 
 class RegisterTile(NamedTuple):
@@ -35,3 +51,31 @@ class RegisterTile(NamedTuple):
         widths = range(1, isa.max_vectors + 1)
         tiles = [cls(min(MAX_ROWS, (isa.registers - n - 1) // n), n, isa.lanes) for n in widths]
         return min(tiles, key=cost)
+
+    @contextmanager
+    def groups(self, k: "Builder", count: "Number") -> Iterator[Rows]:
+        """The last few are a row short, which wastes less than one that is nearly empty."""
+        groups = k.ceil_div(count, self.rows)
+        full = (count - groups * (self.rows - 1)).at_least(0)
+        with k.loop(groups) as group:
+            first, is_short = group * (self.rows - 1) + group.at_most(full), group >= full
+            size = is_short.choose(k.lift(self.rows - 1), self.rows)
+            yield Rows(first, size.at_most(count - first), is_short)
+
+    @contextmanager
+    def sums(
+        self, k: "Builder", target: "Pointer", rows: int, start: float = 0
+    ) -> Iterator[list[list["Variable[Number]"]]]:
+        """Accumulators, which are stored at `target` afterwards, row by row."""
+        k.clear_registers()
+        initial = k.constant(start, FLOAT32, self.lanes)
+        sums = [[k.variable(initial) for _ in range(self.vectors)] for _ in range(rows)]
+        yield sums
+        for number, total in enumerate(total for row in sums for total in row):
+            (target + number * self.lanes).store(total.value)
+
+    def masks(self, k: "Builder", channels: "Number") -> Iterator[list["Number | None"]]:
+        """Emits its body for a full register tile, and for one of fewer `channels`."""
+        for whole in k.branches(channels >= self.width):
+            offsets = range(0, self.width, self.lanes)
+            yield [None if whole else k.mask(channels - offset, self.lanes) for offset in offsets]

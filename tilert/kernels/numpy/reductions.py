@@ -34,6 +34,18 @@ def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
     out[...] = np.reshape(REDUCERS[reducer](rows(x, axes, wide)), out.shape)
 
 
+def reduce_blocks(out: Array, x: Array, block: Shape, reducer: str) -> None:
+    """Blocks at the end are filled up with what changes nothing."""
+    neutral = 0 if reducer == "sum" else extremes(x.dtype)[reducer == "min"]
+    wide = FLOAT64 if kind(x.dtype) == "f" else x.dtype
+    full = np.full(
+        [count * size for count, size in zip(out.shape, block, strict=True)], neutral, wide
+    )
+    full[tuple(map(slice, x.shape))] = x
+    split = full.reshape([n for pair in zip(out.shape, block, strict=True) for n in pair])
+    reduce(out, split, tuple(range(1, split.ndim, 2)), reducer)
+
+
 def softmax(out: Array, x: Array, axis: int) -> None:
     values = rows(x, (axis,), working_type(x.dtype))
     values -= values.max(-1, keepdims=True)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tilert
 from tests.formats.onnx.calls import Call, Stored, counting, floats, ints
 
 UNIQUE_TYPES = ["int64"] * 3
@@ -32,7 +33,10 @@ def test_a_condition_may_choose_nothing():
 def test_unique_text_comes_in_the_order_of_first_occurrence():
     call = Call("Unique", np.array(["b", "a", "b", "", "a"], object), sorted=0, outputs=4)
     expected = [["b", "a", ""], [0, 1, 3], [0, 1, 0, 2, 1], [2, 2, 1]]
-    assert [y.tolist() for y in call.run(object, *UNIQUE_TYPES)] == expected
+    model = call.model(object, *UNIQUE_TYPES)
+    assert [y.tolist() for y in tilert.reference.run(model, call.inputs).values()] == expected
+    with pytest.raises(tilert.UnsupportedError, match="strings"):
+        tilert.Session(model).run(call.inputs)
 
 
 @pytest.mark.parametrize("ascending", [0, 1])

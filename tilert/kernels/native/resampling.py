@@ -1,0 +1,113 @@
+"""Kernels that change the size of an image."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import FLOAT32, INT64, DType
+from tilert.kernels.native.kernel import Kernel
+from tilert.kernels.native.movers import cells, copy_row
+
+if TYPE_CHECKING:
+    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.values import Number
+
+
+@dataclass(frozen=True)
+class Sample(Kernel):
+    """Along one axis, reads the cells that a table names. With weights too, sums their products."""
+
+    dtype: DType
+    rank: int
+    axis: int
+    weighted: bool
+
+    def emit(self, k: "Builder") -> None:
+        out, x, table = (
+            k.tensor(self.dtype, self.rank),
+            k.tensor(self.dtype, self.rank),
+            k.tensor(INT64, 2),
+        )
+        weights = k.tensor(FLOAT32, 2) if self.weighted else None
+        axis, is_last = self.axis, self.axis == self.rank - 1
+        with k.loops(out.sizes if is_last else out.sizes[:-1]) as index:
+            target, taps = out.at(index), table.at([index[axis]])
+            source = x.at([-x.origin[n] if n == axis else at for n, at in enumerate(index)])
+            if weights is None:
+                nearest = source + taps[0] * x.strides[axis]
+                if is_last:
+                    target.store(nearest.load())
+                else:
+                    copy_row(k, target, nearest, out.sizes[-1])
+                return
+            factors = weights.at([index[axis]])
+            for cell, lanes in [(k.lift(0), 0)] if is_last else cells(k, out.sizes[-1], k.lanes):
+                total = k.variable(k.constant(0, FLOAT32, lanes))
+                with k.loop(table.sizes[1]) as tap:
+                    value = (source + (taps[tap] * x.strides[axis] + cell)).load(lanes)
+                    total.value = value.times_plus(factors[tap], total.value)
+                (target + cell).store(total.value)
+
+
+@dataclass(frozen=True)
+class Shuffle(Kernel):
+    """Between a deep tensor and a wide one, channels-last. The block's sizes are its parameters."""
+
+    dtype: DType
+    rank: int
+    widens: bool
+    interleaved: bool
+    """Whether the deep channels count as (channel, place), not (place, channel)."""
+
+    def emit(self, k: "Builder") -> None:
+        block = k.parameters(self.rank - 2)
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        deep, wide = (x, out) if self.widens else (out, x)
+        channels, places = wide.sizes[-1], deep.sizes[-1] // wide.sizes[-1]
+        # The innermost loop over pixels is the long one, so the places go outside it.
+        with k.loops(deep.sizes[:-2]) as outer, k.loops(block) as place:
+            number = k.lift(0)
+            for at, size in zip(place, block, strict=True):
+                number = number * size + at
+            with k.loop(deep.sizes[-2]) as column:
+                image, *pixel = *outer, column
+                spread = wide.at(
+                    [image, *(p * n + at for p, n, at in zip(pixel, block, place, strict=True))]
+                )
+                if not self.interleaved:
+                    packed = deep.at([image, *pixel]) + number * channels
+                    copy_row(k, *((spread, packed) if self.widens else (packed, spread)), channels)
+                    return
+                with k.loop(channels) as channel:
+                    ends = spread + channel, deep.at([image, *pixel]) + (channel * places + number)
+                    ends[not self.widens].store(ends[self.widens].load())
+
+
+@dataclass(frozen=True)
+class Surround(Kernel):
+    """Pads with one value. Its parameters are the cells added before each axis."""
+
+    dtype: DType
+    rank: int
+
+    def emit(self, k: "Builder") -> None:
+        before = k.parameters(self.rank)
+        out, x, fill = (
+            k.tensor(self.dtype, rank) for rank in (self.rank, self.rank, 0)
+        )  # only the address of `fill` is read
+        shifts = [out.origin[n] - before[n] - x.origin[n] for n in range(self.rank)]
+        width, value = out.sizes[-1], fill.data.load()
+        with k.loops(out.sizes[:-1]) as index:
+            target, source = out.at(index), [at + n for at, n in zip(index, shifts, strict=False)]
+            tests = (at.within(size) for at, size in zip(source, x.sizes, strict=False))
+            inside = reduce(and_, tests, x.sizes[-1] > 0)
+            start, count = inside.choose(-shifts[-1], 0), inside.choose(x.sizes[-1], 0)
+            copy_row(k, target + start, x.at(source), count)
+            margins: list[tuple[Number | int, Number]] = [
+                (0, start),
+                (start + count, width - start - count),
+            ]
+            for first, length in margins:
+                for cell, lanes in cells(k, length, k.lanes):
+                    (target + first + cell).store(value.stretched(lanes))

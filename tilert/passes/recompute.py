@@ -1,0 +1,51 @@
+"""Gives each reader its own copy of a value that is cheaper to compute again than to store.
+
+An image that is cast to float and then centred is read on both sides of a global mean. With one
+copy for each reader, only the original has to be kept while the mean is found.
+"""
+
+from tilert.graph.core import Graph, Value
+from tilert.ops.elementwise import Elementwise
+from tilert.passes.rewrite import computed, rewrite, users
+
+MIN_BYTES = 1 << 20
+"""Smaller tensors are simply stored. The bits are the same either way."""
+MAX_DEPTH = 3
+
+
+def recompute_cheap_values(graph: Graph) -> None:
+    values = computed(graph)
+    readers = users(graph, values)
+    cheap: dict[Value, bool] = {}
+    """The rewritten values that are worth copying, and whether they have several readers."""
+
+    def copy(value: Value, depth: int) -> Value:
+        if value not in cheap or depth == MAX_DEPTH:
+            return value
+        inputs = tuple(copy(source, depth + 1) for source in value.inputs)
+        twin = Value(value.graph, value.spec, value.op, inputs)
+        twin.nodes, cheap[twin] = value.nodes, False
+        return twin
+
+    def rule(value: Value, inputs: list[Value]) -> Value | None:
+        is_cheap = _is_cheap(value)
+        own = {x: copy(x, 0) for x in dict.fromkeys(inputs) if cheap.get(x)}
+        if not own and not is_cheap:
+            return None
+        result = Value(value.graph, value.spec, value.op, tuple(own.get(x, x) for x in inputs))
+        if is_cheap:
+            cheap[result] = len(readers[value]) > 1
+        return result
+
+    if any(_is_cheap(value) and len(readers[value]) > 1 for value in values):
+        rewrite(graph, rule, values)
+
+
+def _is_cheap(value: Value) -> bool:
+    """A widening cast, or a large tensor less a small statistic."""
+    if value.spec.nbytes < MIN_BYTES or not isinstance(value.op, Elementwise):
+        return False
+    function, last = value.op.program[0].function, value.inputs[-1]
+    if function == "subtract":
+        return last.constant is None and 16 * last.spec.size <= value.spec.size
+    return function == "cast" and last.spec.nbytes < value.spec.nbytes
