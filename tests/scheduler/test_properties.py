@@ -12,7 +12,7 @@ from tests.networks import Network, networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
 from tests.problems import STRATEGIES, Problem, arrays, channels
 from tilert.kernels.window import Slide
-from tilert.ops import packed, windowed
+from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op
 from tilert.ops.matmul import MatMul
 from tilert.ops.reductions import Reduce
@@ -125,7 +125,7 @@ def test_these_checks_notice_a_halo_that_is_one_cell_short(isa, monkeypatch):
             for axis, slide in enumerate(window, 1)
         }
 
-    for module in (windowed, packed):
+    for module in (windowed, packed, winograd):
         monkeypatch.setattr(module, "window_reaches", short)
     with pytest.raises(AssertionError):
         check_network(deep_network(), Target(2, isa, 300))

@@ -11,7 +11,7 @@ import numpy as np
 from tilert.kernels.native.elementwise import Map
 from tilert.kernels.native.epilogue import Stream
 from tilert.kernels.native.kernel import Launch
-from tilert.kernels.native.movers import Join, Permute, Stride, cell_type
+from tilert.kernels.native.movers import THIN, Join, Permute, Stride, cell_type
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.ops.base import (
     WHOLE,
@@ -126,7 +126,9 @@ class Transpose(Mover):
             return None
         last = x.rank - 1
         inner = last if out.shape[-1] >= min(x.shape[-1], SHORT_LOOP) else self.order.index(last)
-        return Launch(Permute(cell_type(x.dtype), self.order, inner))
+        other = out.shape[self.order.index(last) if inner == last else last]
+        thin = other if other in THIN and self.order[-1] != last else 0
+        return Launch(Permute(cell_type(x.dtype), self.order, inner, thin))
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))

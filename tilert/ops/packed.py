@@ -3,7 +3,7 @@
 A pass puts these in place of the plain operators, and rearranges the weights to suit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar
 
@@ -66,6 +66,8 @@ class Contract(_Swept):
 
     channels: int
     groups: int = 1
+    merged: bool = False
+    """Whether a row of the window is read as one tap. Its pixels must then lie end to end."""
 
     def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
         batch, pixels = weights.rank - 3, self.pixels(x)
@@ -92,6 +94,12 @@ class Contract(_Swept):
         return 2 * weights.shape[-2]
 
     def native(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> Launch:
+        if self.merged:
+            *outer, row = self.window
+            plain = replace(self, window=(*outer, row._replace(size=1)), merged=False)
+            return plain.native(
+                out, x._replace(shape=(*x.shape[:-1], row.size * x.shape[-1])), weights
+            )
         depth = x.shape[-1] // self.groups
         kernel = Dense(out.rank, len(self.window), self.tile, weights.rank - 3, unroll_for(depth))
         return self.launch(kernel, out, x, depth, self.channels // self.groups)

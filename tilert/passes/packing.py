@@ -11,20 +11,23 @@ import numpy as np
 
 from tilert.dtypes import FLOAT32
 from tilert.graph import compose
-from tilert.graph.core import Graph, Value, elementwise
+from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.padding import pad
+from tilert.kernels.native.addresses import FILLER_UNIT
 from tilert.kernels.native.isa import Isa
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.native.winograd import SCHEMES
 from tilert.kernels.window import Slide
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import Contract, PerChannel, TableResample
-from tilert.ops.resampling import Resample
+from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
 from tilert.ops.winograd import MinimalConv, best_side
 from tilert.passes.rewrite import rewrite
 
 MAX_TABLE_CELLS = 1 << 19
+THIN_DEPTH = 4
+"""Input channels up to which a convolution is like that of a picture."""
 
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
@@ -57,6 +60,18 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
     tile = RegisterTile.best(isa, channels // op.groups)
     window = () if set(op.window) == {Slide()} else op.window
     packed = _packed_filters(filters, op.groups, tile)
+    *outer, row = op.window
+    if (
+        op.groups == row.dilation == 1 < row.size
+        and depth <= THIN_DEPTH
+        and row.size * depth <= FILLER_UNIT
+    ):
+        # So few channels make too short a loop. A copy with its padding written out, which is
+        # dense as well, lets a whole row of the window be one.
+        widths = (*[(0, 0)] * (x.rank - 2), (row.before, row.after), (0, 0))
+        x = x.graph.add(Pad(widths), x, constant_like(x, 0))
+        window = (*outer, row._replace(before=0, after=0))
+        return x.graph.add(Contract(tile, window, channels, merged=True), x, packed)
     return x.graph.add(Contract(tile, window, channels, op.groups), x, packed)
 
 
@@ -64,7 +79,7 @@ def _minimal_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> V
     channels, depth = filters.shape[0], filters.shape[-1]
     tile = RegisterTile.best(isa, channels)
     side = best_side(op.window, depth, out.shape, tile)
-    if side is None or op.groups > 1 or filters.constant is None:
+    if side is None or op.groups > 1 or depth <= THIN_DEPTH or filters.constant is None:
         return None
     transform = np.kron(*[np.array(SCHEMES[side].filters)] * 2)
     taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))

@@ -39,8 +39,11 @@ JITTER = 0.15
 OWN_CACHE = 1 / 150e9
 SHARED_CACHE = 1 / 30e9
 MEMORY = 1 / 6e9
+FRESH_MEMORY = 1 / 2.5e9
 DISK = 1 / 0.3e9
 
+FRESH_BYTES = 32 << 20
+"""An arena for tensors this large is too much to keep, so each run pays for touching it first."""
 PARTIAL_ROW_SECONDS = 128 * SHARED_CACHE
 """To start on a row that is cut short: prefetching begins anew."""
 
@@ -59,6 +62,8 @@ class Room(NamedTuple):
         """Seconds for each byte of a stored tensor. A few of those are in use at once."""
         if nbytes > self.tensor:
             return DISK
+        if nbytes >= FRESH_BYTES:
+            return FRESH_MEMORY
         return MEMORY if 4 * nbytes > self.shared_cache else SHARED_CACHE
 
     def scratch_price(self, working_set: Any, workers: int) -> Any:

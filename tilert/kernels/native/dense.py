@@ -19,7 +19,7 @@ LINE_CELLS = 16
 
 def unroll_for(depth: int) -> int:
     """A divisor of `depth`, so that no loop is needed for the rest."""
-    return next(factor for factor in (4, 3, 2, 5, 1) if depth % factor == 0)
+    return next(factor for factor in (4, 3, 5, 7, 2, 1) if depth % factor == 0)
 
 
 class Weights(NamedTuple):

@@ -11,11 +11,13 @@ from tilert.kernels.native.kernel import Kernel
 from tilert.region import Shape
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.builder import Builder, Tensor
     from tilert.kernels.native.values import Number, Pointer
 
 STRIP = 64
 """The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
+THIN = range(2, 5)
+"""The channel counts that a transpose shuffles in registers."""
 
 
 def cell_type(dtype: DType) -> DType:
@@ -46,6 +48,8 @@ class Permute(Kernel):
     order: Shape
     inner: int
     """The output axis of the innermost loop."""
+    thin: int = 0
+    """If set, the size of the other axis that moves, which is last on one side and very short."""
 
     def emit(self, k: "Builder") -> None:
         rank, inner = len(self.order), self.inner
@@ -57,11 +61,35 @@ class Permute(Kernel):
             return
         (middle,) = {rank - 1, self.order.index(rank - 1)} - {inner}
         outer = [1 if axis in (inner, middle) else size for axis, size in enumerate(out.sizes)]
-        with k.loops(outer) as index, k.loop(out.sizes[inner], step=STRIP) as first:
-            with k.loop(out.sizes[middle]) as index[middle]:
-                stop = (first + STRIP).at_most(out.sizes[inner])
-                with k.loop(stop, start=first) as index[inner]:
-                    out.at(index).store(x.at(index).load())
+        with k.loops(outer) as index:
+            done = self._weave(k, out, x, index, middle) if self.thin else 0
+            with k.loop(out.sizes[inner], start=done, step=STRIP) as first:
+                with k.loop(out.sizes[middle]) as index[middle]:
+                    stop = (first + STRIP).at_most(out.sizes[inner])
+                    with k.loop(stop, start=first) as index[inner]:
+                        out.at(index).store(x.at(index).load())
+
+    def _weave(
+        self, k: "Builder", out: "Tensor", x: "Tensor", index: list["Number"], short: int
+    ) -> "Number":
+        """Between planes and whole pixels, a vector at a time. Returns how many it has done."""
+        count, lanes, inner, index = self.thin, k.lanes, self.inner, list(index)
+        to_pixels = short == len(index) - 1
+        pixels, planes = (out, x) if to_pixels else (x, out)
+        dense = pixels.strides[inner].equals(count) & out.sizes[short].equals(count)
+        whole = dense.choose(out.sizes[inner] // lanes * lanes, 0)
+        with k.loop(whole, step=lanes) as index[inner]:
+            rows = [planes.at(index) + planes.strides[short] * n for n in range(count)]
+            if to_pixels:
+                a, b, c, d = ([row.load(lanes) for row in rows] * 2)[:4]
+                low, high = (u.shuffled([*range(2 * lanes)], v) for u, v in ((a, b), (c, d)))
+                picks = [n * lanes + lane for lane in range(lanes) for n in range(count)]
+                pixels.at(index).store(low.shuffled(picks, high))
+            else:
+                woven = pixels.at(index).load(count * lanes)
+                for n, row in enumerate(rows):
+                    row.store(woven.shuffled([*range(n, count * lanes, count)]))
+        return whole
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tilert.kernels.native.kernel import Kernel
 from tilert.kernels.native.movers import cells, copy_row
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.builder import Builder, Tensor
     from tilert.kernels.native.values import Number
 
 
@@ -97,6 +97,8 @@ class Surround(Kernel):
             k.tensor(self.dtype, rank) for rank in (self.rank, self.rank, 0)
         )  # only the address of `fill` is read
         shifts = [out.origin[n] - before[n] - x.origin[n] for n in range(self.rank)]
+        if self.rank > 1:
+            out, x = self._joined(k, out, x, shifts)
         width, value = out.sizes[-1], fill.data.load()
         with k.loops(out.sizes[:-1]) as index:
             target, source = out.at(index), [at + n for at, n in zip(index, shifts, strict=False)]
@@ -111,3 +113,21 @@ class Surround(Kernel):
             for first, length in margins:
                 for cell, lanes in cells(k, length, k.lanes):
                     (target + first + cell).store(value.stretched(lanes))
+
+    @staticmethod
+    def _joined(k: "Builder", out: "Tensor", x: "Tensor", shifts: list["Number"]) -> list["Tensor"]:
+        """Where whole pixels lie end to end, a row of them counts as one. Updates `shifts`."""
+        cells, one = out.sizes[-1], k.lift(1)
+        join = (
+            x.sizes[-1].equals(cells) & out.strides[-2].equals(cells) & x.strides[-2].equals(cells)
+        )
+        shifts[-2:] = (
+            join.choose(k.lift(0), shifts[-2]),
+            join.choose(shifts[-2] * cells, shifts[-1]),
+        )
+        joined = []
+        for tensor in (out, x):
+            *outer, pixels, size = tensor.sizes
+            sizes = [*outer, join.choose(one, pixels), join.choose(pixels * size, size)]
+            joined.append(tensor._replace(sizes=sizes))
+        return joined

@@ -125,8 +125,8 @@ class Winograd(WithEpilogue):
             with k.loop(span) as column:
                 cells = [space.cells.follow(column + 8 * row, FLOAT32) for row in range(span)]
                 results = transform([(cell + channel).load(lanes, mask) for cell in cells])
-                for row, result in enumerate(results):
-                    (space.halfway + (column + row * span) * lanes).store(result)
+                for down, result in enumerate(results):
+                    (space.halfway + (column + down * span) * lanes).store(result)
             target = k.variable(space.inputs + (block * space.row + channel))
             with k.loop(span) as row:
                 halfway = space.halfway + row * (span * lanes)
