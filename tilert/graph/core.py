@@ -95,6 +95,7 @@ class Graph:
         self.scopes: list[dict[Any, Any]] = []
         """Tables in which the tracer keeps the values that it will use again. See `holding`."""
         self._evaluate = evaluate
+        self._computed: tuple[tuple[Value, ...], list[Value]] = (), []
 
     def input(self, name: str, spec: TensorSpec) -> Value:
         value = self.inputs[name] = Value(self, spec)
@@ -113,6 +114,13 @@ class Graph:
         known = tuple([value.constant for value in inputs if value.constant is not None])
         folded = fold(spec, op, known) if op.foldable and len(known) == len(inputs) else None
         return Value(self, spec, op, inputs, folded)
+
+    def computed(self) -> list[Value]:
+        """The values that a run computes, inputs first. Constants count as given."""
+        outputs = tuple(self.outputs.values())
+        if self._computed[0] != outputs:
+            self._computed = outputs, [x for x in ancestors(outputs) if x.op and x.constant is None]
+        return self._computed[1]
 
     def read(self, *values: Value) -> list[Array]:
         """The contents of values that a shape or a branch depends on. Ask for all in one call."""

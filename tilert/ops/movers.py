@@ -207,6 +207,9 @@ class Concat(Mover):
         step = out.strides[self.axis]
         return tuple(out._replace(offset=out.offset + n * step) for n in self._starts(inputs))
 
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
     def permuted(self, order: Shape) -> Op:
         return Concat(order.index(self.axis))
 

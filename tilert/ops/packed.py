@@ -1,8 +1,9 @@
-"""Convolution, matrix products, pooling and resizing, as native kernels take them.
+"""Operators in the form that native kernels take.
 
 A pass puts these in place of the plain operators, and rearranges the weights to suit.
 """
 
+import struct
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar
@@ -12,11 +13,12 @@ from tilert.kernels.native.channelwise import Channelwise
 from tilert.kernels.native.dense import Dense, unroll_for
 from tilert.kernels.native.kernel import Launch
 from tilert.kernels.native.movers import cell_type
+from tilert.kernels.native.reductions import RowNorm
 from tilert.kernels.native.resampling import Sample
 from tilert.kernels.native.sweep import Sweep
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Window
-from tilert.ops.base import Op, TensorSpec, broadcast_shapes
+from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes
 from tilert.ops.footprint import Follow, Footprint, blocks
 from tilert.ops.resampling import Resample
 from tilert.ops.windowed import window_outputs, window_reaches
@@ -153,3 +155,25 @@ class TableResample(NativeOnly):
         copies = self.plain.sampler.copies
         dtype = cell_type(x.dtype) if copies else x.dtype
         return Launch(Sample(dtype, x.rank, self.plain.axis, weighted=not copies))
+
+
+@dataclass(frozen=True)
+class Standardise(NativeOnly):
+    """Gives each row, along the last axis, a mean of 0 and a variance of 1."""
+
+    epsilon: float
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return x
+
+    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(x.rank),)
+
+    def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
+        return (*[1] * (out.rank - 1), WHOLE)
+
+    def flops(self, out: TensorSpec, x: TensorSpec) -> float:
+        return 6  # sum; subtract, square, sum; subtract, scale
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
+        return Launch(RowNorm(x.rank), struct.unpack("q", struct.pack("d", self.epsilon)))

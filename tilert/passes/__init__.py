@@ -3,6 +3,7 @@
 from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes.fusion import fuse
+from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.packing import pack
 from tilert.passes.padding import fold_padding
 from tilert.passes.recompute import recompute_cheap_values
@@ -16,6 +17,8 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
     cancel_transposes(graph)
     fold_padding(graph)
     fold_scales(graph)
+    if isa:
+        fuse_layer_norms(graph)
     recompute_cheap_values(graph)
     split_long_reductions(graph)
     if isa:

@@ -6,7 +6,7 @@ from tilert.graph.core import Graph, Value
 from tilert.kernels.program import Step
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.fused import Fused
-from tilert.passes.rewrite import computed, rebuilt, users
+from tilert.passes.rewrite import rebuilt, users
 
 MAX_STEPS = 48
 """Enough for any activation between quantisation steps. It bounds a kernel's size."""
@@ -22,7 +22,7 @@ class _Group:
 
 
 def fuse(graph: Graph, *, native: bool) -> None:
-    values = computed(graph)
+    values = graph.computed()
     groups = _group(graph, values, native)
     new: dict[Value, Value] = {}
     for value in values:
@@ -42,7 +42,7 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
 
     Native and NumPy work do not mix, or the whole group would have to run in NumPy.
     """
-    readers = users(graph, values)
+    readers = users(graph)
     groups: dict[Value, _Group] = {}
     for value in reversed(values):
         op = value.op

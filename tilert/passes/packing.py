@@ -18,6 +18,7 @@ from tilert.kernels.native.isa import Isa
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.native.winograd import SCHEMES
 from tilert.kernels.window import Slide
+from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import Contract, PerChannel, TableResample
 from tilert.ops.resampling import Pad, Resample
@@ -32,7 +33,7 @@ THIN_DEPTH = 4
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
     def rule(value: Value, inputs: list[Value]) -> Value | None:
-        if not all(x.spec.size for x in (value, *inputs)):
+        if isinstance(value.op, Elementwise) or not all(x.spec.size for x in (value, *inputs)):
             return None
         match value.op:
             case Resample() as op if op.sampler.copies or value.dtype == FLOAT32:
@@ -127,5 +128,6 @@ def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
 def _packed_columns(matrix: Value, tile: RegisterTile) -> Value:
     """From (..., rows, columns) to (..., blocks, rows, columns of a block), padded with zeros."""
     *leading, columns = matrix.shape
-    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, -columns % tile.width)])
+    missing = -columns % tile.width
+    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, missing)]) if missing else matrix
     return compose.move_axis(compose.reshape(padded, (*leading, -1, tile.width)), -2, -3)

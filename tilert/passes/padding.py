@@ -26,4 +26,4 @@ def fold_padding(graph: Graph) -> None:
         )
         return value.graph.add(replace(value.op, window=window), x, inputs[1])
 
-    rewrite(graph, rule)
+    rewrite(graph, rule, only_with=Pad)

@@ -6,7 +6,7 @@ copy for each reader, only the original has to be kept while the mean is found.
 
 from tilert.graph.core import Graph, Value
 from tilert.ops.elementwise import Elementwise
-from tilert.passes.rewrite import computed, rewrite, users
+from tilert.passes.rewrite import rewrite, users
 
 MIN_BYTES = 1 << 20
 """Smaller tensors are simply stored. The bits are the same either way."""
@@ -14,8 +14,9 @@ MAX_DEPTH = 3
 
 
 def recompute_cheap_values(graph: Graph) -> None:
-    values = computed(graph)
-    readers = users(graph, values)
+    if not any(map(_is_cheap, graph.computed())):
+        return
+    readers = users(graph)
     cheap: dict[Value, bool] = {}
     """The rewritten values that are worth copying, and whether they have several readers."""
 
@@ -37,8 +38,7 @@ def recompute_cheap_values(graph: Graph) -> None:
             cheap[result] = len(readers[value]) > 1
         return result
 
-    if any(_is_cheap(value) and len(readers[value]) > 1 for value in values):
-        rewrite(graph, rule, values)
+    rewrite(graph, rule)
 
 
 def _is_cheap(value: Value) -> bool:

@@ -33,7 +33,7 @@ def split_long_reductions(graph: Graph) -> None:
         total = compose.reduce(x, reducer, op.axes)
         return compose.cast(total / count if op.reducer == "mean" else total, value.dtype)
 
-    rewrite(graph, rule)
+    rewrite(graph, rule, only_with=Reduce)
 
 
 def _block(shape: Shape, axes: Shape) -> Shape:

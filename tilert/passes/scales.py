@@ -7,7 +7,7 @@ from tilert.graph import compose
 from tilert.graph.core import Graph, Value
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.windowed import Conv
-from tilert.passes.rewrite import computed, rebuilt, rewrite, users
+from tilert.passes.rewrite import rebuilt, rewrite, users
 
 
 class _Affine(NamedTuple):
@@ -18,8 +18,7 @@ class _Affine(NamedTuple):
 
 
 def fold_scales(graph: Graph) -> None:
-    values = computed(graph)
-    readers = users(graph, values)
+    readers = users(graph)
     affine: dict[Value, _Affine] = {}
 
     def rule(value: Value, inputs: list[Value]) -> Value | None:
@@ -36,7 +35,7 @@ def fold_scales(graph: Graph) -> None:
                     return conv if bias is None else conv + bias
         return None
 
-    rewrite(graph, rule, values)
+    rewrite(graph, rule, only_with=Conv)
 
 
 def _per_channel(operand: Value, x: Value) -> bool:

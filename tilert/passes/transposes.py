@@ -7,13 +7,13 @@ operator that insists on another.
 from tilert.graph import compose
 from tilert.graph.core import Graph, Value
 from tilert.ops.movers import Reshape, Transpose
-from tilert.passes.rewrite import computed, rebuilt
+from tilert.passes.rewrite import rebuilt
 from tilert.region import Shape
 
 
 def cancel_transposes(graph: Graph) -> None:
     layouts = _Layouts()
-    for value in computed(graph):
+    for value in graph.computed():
         graph.current = value.nodes
         layouts.add(value)
     for name, value in graph.outputs.items():

@@ -11,9 +11,9 @@ from tilert.region import Shape
 from tilert.scheduler import cost
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Work:
-    """An operator on given specs: all that the scheduler knows of a node."""
+    """An operator on given specs: all that the scheduler knows of a node. Equal nodes share one."""
 
     op: Op
     specs: tuple[TensorSpec, ...]

@@ -30,6 +30,8 @@ from tilert.scheduler.task import Task
 
 MAX_SHARED_STAGE_BYTES = 64 << 20
 """Side by side, jobs hold all their outputs at once. Ones this large fill every worker alone."""
+SHARE_SLACK = 3
+"""Unlike jobs pack well only in small pieces, so each is cut for more than its share of workers."""
 SPILL_RESERVE = 4 << 20
 """Going through a file is not free of memory: it takes page tables, and pages on their way out."""
 MAX_TILES = 1 << 26
@@ -122,9 +124,12 @@ class Draft:
         """Each lone node is cut for its share of the workers. The longest tiles go first."""
         cuts = [chains[value] for value in values if value in chains]
         seconds = {x: uncut(self._task.work(x)).seconds for x in values if x not in chains}
-        total = sum(seconds.values())
+        total, workers = sum(seconds.values()), self._task.workers
         for value, own in seconds.items():
-            work, share = self._task.work(value), ceil(self._task.workers * (own / total))
+            work, share = (
+                self._task.work(value),
+                min(workers, ceil(SHARE_SLACK * workers * own / total)),
+            )
             cut = choose_cut(work, share, self._task.target.max_tile_elements, self._room.worker)
             if prod(cut.grid) > MAX_TILES:
                 raise MemoryLimitError(

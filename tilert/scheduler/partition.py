@@ -4,16 +4,20 @@ With the nodes in depth-first order, a chain is a run of them of which only the 
 outside. The cheapest partition into such runs is found by dynamic programming.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tilert.graph.core import Value
 from tilert.scheduler import cost
+from tilert.scheduler.chain import Work
 from tilert.scheduler.estimate import Choice, Estimate
 from tilert.scheduler.storage import is_likely_free, is_likely_view
 from tilert.scheduler.task import Task
 
 MAX_LINKS = 128
+MIN_TOTAL_STAKE = 0.08
+"""Where storing tensors takes less than this share of a run, chains are not worth looking for."""
 MIN_GAIN = 0.02
 """A chain must promise this share of its time: estimates are rough, and lone nodes are simple."""
 
@@ -38,9 +42,16 @@ class _Partition:
         self._last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
         self._last_read |= dict.fromkeys(outputs, len(order))
         self._outputs = set(outputs)
+        self._known: _Known = {}
         self._alone: dict[Value, float] = {}
 
     def chains(self) -> list[Run]:
+        stakes = sum(self._stake(value, len(self._order) - 1) for value in self._order)
+        arithmetic = sum(x.spec.size * self._work_of(x).element_seconds for x in self._order)
+        if stakes < MIN_TOTAL_STAKE * arithmetic / self._workers and not any(
+            map(self._spills, self._order)
+        ):
+            return []
         gains: list[float] = [0.0]
         """For the first n nodes, the most that chains save over running each alone."""
         lasts: list[tuple[int, Choice] | None] = []
@@ -65,8 +76,8 @@ class _Partition:
         at_stake = {x: self._stake(x, end) for x in root.inputs}
         if not (root.rank and root.spec.size and any(at_stake.values())):
             return best
-        estimate = self._start(root)
-        choice = self._add(estimate, root)
+        growing = self._start(root)
+        choice = growing.add(root)
         if choice is None:
             return best
         alone = self._alone[root] = 0.0 if is_likely_free(root) else choice.seconds
@@ -74,7 +85,7 @@ class _Partition:
             value = self._order[first]
             if self._last_read[value] > end or not value.spec.size:
                 break
-            if (choice := self._add(estimate, value)) is None:
+            if (choice := growing.add(value)) is None:
                 break
             alone += self._seconds_alone(value)
             gain = (
@@ -89,19 +100,14 @@ class _Partition:
                 break
         return best
 
-    def _start(self, root: Value) -> Estimate:
-        return Estimate(self._work_of(root), self._workers, self._room, self._max_elements)
-
-    def _add(self, estimate: Estimate, value: Value) -> Choice | None:
-        estimate.add(value, self._work_of(value), value.inputs, self._price(value))
-        for source in value.inputs:
-            estimate.price(source, source.spec, self._price(source))
-        return estimate.best()
+    def _start(self, root: Value) -> "_Growing":
+        settings = self._work_of(root), self._workers, self._room, self._max_elements
+        return _Growing(partial(Estimate, *settings), self._work_of, self._price, self._known)
 
     def _seconds_alone(self, value: Value) -> float:
         if value not in self._alone:
             is_free = is_likely_free(value) or not value.rank
-            choice = None if is_free else self._add(self._start(value), value)
+            choice = None if is_free else self._start(value).add(value)
             self._alone[value] = choice.seconds if choice else 0.0
         return self._alone[value]
 
@@ -133,3 +139,39 @@ def _without_leading_views(values: Sequence[Value]) -> list[Value]:
         if not is_likely_view(value) or value.inputs[0] in kept:
             kept[value] = None
     return list(kept)
+
+
+_Known = dict[Hashable, tuple[Choice | None, "_Known"]]
+"""A tree of the chains weighed so far, by what was added to them. Layers repeat."""
+
+
+class _Growing:
+    """An Estimate that is only made, and brought up to date, for a chain of a new kind."""
+
+    def __init__(
+        self,
+        start: Callable[[], Estimate],
+        work_of: Callable[[Value], Work],
+        price: Callable[[Value], float],
+        known: _Known,
+    ) -> None:
+        self._start, self._work_of, self._price, self._known = start, work_of, price, known
+        self._estimate: Estimate | None = None
+        self._pending: list[Value] = []
+        self._numbers: dict[Value, int] = {}
+
+    def add(self, value: Value) -> Choice | None:
+        tensors, numbers = (value, *value.inputs), self._numbers
+        wiring = [(numbers.setdefault(x, len(numbers)), self._price(x)) for x in tensors]
+        key = self._work_of(value), *wiring
+        self._pending.append(value)
+        if key not in self._known:
+            estimate = self._estimate = self._estimate or self._start()
+            for link in self._pending:
+                estimate.add(link, self._work_of(link), link.inputs, self._price(link))
+                for source in link.inputs:
+                    estimate.price(source, source.spec, self._price(source))
+            self._pending.clear()
+            self._known[key] = estimate.best(), {}
+        choice, self._known = self._known[key]
+        return choice

@@ -50,8 +50,8 @@ class Storage:
         op = value.op
         if op is None or value.constant is not None or type(op).homes is Op.homes:
             return []
-        if value in self._chains or (len(value.inputs) == 1 and value not in self.homes):
-            return []  # the second may still be a view of its input
+        if value in self._chains or (value not in self.homes and _may_stay_a_view(value, op)):
+            return []
         owner, layout = self.homes.get(value) or _own(value)
         specs = value.input_specs
         layouts = op.homes(layout, *specs)
@@ -121,6 +121,17 @@ def is_likely_free(value: Value) -> bool:
     """Whether storing it would most likely take no work."""
     is_made_of_inputs = value.op is not None and type(value.op).homes is not Op.homes
     return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs
+
+
+def _may_stay_a_view(value: Value, op: Op) -> bool:
+    """A reshape after a transpose cannot: what is transposed had better be computed in place."""
+    if len(value.inputs) != 1:
+        return False
+    (source,) = value.inputs
+    if source.op is None or not is_likely_view(source):
+        return True
+    layout = source.op.view(source.inputs[0].spec, _own(source.inputs[0]).layout)
+    return layout is None or op.view(source.spec, layout) is not None
 
 
 def _has_dense_rows(spec: TensorSpec, layout: Layout) -> bool:

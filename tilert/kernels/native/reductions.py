@@ -1,17 +1,19 @@
-"""Reductions and softmax. The order of each sum is fixed by the operator, never by the tile."""
+"""Reductions, softmax and layer norm. The order of a sum never depends on the tile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, FLOAT64, DType
+from tilert.kernels.native.epilogue import Stores, WithEpilogue
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
 from tilert.kernels.native.kernel import Kernel
 from tilert.region import Shape
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder
-    from tilert.kernels.native.values import Number
+    from tilert.kernels.native.values import Number, Pointer
 
 WIDTH = 16
 """The cells taken at a time: a cache line of float32, and enough independent sums."""
@@ -95,3 +97,32 @@ class RowSoftmax(Kernel):
             scale = (1 / across_lanes(totals.value, "sum")).to(FLOAT32)
             for cell, mask in k.vectors(width, lanes):
                 (target + cell).store((target + cell).load(lanes, mask) * scale, mask)
+
+
+@dataclass(frozen=True)
+class RowNorm(WithEpilogue):
+    """(x - mean) / sqrt(variance + epsilon) along the last axis. It takes epsilon's bits."""
+
+    rank: int
+
+    def emit(self, k: "Builder") -> None:
+        (epsilon,), lanes = k.parameters(1), k.lanes
+        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        stores, result, width = Stores(k, self.epilogue, out), k.buffer(FLOAT32, lanes), x.sizes[-1]
+
+        def mean(row: "Pointer", term: Callable[["Number"], "Number"]) -> "Number":
+            total = k.variable(k.constant(0, FLOAT64, WIDTH))
+            for cell, mask in k.vectors(width, WIDTH):
+                terms = term((row + cell).load(WIDTH, mask).to(FLOAT64))
+                total.value += terms if mask is None else mask.choose(terms, 0)
+            return across_lanes(total.value, "sum") / width.to(FLOAT64)
+
+        with k.loops(out.sizes[:-1]) as index:
+            row = x.at(index)
+            centre = mean(row, lambda cells: cells)
+            variance = mean(row, lambda cells: (cells - centre) * (cells - centre))
+            scale = (1 / (variance + epsilon.bits_as(FLOAT64)).intrinsic("sqrt")).to(FLOAT32)
+            rows = [stream.row(tensor, index) for stream, tensor in stores.moving]
+            for cell, mask in k.vectors(width, lanes):
+                result.store(((row + cell).load(lanes, mask) - centre.to(FLOAT32)) * scale)
+                stores.writer(cell, [mask], lanes)(result, rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32
@@ -39,6 +40,7 @@ class RegisterTile(NamedTuple):
         return self.vectors * self.lanes
 
     @classmethod
+    @lru_cache(maxsize=256)
     def best(cls, isa: Isa, channels: int) -> "RegisterTile":
         """The one that wastes the least on padded channels, on loads and on waiting."""
 
