@@ -1,5 +1,6 @@
 """Half-open boxes of a tensor, and the data inside one."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -40,6 +41,7 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     """The strides, in elements, of a row-major array."""
     strides, step = [], 1

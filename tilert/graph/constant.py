@@ -3,7 +3,6 @@
 import pickle
 import secrets
 from collections.abc import Callable
-from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
@@ -37,13 +36,16 @@ class Literal(Constant):
 
     def __init__(self, array: Array) -> None:
         self.spec = TensorSpec(array.shape, array.dtype)
-        self._array = array
+        self._array, self._key = array, b""
 
-    @cached_property
+    @property
     def key(self) -> bytes:
-        array = self._array
-        contents = pickle.dumps(array.tolist()) if array.dtype == TEXT else array.tobytes()
-        return _digest(f"{array.shape}{array.dtype}".encode(), contents)
+        if not self._key:
+            array = self._array
+            contents = pickle.dumps(array.tolist()) if array.dtype == TEXT else array.tobytes()
+            kind = f"{array.shape}{array.dtype.str}{array.dtype.type.__name__}"
+            self._key = _digest(kind.encode(), contents)
+        return self._key
 
     def array(self) -> Array:
         return self._array
@@ -115,7 +117,4 @@ def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | N
 
 
 def _digest(*parts: bytes) -> bytes:
-    digest = blake2b(digest_size=16)
-    for part in parts:
-        digest.update(part)
-    return digest.digest()
+    return blake2b(b"".join(parts), digest_size=16).digest()

@@ -1,6 +1,6 @@
 """The Graph: values with concrete shapes, each made by one operator."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -95,6 +95,8 @@ class Graph:
         self.scopes: list[dict[Any, Any]] = []
         """Tables in which the tracer keeps the values that it will use again. See `holding`."""
         self._evaluate = evaluate
+        self._results: dict[Hashable, tuple[TensorSpec, Constant | None]] = {}
+        """Layers repeat, and so does the arithmetic on their shapes."""
         self._computed: tuple[tuple[Value, ...], list[Value]] = (), []
 
     def input(self, name: str, spec: TensorSpec) -> Value:
@@ -110,9 +112,13 @@ class Graph:
 
     def add(self, op: Op, *inputs: Value) -> Value:
         """The output of `op`. Raises ModelError if the inputs do not suit it."""
-        spec = op.infer(*[value.spec for value in inputs])
         known = tuple([value.constant for value in inputs if value.constant is not None])
-        folded = fold(spec, op, known) if op.foldable and len(known) == len(inputs) else None
+        folds = op.foldable and len(known) == len(inputs)
+        key = op, *([x.key for x in known] if folds else [value.spec for value in inputs])
+        if (found := self._results.get(key)) is None:
+            spec = op.infer(*[value.spec for value in inputs])
+            found = self._results[key] = spec, fold(spec, op, known) if folds else None
+        spec, folded = found
         return Value(self, spec, op, inputs, folded)
 
     def computed(self) -> list[Value]:

@@ -1,6 +1,7 @@
 """Operators whose every output cell depends on the matching input cells alone."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tilert.dtypes import BOOL, DType, kind, type_name
 from tilert.kernels.native import functions
@@ -21,6 +22,7 @@ class Elementwise(Op):
     program: Program
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def call(cls, name: str, *inputs: TensorSpec, to: DType | None = None) -> "Elementwise":
         """One function of the table, checked against its inputs. `to` is the type of a cast."""
         function = FUNCTIONS[name]

@@ -1,7 +1,7 @@
 """Operators that move cells without changing them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from math import lcm, prod
 from typing import Any
@@ -83,27 +83,31 @@ class Reshape(Mover):
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0].reshape(self.shape)
 
-    def runs(self, source: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    def runs(self, source: Shape) -> list[tuple[list[int], list[int]]]:
         """The shortest runs of input and output axes that hold the same cells, without 1s."""
-        if 0 in source:
-            return
-        pending = (axis for axis, size in enumerate(self.shape) if size > 1)
-        sources, targets, read, written = [], [], 1, 1
-        for axis in (axis for axis, size in enumerate(source) if size > 1):
-            sources.append(axis)
-            read *= source[axis]
-            while written < read:
-                targets.append(next(pending))
-                written *= self.shape[targets[-1]]
-            if written == read:
-                yield sources, targets
-                sources, targets = [], []
+        return _runs(source, self.shape)
 
     def _cell(self, x: TensorSpec, sources: list[int], targets: list[int]) -> tuple[int, int]:
         """The fewest steps along a run's first output and input axes that hold the same cells."""
         written = prod(self.shape[axis] for axis in targets[1:])
         read = prod(x.shape[axis] for axis in sources[1:])
         return lcm(written, read) // written, lcm(written, read) // read
+
+
+@lru_cache(maxsize=1024)
+def _runs(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
+    pending = (axis for axis, size in enumerate(target) if size > 1)
+    runs, sources, targets, read, written = [], [], [], 1, 1
+    for axis in (axis for axis, size in enumerate(source) if size > 1 and 0 not in source):
+        sources.append(axis)
+        read *= source[axis]
+        while written < read:
+            targets.append(next(pending))
+            written *= target[targets[-1]]
+        if written == read:
+            runs.append((sources, targets))
+            sources, targets = [], []
+    return runs
 
 
 @dataclass(frozen=True)

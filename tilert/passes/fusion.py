@@ -1,5 +1,6 @@
 """Fuses each run of elementwise operators into one, or into the operator before it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tilert.graph.core import Graph, Value
@@ -44,11 +45,14 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
     """
     readers = users(graph)
     groups: dict[Value, _Group] = {}
+    has_kernel: dict[Hashable, bool] = {}
     for value in reversed(values):
         op = value.op
         if op is None or not (isinstance(op, Elementwise) or op.takes_epilogue):
             continue
-        is_native = native and op.native(value.spec, *value.input_specs) is not None
+        if (key := (op, value.spec, *value.input_specs)) not in has_kernel:
+            has_kernel[key] = native and op.native(value.spec, *value.input_specs) is not None
+        is_native = has_kernel[key]
         first, *others = (
             None if reader is None or not isinstance(reader.op, Elementwise) else groups[reader]
             for reader in readers[value]

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate, count
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
@@ -120,7 +121,11 @@ class Program:
                     tables.append(table.raw())
                 return not is_large
 
-            pickled = pickle.dumps(self.image, 5, buffer_callback=stays_inside)
+            pickled = pickle.dumps(
+                self.image._replace(plan=replace(self.plan, views=())),
+                5,
+                buffer_callback=stays_inside,
+            )
             extents = []
             if bounds := pack([table.nbytes for table in tables]):
                 block = Block.in_memory(bounds[-1][1])
