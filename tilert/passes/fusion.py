@@ -66,7 +66,8 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
             joins = first is not None and fits and len(first.members) < MAX_STEPS
             groups[value] = first if first and joins else _Group(is_native)
             groups[value].members.append(value)
-        elif first and fits and first.head is None:
+        elif first and fits and first.head is None and not (is_native and value.shape[-1] == 1):
+            # An epilogue on one channel would use one lane; a loop of its own uses them all.
             groups[value], first.head = first, value
     return groups
 

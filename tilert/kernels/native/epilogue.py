@@ -12,7 +12,7 @@ from tilert.region import Shape
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.kernels.native.values import Mask, Number, Pointer
 
 
 class Stream(NamedTuple):
@@ -35,7 +35,7 @@ class Stream(NamedTuple):
         """Its part of the output's row at `index`."""
         return tensor.at(index[len(index) + 1 - self.rank :]) if self.moves else tensor.data
 
-    def load(self, row: "Pointer", cell: "Number", lanes: int, mask: "Number | None") -> "Number":
+    def load(self, row: "Pointer", cell: "Number", lanes: int, mask: "Mask") -> "Number":
         return row.load().stretched(lanes) if self.spread else (row + cell).load(lanes, mask)
 
 
@@ -66,7 +66,7 @@ class Stores:
         """The output, and the operands that have a row for each of its rows."""
 
     def writer(
-        self, channel: "Number", masks: Sequence["Number | None"], lanes: int
+        self, channel: "Number", masks: Sequence["Mask"], lanes: int
     ) -> Callable[["Pointer", Sequence["Pointer"]], None]:
         """For a vector of channels per mask. It takes the results, and the rows of `moving`."""
         vectors = [(channel + number * lanes, mask) for number, mask in enumerate(masks)]

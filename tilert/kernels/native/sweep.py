@@ -17,7 +17,7 @@ from tilert.kernels.native.tiling import RegisterTile, Rows
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.kernels.native.values import Mask, Number, Pointer
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Walk:
             yield [entries.value.follow(row, FLOAT32) for row in range(count)]
             entries.value += self.addresses.pitch
 
-    def store(self, rows: Rows, channel: "Number", masks: Sequence["Number | None"]) -> None:
+    def store(self, rows: Rows, channel: "Number", masks: Sequence["Mask"]) -> None:
         write = self._stores.writer(channel, masks, self._tile.lanes)
         with self._k.loop(rows.size) as row:
             targets = range(len(self._stores.moving))

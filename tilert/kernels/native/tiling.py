@@ -11,7 +11,7 @@ from tilert.region import round_up
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Variable
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.kernels.native.values import Mask, Number, Pointer
 
 MAX_ROWS = 8
 """Each row needs a pointer, and x86 has few registers for those."""
@@ -34,6 +34,8 @@ class RegisterTile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
+    rest: int = 0
+    """The channels of the last block, if that is not full."""
 
     @property
     def width(self) -> int:
@@ -52,7 +54,8 @@ class RegisterTile(NamedTuple):
         # Besides the sums: a register for each vector of weights, and one for a broadcast pixel.
         widths = range(1, isa.max_vectors + 1)
         tiles = [cls(min(MAX_ROWS, (isa.registers - n - 1) // n), n, isa.lanes) for n in widths]
-        return min(tiles, key=cost)
+        best = min(tiles, key=cost)
+        return best._replace(rest=channels % best.width)
 
     @contextmanager
     def groups(self, k: "Builder", count: "Number") -> Iterator[Rows]:
@@ -76,8 +79,10 @@ class RegisterTile(NamedTuple):
         for number, total in enumerate(total for row in sums for total in row):
             (target + number * self.lanes).store(total.value)
 
-    def masks(self, k: "Builder", channels: "Number") -> Iterator[list["Number | None"]]:
-        """Emits its body for a full register tile, and for one of fewer `channels`."""
-        for whole in k.branches(channels >= self.width):
-            offsets = range(0, self.width, self.lanes)
-            yield [None if whole else k.mask(channels - offset, self.lanes) for offset in offsets]
+    def masks(self, k: "Builder", channels: "Number") -> Iterator[list["Mask"]]:
+        """Emits its body for a full block of channels, and for the last one if that is less."""
+        for whole in k.branches(channels >= self.width) if self.rest else [True]:
+            count = self.width if whole else self.rest
+            yield [
+                None if count - n >= self.lanes else count - n for n in range(0, count, self.lanes)
+            ]

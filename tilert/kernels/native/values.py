@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder
 
 Operand: TypeAlias = "Number | float"
+Mask: TypeAlias = "Number | int | None"
+"""The lanes to use: those of a vector of conditions, the first so many, or all."""
 
 ADDRESS = ir.PointerType()
 I32 = ir.IntType(32)
@@ -238,9 +240,11 @@ class Pointer:
         """The pointer that is stored in a table of int64."""
         return Pointer(self.k, self.k.ir.load((self + offset).raw, typ=ADDRESS, align=8), dtype)
 
-    def load(self, lanes: int = 0, mask: Number | None = None, fill: float = 0) -> Number:
+    def load(self, lanes: int = 0, mask: Mask = None, fill: float = 0) -> Number:
         """Lanes outside `mask` are not read, and get `fill`."""
         stored, align = self._stored, self._stored.itemsize
+        if isinstance(mask, int):
+            mask = self.k.constant([lane < mask for lane in range(lanes)], BOOL, lanes)
         if mask is None:
             raw = self.k.ir.load(self.raw, typ=ir_type(stored, lanes), align=align)
         else:
@@ -251,11 +255,13 @@ class Pointer:
             raw = self.k.declared(name, rest.raw.type, self.raw, I32(align), mask.raw, rest.raw)
         return Number(self.k, raw, stored, lanes).to(self.dtype)
 
-    def store(self, value: Number, mask: Number | None = None) -> None:
+    def store(self, value: Number, mask: Mask = None) -> None:
         assert value.dtype == self.dtype, f"{value.dtype} stored as {self.dtype}"
         raw, align = value.to(self._stored).raw, self._stored.itemsize
         if mask is None:
             self.k.ir.store(raw, self.raw, align=align)
+        elif isinstance(mask, int):  # LLVM stores a short vector in plain pieces
+            self.store(value.shuffled([*range(mask)]))
         else:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
             self.k.declared(name, ir.VoidType(), raw, self.raw, I32(align), mask.raw)

@@ -8,7 +8,6 @@ as (channel block, cell and input channel, channels of the block).
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32, INT64
@@ -19,7 +18,7 @@ from tilert.region import round_up
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number
+    from tilert.kernels.native.values import Mask, Number
 
 Transform = Callable[[Sequence["Number"]], list["Number"]]
 
@@ -129,8 +128,7 @@ class Winograd(WithEpilogue):
                     (space.halfway + (column + down * span) * lanes).store(result)
             target = k.variable(space.inputs + (block * space.row + channel))
             with k.loop(span) as row:
-                halfway = space.halfway + row * (span * lanes)
-                for result in transform([(halfway + n * lanes).load(lanes) for n in range(span)]):
+                for result in transform(space.halfway_row(row)):
                     target.value.store(result)
                     target.value += space.input_plane
 
@@ -167,16 +165,17 @@ class Winograd(WithEpilogue):
         side, span, tile = self.side, self.side + 2, self.tile
         lanes, transform = tile.lanes, SCHEMES[side].outputs
         with k.loop(tile.width, step=lanes) as channel:
-            source, rows = k.variable(space.products + (block * tile.width + channel)), []
-            for _ in range(span):
-                row = []
+            source = k.variable(space.products + (block * tile.width + channel))
+            with k.loop(span) as row:
+                products = []
                 for _ in range(span):
-                    row.append(source.value.load(lanes))
+                    products.append(source.value.load(lanes))
                     source.value += space.product_plane
-                rows.append(transform(row))
-            columns = [transform([row[column] for row in rows]) for column in range(side)]
-            for cell, (down, across) in enumerate(product(range(side), repeat=2)):
-                (space.results + channel + cell * tile.width).store(columns[across][down])
+                for across, result in enumerate(transform(products)):
+                    (space.halfway + (row + across * span) * lanes).store(result)
+            with k.loop(side) as column:
+                for down, result in enumerate(transform(space.halfway_row(column))):
+                    (space.results + (channel + (column + down * side) * tile.width)).store(result)
 
     def _store(
         self,
@@ -186,7 +185,7 @@ class Winograd(WithEpilogue):
         out: "Tensor",
         corner: list["Number"],
         channel: "Number",
-        masks: list["Number | None"],
+        masks: list["Mask"],
     ) -> None:
         image, top, left = corner
         write = stores.writer(channel, masks, self.tile.lanes)
@@ -202,6 +201,7 @@ class _Space:
 
     def __init__(self, k: "Builder", kernel: Winograd, rows: "Number", depth: "Number") -> None:
         span, tile = kernel.side + 2, kernel.tile
+        self._span, self._lanes = span, tile.lanes
         self.row = k.ceil_div(depth, LINE_CELLS) * LINE_CELLS
         self.input_plane = rows * self.row + LINE_CELLS
         self.product_plane = rows * tile.width + LINE_CELLS
@@ -213,3 +213,8 @@ class _Space:
         self.results = k.buffer(FLOAT32, kernel.side**2 * tile.width)
         with k.loop(self.row, step=tile.lanes) as cell:
             (self.zeros + cell).store(k.constant(0, FLOAT32, tile.lanes))
+
+    def halfway_row(self, number: "Number") -> list["Number"]:
+        """What the transform along the first axis left for the one along the second."""
+        row = self.halfway + number * (self._span * self._lanes)
+        return [(row + cell * self._lanes).load(self._lanes) for cell in range(self._span)]
