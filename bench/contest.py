@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.engines import ENGINES, Inputs, difference
-from bench.memory import peak_bytes
 from bench.rounds import Key, alternate, on_cores, seconds, take_turn
+from bench.sampler import peak_bytes
 
 
 class Failure(Exception):

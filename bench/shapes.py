@@ -11,8 +11,8 @@ from bench import tasks
 from bench.command import Report, count, parser, show_memory
 from bench.contest import Entry, Task, check, contest
 from bench.engines import TILERT, open_onnx_runtime, open_tilert
-from bench.memory import tree_bytes
 from bench.rounds import pause, seconds
+from bench.sampler import tree_bytes
 from tilert.host import usable_cores
 
 LONGEST = 512

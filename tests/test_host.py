@@ -1,8 +1,9 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from tilert.host import usable_cores
+from tilert.host import available_memory, usable_cores
 
 
 def fake_root(folder, files):
@@ -31,3 +32,27 @@ def fake_root(folder, files):
 def test_usable_cores_follow_the_cgroup_quota(files, cores, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert usable_cores(fake_root(tmp_path, files)) == cores
+
+
+V1, V2 = "sys/fs/cgroup/memory/memory", "sys/fs/cgroup/a/memory"
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "free"),
+    [
+        ("", {}, 10_000),
+        ("0::/a", {f"{V2}.max": "max", f"{V2}.current": "300"}, 10_000),
+        ("0::/a/b", {f"{V2}.max": "1000", f"{V2}.current": "300"}, 700),
+        ("0::/a", {f"{V2}.max": "1000", f"{V2}.current": "1200"}, 0),
+        (
+            "0::/a",
+            {f"{V2}.max": "1000", f"{V2}.current": "900", f"{V2}.stat": "anon 5\ninactive_file 50"},
+            150,
+        ),
+        ("3:memory:/docker/1", {f"{V1}.limit_in_bytes": "800", f"{V1}.usage_in_bytes": "200"}, 600),
+        ("3:memory:/", {f"{V1}.limit_in_bytes": str(2**63), f"{V1}.usage_in_bytes": "9"}, 10_000),
+    ],
+)
+def test_available_memory_follows_the_cgroup_limit(group, files, free, tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10_000))
+    assert available_memory(fake_root(tmp_path, {"proc/self/cgroup": group, **files})) == free

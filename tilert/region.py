@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = tuple[int | None, ...]
+"""A declared shape, with None for a free size."""
 Region: TypeAlias = tuple[tuple[int, int], ...]
 """A (start, stop) pair for each axis."""
 

@@ -5,12 +5,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.writing import write
 from tilert import InputError, storage
 
 CELLS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".NPY"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".NPY", ".zarr"])
 @pytest.mark.parametrize(
     "array",
     [CELLS, np.asfortranarray(CELLS), CELLS.astype(">f8"), CELLS[:0], np.array(3), CELLS[:, ::-2]],
@@ -18,8 +19,9 @@ CELLS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 )
 def test_an_array_comes_back_as_it_was_written(tmp_path, array, suffix):
     path = tmp_path / f"x{suffix}"
-    storage.write({path: {"x": array}})
-    np.testing.assert_array_equal(storage.read(path), array, strict=True)
+    write({path: {"x": array}})
+    expected = array.astype(array.dtype.newbyteorder("="))
+    np.testing.assert_array_equal(storage.read(path), expected, strict=True)
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -32,7 +34,7 @@ def test_npy_is_mapped_read_only(tmp_path):
 
 def test_an_archive_takes_any_name_and_numpy_reads_it(tmp_path):
     named = {"file": CELLS, "a/b:0": CELLS + 1}
-    storage.write({tmp_path / "x.npz": named})
+    write({tmp_path / "x.npz": named})
     with np.load(tmp_path / "x.npz") as archive:
         assert list(archive) == list(named)
     np.testing.assert_array_equal(storage.read(tmp_path / "x.npz", "a/b:0"), CELLS + 1)
@@ -44,7 +46,7 @@ def test_an_archive_takes_any_name_and_numpy_reads_it(tmp_path):
     "array", [np.array([["é", "bc"]], object), np.array([1.5, -2], ml_dtypes.bfloat16)]
 )
 def test_types_that_npy_lacks_keep_their_values_without_pickle(tmp_path, array):
-    storage.write({tmp_path / "x.npy": {"x": array}})
+    write({tmp_path / "x.npy": {"x": array}})
     assert np.load(tmp_path / "x.npy").tolist() == array.tolist()
 
 
@@ -74,7 +76,7 @@ def test_a_failed_write_leaves_every_file_as_it_was(tmp_path):
     first, second = tmp_path / "first.npy", tmp_path / "second.png"
     first.write_bytes(b"old")
     with pytest.raises(InputError, match=r"^cannot write \S*second.png: PNG cannot hold float32"):
-        storage.write({first: {"x": CELLS}, second: {"x": CELLS}})
+        write({first: {"x": CELLS}, second: {"x": CELLS}})
     assert list(tmp_path.iterdir()) == [first]
     assert first.read_bytes() == b"old"
 
@@ -85,7 +87,7 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(InputError, match=r"x\.npy: No space left"):
-        storage.write({tmp_path / "x.npy": {"x": CELLS}})
+        write({tmp_path / "x.npy": {"x": CELLS}})
     assert not list(tmp_path.iterdir())
 
 
@@ -93,7 +95,7 @@ def test_replacing_a_file_keeps_its_permissions_and_links(tmp_path):
     target, link = tmp_path / "target.npy", tmp_path / "link.npy"
     target.touch(mode=0o600)
     link.symlink_to(target)
-    storage.write({link: {"x": CELLS}})
+    write({link: {"x": CELLS}})
     assert link.is_symlink()
     assert target.stat().st_mode & 0o777 == 0o600
     np.testing.assert_array_equal(np.load(target), CELLS)

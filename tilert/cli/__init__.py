@@ -1,8 +1,11 @@
 """The `tilert` command. Each subcommand is a module with a function of its name."""
 
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
@@ -23,9 +26,22 @@ for _command in (run.run, inspect.inspect, profile.profile, verify.verify, bench
     app.command()(with_groups(_command))
 
 
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that unfinished output files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _unwinding_on_sigterm():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
             app(arguments, prog_name="tilert")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from tilert.dtypes import FLOAT32, FLOAT64, UINT8, DType, kind
 from tilert.errors import InputError
 from tilert.graph import compose, layers
 from tilert.graph.core import Graph, Value, constant_like, elementwise
-from tilert.graph.model import Model, Options, Port, Sizes
+from tilert.graph.model import Model, Port
 from tilert.graph.quantisation import quantise
+from tilert.graph.wrappers import Wrapper
+from tilert.region import Sizes
 
 Statistic = tuple[float, ...] | Literal["auto"]
 """One number, one for each channel, or that of the whole input."""
@@ -85,13 +87,18 @@ class Product(NamedTuple):
     tensor: str
     image_scale: float | None = None
     """If set, it wants an image of clip(round(y * image_scale))."""
+    may_be_stack: bool = False
+    """Whether a tensor that is no single picture will do, in its own shape."""
+    copy: int = 0
+    """Tells apart those of one tensor, which are separate outputs."""
 
     @property
     def name(self) -> str:
-        return self.tensor if self.image_scale is None else f"{self.tensor} as an image"
+        image = " as an image" * (self.image_scale is not None)
+        return f"{self.tensor}{image}" + f", copy {self.copy}" * bool(self.copy)
 
 
-class Adapted(Model):
+class Adapted(Wrapper):
     """Takes what files hold, and gives `products`; by default, the model's outputs."""
 
     def __init__(
@@ -100,33 +107,29 @@ class Adapted(Model):
         preparations: Mapping[str, Preparation],
         products: Sequence[Product] = (),
     ) -> None:
-        self._model, self._preparations = model, preparations
+        self._preparations = preparations
         self._declared = {port.name: port for port in model.outputs}
         self._products = {x.name: x for x in products or map(Product, self._declared)}
-        inputs = [self._input(port) for port in model.inputs]
-        # Only a trace tells the type of a tensor that the model does not declare.
-        outputs = [self._declared.get(name, Port(name, None, UINT8)) for name in self._products]
-        super().__init__(inputs, outputs, Options())
-        self.options = model.options
+        super().__init__(model)
 
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        ports = self._model.inputs
+        ports = self.inner.inputs
         prepared = [self._prepare(x, port) for x, port in zip(inputs, ports, strict=True)]
         products = [self._products.get(name, Product(name)) for name in names]
         wanted = list(dict.fromkeys(product.tensor for product in products))
-        tensors = dict(zip(wanted, self._model.build(graph, prepared, wanted), strict=True))
+        tensors = dict(zip(wanted, self.inner.build(graph, prepared, wanted), strict=True))
         return [self._finish(tensors[product.tensor], product) for product in products]
 
-    def tensor_names(self) -> Sequence[str]:
-        return self._model.tensor_names()
-
-    def with_options(self, options: Options) -> Self:
-        model = self._model.with_options(options)
-        return type(self)(model, self._preparations, list(self._products.values()))
+    def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
+        # Only a trace tells the type of a tensor that the model does not declare.
+        outputs = [self._declared.get(name, Port(name, None, UINT8)) for name in self._products]
+        return [self._input(port) for port in self.inner.inputs], outputs
 
     def _input(self, port: Port) -> Port:
         step = self._preparations.get(port.name)
-        return replace(port, shape=step.shape, dtype=step.dtype) if step else port
+        if step and step.layout:
+            return Port(port.name, step.shape, step.dtype)
+        return replace(port, dtype=step.dtype) if step else port
 
     def _prepare(self, x: Value, port: Port) -> Value:
         if port.name not in self._preparations:
@@ -139,21 +142,24 @@ class Adapted(Model):
         if product.image_scale is None:
             return y
         with y.graph.node(product.name, "Image", [y]) as node:
-            y = compose.cast(_as_image(y, product.tensor), FLOAT32)
+            y = compose.cast(_as_image(y, product), FLOAT32)
             if (port := self._declared.get(product.tensor)) and port.scale is not None:
                 y = (y - port.zero_point) * port.scale
             node.outputs = (y := quantise(y * product.image_scale, 1, None, UINT8),)
         return y
 
 
-def _as_image(y: Value, name: str) -> Value:
-    """As (height, width, channels)."""
+def _as_image(y: Value, product: Product) -> Value:
+    """As (height, width, channels), or as (height, width) if it is grey."""
     layouts = plausible_layouts(y.shape, y.shape) if kind(y.dtype) != "t" else []
     if not layouts:
+        if product.may_be_stack and kind(y.dtype) != "t":
+            return y
         raise InputError(
-            f'"{name}" is {y.spec}, but an image is one picture of at most 4 channels. '
+            f'"{product.tensor}" is {y.spec}, but an image is one picture of at most 4 channels. '
             "Write it to a .npy file."
         )
     sizes = {"c": 1} | dict(zip(layouts[0], y.shape, strict=True))
-    order = "chw" if "ch" in layouts[0] else "hwc"
-    return compose.move_axis(compose.reshape(y, [sizes[x] for x in order]), order.index("c"), -1)
+    order = "hw" if sizes["c"] == 1 else "chw" if "ch" in layouts[0] else "hwc"
+    y = compose.reshape(y, [sizes[axis] for axis in order])
+    return compose.move_axis(y, 0, -1) if order == "chw" else y

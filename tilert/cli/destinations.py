@@ -17,7 +17,10 @@ Destinations = dict[Path, tuple[str, ...]]
 
 
 def wants_folder(arguments: Sequence[str]) -> bool:
-    return any(x.endswith(("/", os.sep)) or _split(x)[1].is_dir() for x in arguments)
+    paths = [(x, _split(x)[1]) for x in arguments]
+    return any(
+        (x.endswith(("/", os.sep)) or y.is_dir()) and not storage.is_zarr(y) for x, y in paths
+    )
 
 
 def for_one_run(model: Model, arguments: Sequence[str]) -> Destinations:
@@ -52,7 +55,9 @@ def for_many_runs(
         raise InputError(f"several inputs are called {repeated[0]}, so their outputs would collide")
     folders: dict[Path, tuple[str, ...]] = {}
     for name, folder in map(_split, arguments):
-        if folder.suffix.lower() in storage.SUFFIXES and not folder.is_dir():
+        if storage.is_zarr(folder) or (
+            folder.suffix.lower() in storage.SUFFIXES and not folder.is_dir()
+        ):
             raise InputError(f"with several inputs, -o is a folder, not a file such as {folder}")
         folders[folder] = folders.get(folder, ()) + output_names(model, name)
     found: list[Destinations] = [{} for _ in sources]
@@ -72,9 +77,10 @@ def for_many_runs(
 
 
 def refuse_overwriting(sources: Collection[Path], destinations: Sequence[Destinations]) -> None:
-    read = {os.path.realpath(source) for source in sources}
+    read = {Path(os.path.realpath(source)) for source in sources}
     for path in (path for files in destinations for path in files):
-        if os.path.realpath(path) in read:
+        real = Path(os.path.realpath(path))
+        if not read.isdisjoint([real, *real.parents]):
             raise InputError(f"{path} is an input; write the output somewhere else")
 
 

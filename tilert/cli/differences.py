@@ -13,6 +13,7 @@ from tilert.graph.arguments import input_arrays
 from tilert.graph.core import Value, ancestors
 from tilert.graph.model import Model
 from tilert.ops.base import TensorSpec
+from tilert.pool.ports import Input
 from tilert.reference.interpreter import Interpreter, apply
 from tilert.region import Array
 from tilert.session import Session
@@ -51,7 +52,7 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Difference:
 
 
 def explain(
-    model: Model, session: Session, inputs: Mapping[str, Array], tolerance: float
+    model: Model, session: Session, inputs: Mapping[str, Input], tolerance: float
 ) -> tuple[bool, str]:
     """Whether a difference in the outputs is a fault, and where it starts.
 

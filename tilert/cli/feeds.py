@@ -16,11 +16,12 @@ from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
 from tilert.graph.arguments import by_port, fitted_shape, quoted
 from tilert.graph.model import Model, Port
+from tilert.pool.ports import Input
 from tilert.region import Array, Shape
 
 
 class Feed(NamedTuple):
-    arrays: dict[str, Array]
+    arrays: dict[str, Input]
     preparations: dict[str, Preparation]
     notes: list[str]
     """What was done to each input."""
@@ -32,7 +33,7 @@ class Feed(NamedTuple):
 
 def gather(
     model: Model, files: Sequence[str] | None, scaling: Scaling, shapes: Sequence[str] | None
-) -> tuple[Model, dict[str, Array]]:
+) -> tuple[Model, dict[str, Input]]:
     """For commands whose files are optional: the model to run, and its inputs. Says what it did."""
     if files and shapes:
         raise InputError("--shape is for random inputs; a file has a shape of its own")
@@ -72,19 +73,19 @@ def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, P
 
 def read_files(model: Model, files: Mapping[str, Path], scaling: Scaling) -> Feed:
     """If some are images, the scaling is for those alone."""
-    has_images = any(map(storage.is_image, files.values()))
+    pictures = {name: storage.read_picture(path) for name, path in files.items()}
+    has_images = any(picture is not None for picture in pictures.values())
     if scaling.resize and not has_images:
         raise InputError("--resize is for images; arrays are taken as they are")
     feed = Feed({}, {}, [])
     for port in model.inputs:
-        path = files[port.name]
-        array, steps = storage.read(path, port.name), list[str]()
+        path, picture, steps = files[port.name], pictures[port.name], list[str]()
+        array = storage.read(path, port.name) if picture is None else picture
         source = f"{type_name(array.dtype)} {array.shape}"
         try:
-            if storage.is_image(path):
-                source = (
-                    f"{show_size(*array.shape[:2])} {array.dtype} {COLOURS[array.shape[2]]} image"
-                )
+            if picture is not None:
+                size, colours = show_size(*array.shape[:2]), COLOURS[array.shape[2]]
+                source = f"{size} {array.dtype.name} {colours} image"
                 array, feed.preparations[port.name] = prepare_image(port, array, scaling, steps)
             elif preparation := prepare_array(
                 port, array, Scaling() if has_images else scaling, steps

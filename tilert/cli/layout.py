@@ -1,10 +1,11 @@
 """Which axes of a tensor are an image's. A layout names them in order, as "nchw" does."""
 
 from tilert.errors import InputError
-from tilert.graph.model import Port, Sizes, show_sizes
+from tilert.graph.model import Port, show_sizes
+from tilert.graph.sizes import MAX_CHANNELS
+from tilert.region import Sizes
 
 LAYOUTS = {2: ("hw",), 3: ("nhw", "chw", "hwc"), 4: ("nchw", "nhwc")}
-MAX_CHANNELS = 4
 
 
 def input_layout(port: Port) -> str:

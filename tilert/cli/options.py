@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from tilert.formats import open_model
 from tilert.graph.model import Model, Options
+from tilert.graph.wrappers import Padded
 from tilert.session import Session
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite file.")]
@@ -45,7 +46,20 @@ class Execution:
         int | None,
         Option(min=0, help="Worker processes; 0 computes in this one. Default: by cores and work."),
     ] = None
+    memory_limit: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Such as 512MiB or 2GB. Default: half of what is available."),
+    ] = None
+    spill_dir: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER", help="For tensors that exceed the limit. Default: a temporary one."
+        ),
+    ] = None
     kernels: Annotated[Kernels, Option(help="auto is native where that can run.")] = Kernels.auto
+    winograd: Annotated[
+        bool, Option(help="Without it, convolution is direct: slower, and a little more exact.")
+    ] = True
     max_tile_elements: Annotated[int | None, Option(min=1, help="Caps a tile's output.")] = None
 
     def session(self, model: Any) -> Session:
@@ -55,7 +69,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class Loading:
-    """The settings of a Session that say how the model is read."""
+    """The settings of a Session that say how the model is read, and the sizes that it takes."""
 
     any_size: Annotated[
         bool, Option("--any-size", help="Drop the sizes that the model declares.")
@@ -63,10 +77,14 @@ class Loading:
     unsupported: Annotated[
         Unsupported, Option(help="dummy stands dummy nodes in for unknown operators.")
     ] = Unsupported.error
+    pad: Annotated[
+        bool, Option("--pad", help="Mirror the edges up to a size that the model takes, and crop.")
+    ] = False
 
     def open(self, path: Path) -> Model:
         stand_in = self.unsupported is Unsupported.dummy
-        return open_model(path, Options(any_size=self.any_size, stand_in=stand_in))
+        model = open_model(path, Options(any_size=self.any_size, stand_in=stand_in))
+        return Padded(model) if self.pad else model
 
 
 @dataclass(frozen=True)

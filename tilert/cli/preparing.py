@@ -12,7 +12,7 @@ from tilert.dtypes import TEXT, UINT8, kind
 from tilert.errors import InputError
 from tilert.graph.arguments import fitted_shape
 from tilert.graph.model import Port
-from tilert.region import Array
+from tilert.pool.ports import Input
 from tilert.storage.images import stretched
 
 COLOURS = {1: "grey", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
@@ -23,10 +23,11 @@ def check_scaling(scaling: Scaling) -> None:
 
 
 def prepare_image(
-    port: Port, pixels: Array, scaling: Scaling, steps: list[str]
-) -> tuple[Array, Preparation]:
+    port: Port, pixels: Input, scaling: Scaling, steps: list[str]
+) -> tuple[Input, Preparation]:
     """The pixels, perhaps stretched, and what remains to do. Adds words for it all to `steps`."""
     layout, (height, width, had) = input_layout(port), pixels.shape
+    dtype = pixels.dtype.newbyteorder("=")
     declared = dict(zip(layout, port.shape or (), strict=False))
     stored = dict(zip(layout, port.stored_shape or (), strict=False)) or declared
     size = (declared.get("h") or height, declared.get("w") or width)
@@ -36,10 +37,10 @@ def prepare_image(
         if not scaling.resize:
             raise InputError(
                 f'the image is {show_size(height, width)}, but input "{port.name}" takes '
-                f"{show_size(*size)}. Pass --resize to stretch it, or --any-size if the network "
-                "works at other sizes too."
+                f"{show_size(*size)}. Pass --resize to stretch it, --pad to mirror its edges if it "
+                "is smaller, or --any-size if the network works at other sizes too."
             )
-        pixels = stretched(pixels, *size)
+        pixels = stretched(np.asarray(pixels, dtype), *size)
         steps.append(f"stretched to {show_size(*size)}")
     channels = stored.get("c", None if "c" in layout else 1) or (3 if had >= 3 else 1)
     if channels != had:
@@ -48,32 +49,32 @@ def prepare_image(
         steps.append(f"made {COLOURS[channels]}")
     statistics = None
     if kind(port.dtype) == "f" or scaling.mean or scaling.std:
-        if pixels.dtype != UINT8 and not scaling.std:
+        if dtype != UINT8 and not scaling.std:
             raise InputError(
-                f"a {pixels.dtype} image has no usual range: pass --std, such as --std 65535, "
+                f"a {dtype} image has no usual range: pass --std, such as --std 65535, "
                 "--std 1 to leave its values as they are, or --mean auto --std auto"
             )
         statistics = _statistics(scaling, 255)
         _check_channels(statistics, [channels])
         steps.append(_describe_scaling(port, "pixel", *statistics))
-    elif port.dtype == np.int8 and pixels.dtype == UINT8:
+    elif port.dtype == np.int8 and dtype == UINT8:
         steps.append("pixel - 128")
-    elif not np.can_cast(pixels.dtype, port.dtype) or port.dtype == TEXT:
-        raise InputError(f'a {pixels.dtype} image does not fit in input "{port}"')
+    elif not np.can_cast(dtype, port.dtype) or port.dtype == TEXT:
+        raise InputError(f'a {dtype} image does not fit in input "{port}"')
     steps.append(f"as {port.dtype} {layout.upper()}")
-    return pixels, Preparation(pixels.dtype, (None, None, had), statistics, -1, layout, channels)
+    return pixels, Preparation(dtype, (None, None, had), statistics, -1, layout, channels)
 
 
 def prepare_array(
-    port: Port, array: Array, scaling: Scaling, steps: list[str]
+    port: Port, array: Input, scaling: Scaling, steps: list[str]
 ) -> Preparation | None:
     """An array is scaled only when the user asks."""
     shape = fitted_shape(port, array.shape)
     is_numeric = kind(array.dtype) != "t"
     if not (scaling.mean or scaling.std):
-        if is_numeric and array.size and kind(port.dtype) == "f" != kind(array.dtype):
+        if is_numeric and all(shape) and kind(port.dtype) == "f" != kind(array.dtype):
             raise InputError(
-                f'it holds {array.dtype}, but input "{port.name}" takes {port.dtype}. '
+                f'it holds {array.dtype.name}, but input "{port.name}" takes {port.dtype}. '
                 "Say how to scale it with --mean and --std; --std 1 only converts it."
             )
         return None

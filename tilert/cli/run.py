@@ -1,9 +1,9 @@
 """`tilert run`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
 from math import isfinite
 from pathlib import Path
 from time import perf_counter
@@ -21,7 +21,10 @@ from tilert.cli.preparing import check_scaling
 from tilert.cli.results import read_labels, show_classes, summary
 from tilert.errors import InputError, MemoryLimitError
 from tilert.graph.model import Model
+from tilert.graph.wrappers import Dequantised
+from tilert.scheduler.plan import show_bytes
 from tilert.session import Session
+from tilert.session.destinations import Entry
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> lis
     if len(model.inputs) != 1:
         return []
     paths = [assign_files(model.inputs, [x])[model.inputs[0].name] for x in arguments]
-    if len(paths) == 1 and not into_folder and not paths[0].is_dir():
+    if len(paths) == 1 and not into_folder and not storage.is_folder(paths[0]):
         return []
     return [file for path in paths for file in storage.files_in(path)]
 
@@ -117,7 +120,8 @@ class _Runner(ExitStack):
         self, model: Model, reporting: Reporting, scaling: Scaling, execution: Execution
     ) -> None:
         super().__init__()
-        self.model, self.reporting, self.scaling = model, reporting, scaling
+        self.model = Dequantised(model) if reporting.dequantize else model
+        self.reporting, self.scaling = reporting, scaling
         self._execution = execution
         self._labels = read_labels(reporting.labels) if reporting.labels else None
         self._sessions: dict[object, Session] = {}
@@ -127,26 +131,36 @@ class _Runner(ExitStack):
         for note in feed.notes if feed.notes != self._notes else ():
             say(note)
         self._notes = feed.notes
-        products = {path: [self._product(path, x) for x in names] for path, names in files.items()}
         printed = self.model.outputs if self._labels or not files else ()
-        wanted = [*(Product(port.name) for port in printed), *chain(*products.values())]
-        session, start = self._session(feed, wanted), perf_counter()
-        results = session.run(feed.arrays, dequantize=self.reporting.dequantize)
-        seconds = perf_counter() - start
-        say(f"computed by {describe_executor(session.plan(feed.arrays))}, in {seconds:.3g} s")
+        shown = [Product(port.name) for port in printed]
+        written = self._products(files, Counter(port.name for port in printed))
+        into = {product.name: Entry(path, product.tensor) for product, path in written.items()}
+        session, start = self._session(feed, [*shown, *written]), perf_counter()
+        plan = session.plan(feed.arrays, into=into)
+        if plan.disk_bytes:
+            say(f"using {show_bytes(plan.disk_bytes)} of temporary disk space")
+        results = session.run(feed.arrays, into=into, progress=True)
+        say(f"computed by {describe_executor(plan)}, in {perf_counter() - start:.3g} s")
         if printed and heading:
             show(f"{heading}:")
         if self._labels:
             show_classes(printed, results, self._labels, self.reporting.top)
         elif printed:
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
-        storage.write({path: {x.tensor: results[x.name] for x in products[path]} for path in files})
-        for path, (first, *_) in products.items():
-            scale = first.image_scale
+        for path, scale in {path: x.image_scale for x, path in written.items()}.items():
             say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:g}))"))
 
-    def _product(self, path: Path, tensor: str) -> Product:
-        return Product(tensor, self.reporting.out_scale if storage.is_image(path) else None)
+    def _products(
+        self, files: destinations.Destinations, copies: Counter[str]
+    ) -> dict[Product, Path]:
+        """`copies` counts the outputs that each tensor already is."""
+        products = {}
+        for path, tensors in files.items():
+            scale = self.reporting.out_scale if storage.is_image(path) else None
+            for tensor in dict.fromkeys(tensors):
+                products[Product(tensor, scale, storage.is_tiff(path), copies[tensor])] = path
+                copies[tensor] += 1
+        return products
 
     def _session(self, feed: Feed, products: Sequence[Product]) -> Session:
         key = *feed.preparations.items(), *products

@@ -9,7 +9,7 @@ from typing import Any
 from tilert.cli.console import counted, say, show_table
 from tilert.cli.options import Execution
 from tilert.host import usable_cores
-from tilert.region import Array
+from tilert.pool.ports import Input
 
 
 def worker_counts(most: int) -> list[int]:
@@ -17,7 +17,7 @@ def worker_counts(most: int) -> list[int]:
     return sorted({0, most, *(1 << power for power in range(most.bit_length()))})
 
 
-def show_scaling(model: Any, inputs: Mapping[str, Array], execution: Execution, runs: int) -> None:
+def show_scaling(model: Any, inputs: Mapping[str, Input], execution: Execution, runs: int) -> None:
     """Times go from the call to the returned arrays. `execution.workers` is the most to try."""
     cores = usable_cores()
     say(f"timing {counted(runs, 'run')} for each worker count, on {counted(cores, 'usable core')}")

@@ -11,7 +11,7 @@ from tilert.cli.differences import compare, explain
 from tilert.cli.feeds import gather
 from tilert.cli.options import Execution, Files, Loading, ModelPath, Scaling, Shapes
 from tilert.graph.model import Model
-from tilert.region import Array
+from tilert.pool.ports import Input
 
 TOLERANCE = 1e-4
 RANDOM_TOLERANCE = 1e-3
@@ -41,7 +41,7 @@ def verify(
 
 
 def check(
-    model: Model, inputs: Mapping[str, Array], execution: Execution, tolerance: float = TOLERANCE
+    model: Model, inputs: Mapping[str, Input], execution: Execution, tolerance: float = TOLERANCE
 ) -> None:
     """Prints the verdict, and exits if it is bad."""
     with execution.session(model) as session:

@@ -1,19 +1,25 @@
 """From what a caller passes to what a model takes, and from results to what the caller gets."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import TEXT, kind, type_name
+from tilert import storage
+from tilert.dtypes import TEXT, DType, finite_range, kind, type_name, working_type
 from tilert.errors import InputError
-from tilert.graph.core import convert
-from tilert.graph.model import Model, Port, Sizes, show_sizes
+from tilert.graph.model import Model, Port, show_sizes
+from tilert.graph.sizes import fits, length_axes
 from tilert.kernels.strings import is_binary, spelled
 from tilert.ops.base import TensorSpec
-from tilert.region import Array, Shape
+from tilert.region import Array, Shape, Sizes
+from tilert.storage.chunked import Chunks, is_chunked
+from tilert.storage.piecewise import Source, boxes
 
 LISTED_NAMES = 20
 """A message lists all the right names up to this many, and the nearest ones beyond."""
@@ -83,76 +89,133 @@ def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]
     return values
 
 
-def input_arrays(model: Model, given: Any) -> list[Array]:
-    """The inputs in the model's order, with its types and ranks."""
-    arrays = []
+def input_values(model: Model, given: Any) -> list[Array | Source]:
+    """The inputs in the model's order, with its ranks, and of types that convert to its own.
+
+    Nothing large is read or copied. Integers that might not fit are checked piece by piece.
+    """
+    values = []
     for port, value in zip(model.inputs, by_port(model.inputs, given), strict=True):
-        array = _typed(port, value)
-        shape = fitted_shape(port, array.shape)
-        arrays.append(array if shape == array.shape else array.reshape(shape))
-    return arrays
+        values.append(_in_range(port, _fitted(port, value)))
+    return values
 
 
-def input_specs(model: Model, given: Any) -> list[TensorSpec]:
-    """Like `input_arrays`, but a tuple of sizes may stand for an array, and None for them all."""
+def input_arrays(model: Model, given: Any) -> list[Array]:
+    """The inputs in the model's order, whole, with its types and ranks."""
+    values = zip(input_values(model, given), model.inputs, strict=True)
+    return [loaded(value, port.dtype) for value, port in values]
+
+
+def loaded(value: Array | Source, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(value, dtype)
+
+
+def planned_inputs(model: Model, given: Any) -> list[tuple[TensorSpec, Array | Source | None]]:
+    """Each input's spec and value. A tuple of sizes may stand for one, and None for them all."""
     if given is None:
         if free := [port.name for port in model.inputs if port.fixed_spec() is None]:
             raise InputError(f"input {quoted(free)} has free sizes: pass its shape")
         given = tuple(port.shape for port in model.inputs)
     elif len(model.inputs) == 1 and _is_shape(given):
         given = (given,)
-    specs = []
-    for port, value in zip(model.inputs, by_port(model.inputs, given), strict=True):
-        shape = tuple(map(int, value)) if _is_shape(value) else _typed(port, value).shape
+    found = []
+    for port, item in zip(model.inputs, by_port(model.inputs, given), strict=True):
+        value = None if _is_shape(item) else _fitted(port, item)
+        shape = tuple(map(int, item)) if value is None else value.shape
         if min(shape, default=0) < 0:
             raise InputError(f'input "{port.name}" cannot have the shape {shape}')
-        specs.append(TensorSpec(fitted_shape(port, shape), port.dtype))
-    return specs
+        found.append((TensorSpec(fitted_shape(port, shape), port.dtype), value))
+    return found
 
 
-def spelled_like(inputs: Sequence[Array], outputs: list[Array]) -> list[Array]:
+def spelled_like(inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
     """The outputs, with bytes for strings if an input holds bytes, and else with str."""
-    return [
-        spelled(x, binary=any(map(is_binary, inputs))) if x.dtype == TEXT else x for x in outputs
-    ]
+    return [spelled(x, binary=any(map(is_binary, inputs))) if _is_text(x) else x for x in outputs]
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == TEXT
 
 
 def _is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
 
 
-def _typed(port: Port, value: Any) -> Array:
+def _fitted(port: Port, given: Any) -> Array | Source:
+    """Adding axes of size 1 gives a view, whatever the strides."""
+    value = _typed(port, given)
+    shape = fitted_shape(port, value.shape)
+    return value if shape == value.shape else value.reshape(shape)
+
+
+def _typed(port: Port, value: Any) -> Array | Source:
     if type(value) is np.ndarray and value.dtype == port.dtype != TEXT:
         return value
+    if isinstance(value, os.PathLike):
+        value = storage.read(Path(value), port.name)
+    elif is_chunked(value):
+        value = Chunks(value)
+    array = value if isinstance(value, Source) and port.dtype != TEXT else _as_array(port, value)
+    if port.dtype == TEXT or not all(array.shape):
+        return loaded(array, port.dtype)
+    kinds = {kind(array.dtype), kind(port.dtype)}
+    if len(kinds) > 1 and kinds != {"i", "u"}:
+        given = type(value).__name__ if array.dtype == TEXT else type_name(array.dtype)
+        raise InputError(
+            f'input "{port.name}" is {given}, but the model takes {port.dtype}. '
+            + _conversion(value, port.dtype)
+        )
+    return array
+
+
+def _conversion(value: Any, dtype: DType) -> str:
+    if isinstance(value, str):
+        return "If it names a file, pass a pathlib.Path."
+    if isinstance(value, Source | np.memmap):
+        return "Scale and cast it in a tilert.Graph around the model, which is tiled with it."
+    return f'Scale it as the model expects, then convert it with .astype("{dtype}").'
+
+
+def _as_array(port: Port, value: Any) -> Array:
     try:
         array = np.asarray(value, TEXT if port.dtype == TEXT else None)
     except (TypeError, ValueError) as error:
         raise InputError(f'input "{port.name}" is not an array: {error}') from error
-    if port.dtype == TEXT:
-        types = set(map(type, array.flat))
-        if strays := [t for t in types if not issubclass(t, str | bytes)]:
-            raise InputError(f'input "{port.name}" takes strings, but holds {strays[0].__name__}')
-        mixed = len({issubclass(t, bytes) for t in types}) > 1
-        return spelled(array, binary=True) if mixed else array
-    kinds = {kind(array.dtype), kind(port.dtype)}
-    if array.size and len(kinds) > 1 and kinds != {"i", "u"}:
-        given = type(value).__name__ if array.dtype == TEXT else type_name(array.dtype)
-        raise InputError(
-            f'input "{port.name}" is {given}, but the model takes {port.dtype}. '
-            f'Scale it as the model expects, then convert it with .astype("{port.dtype}").'
-        )
-    if array.dtype == port.dtype:
+    if port.dtype != TEXT:
         return array
-    try:
-        return convert(array, port.dtype, InputError)
-    except InputError:
-        span = f"{array.min()} to {array.max()}"
-        raise InputError(f'input "{port.name}" holds {span}, too wide for {port.dtype}') from None
+    types = set(map(type, array.flat))
+    if strays := [t for t in types if not issubclass(t, str | bytes)]:
+        raise InputError(f'input "{port.name}" takes strings, but holds {strays[0].__name__}')
+    mixed = len({issubclass(t, bytes) for t in types}) > 1
+    return spelled(array, binary=True) if mixed else array
+
+
+def _in_range(port: Port, value: Array | Source) -> Array | Source:
+    """A Source is checked as it is read, so that it is decoded only once."""
+    if kind(port.dtype) not in "iu" or value.dtype == port.dtype:
+        return value
+    (low, high), (least, most) = finite_range(value.dtype), finite_range(port.dtype)
+    if least <= low and high <= most:
+        return value
+    if isinstance(value, Source):
+        return value.watched(partial(_check_range, port))
+    cells: Any = value
+    for box in boxes(value.shape, value.itemsize):
+        _check_range(port, cells[*box, ...])
+    return value
+
+
+def _check_range(port: Port, piece: Array) -> None:
+    numbers = piece.astype(working_type(piece.dtype), copy=False)
+    low, high, (least, most) = int(numbers.min()), int(numbers.max()), finite_range(port.dtype)
+    if low < least or high > most:
+        raise InputError(f'input "{port.name}" holds {low} to {high}, too wide for {port.dtype}')
 
 
 def fitted_shape(port: Port, shape: Shape) -> Shape:
     """`shape`, with any axes of size 1 that the caller left out."""
-    if port.shape is None or _fits(shape, port.shape):
+    if port.shape is None or fits(shape, port.shape):
         return shape
     rank, stored = len(port.shape), port.stored_shape or port.shape
     optional = [axis for axis, size in enumerate(stored) if size == 1 or axis == 0]
@@ -160,19 +223,12 @@ def fitted_shape(port: Port, shape: Shape) -> Shape:
     for added in combinations(optional, rank - len(shape)) if len(shape) < rank else ():
         sizes = iter(shape)
         candidates.add(tuple(1 if axis in added else next(sizes) for axis in range(rank)))
-    fitting = sorted(candidate for candidate in candidates if _fits(candidate, port.shape))
+    fitting = sorted(candidate for candidate in candidates if fits(candidate, port.shape))
     if len(fitting) == 1:
         return fitting[0]
     raise InputError(
         f'input "{port.name}" has shape {shape}, but the model takes {show_sizes(port.shape)}.'
         + _advice(port.name, shape, port.shape, fitting)
-    )
-
-
-def _fits(shape: Shape, declared: Sizes) -> bool:
-    return shape == declared or (
-        len(shape) == len(declared)
-        and all(want in (None, size) for size, want in zip(shape, declared, strict=True))
     )
 
 
@@ -184,6 +240,14 @@ def _advice(name: str, shape: Shape, declared: Sizes, fitting: list[Shape]) -> s
         return ""
     moves = {"last": (0, rank - 1, *range(1, rank - 1)), "first": (0, *range(2, rank), 1)}
     for place, order in moves.items() if rank > 2 else ():
-        if _fits(tuple(shape[axis] for axis in order), declared):
+        if fits(tuple(shape[axis] for axis in order), declared):
             return f"\nIt looks channels-{place}: pass {name}.transpose{order}."
-    return "\nIf the network works at other sizes too, pass any_size=True (--any-size)."
+    lengths = length_axes(declared, shape)
+    is_short = all(
+        want in (None, size) or (axis in lengths and 0 < size < (want or 0))
+        for axis, (size, want) in enumerate(zip(shape, declared, strict=True))
+    )
+    return (
+        "\nIf the network works at other sizes too, pass any_size=True (--any-size)."
+        + " pad=True (--pad) mirrors the edges up to its size, and crops the result." * is_short
+    )

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tilert.dtypes import DType, type_name
-from tilert.errors import InputError, ModelError
+from tilert.errors import InputError, ModelError, TilertError
 from tilert.graph.core import Evaluate, Graph, NeedsData, Value
+from tilert.graph.sizes import Search
 from tilert.ops.base import TensorSpec
-
-Sizes = tuple[int | None, ...]
+from tilert.region import Shape, Sizes
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,20 @@ class Port:
             return self
         return replace(self, shape=(None,) * len(self.shape), stored_shape=self.shape)
 
+    def sizes(self, rank: int) -> Sizes:
+        """As they were saved, for a tensor of this rank."""
+        return self.stored_shape or self.shape or (None,) * rank
+
     def fixed_spec(self) -> TensorSpec | None:
         """Its spec, if no size is free."""
         if self.shape is None or None in self.shape:
             return None
         return TensorSpec(tuple(size or 0 for size in self.shape), self.dtype)
+
+
+def refusal(inputs: Sequence[Value], error: ModelError) -> str:
+    given = ", ".join(f'"{x.name}" of shape {x.shape}' if x.name else str(x.shape) for x in inputs)
+    return f"the model cannot take {given}: {error}"
 
 
 def show_sizes(sizes: Sizes) -> str:
@@ -93,9 +102,35 @@ class Model(ABC):
         except ModelError as error:
             if all(port.fixed_spec() for port in self.inputs):
                 raise
-            given = ", ".join(f'"{x.name}" of shape {x.shape}' for x in inputs)
-            raise InputError(f"the model cannot take {given}: {error}") from error
+            raise InputError(refusal(inputs, error) + self._advice(specs, names)) from error
         return graph
+
+    def search(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> Search:
+        """For the sizes near those of `specs` at which `names` can be computed."""
+
+        def trace(shapes: list[Shape]) -> list[Shape] | None:
+            graph, inputs = Graph(), []
+            for port, spec, shape in zip(self.inputs, specs, shapes, strict=True):
+                inputs.append(graph.input(port.name, spec._replace(shape=shape)))
+            try:
+                return [y.shape for y in self.build(graph, inputs, names)]
+            except TilertError as error:
+                return [] if isinstance(error, NeedsData) else None
+
+        shapes = [spec.shape for spec in specs]
+        stored = [port.sizes(len(x)) for port, x in zip(self.inputs, shapes, strict=True)]
+        return Search(trace, shapes, stored, [port.shape for port in self.inputs])
+
+    def _advice(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> str:
+        search = self.search(specs, names)
+        if (above := search.above()) is None or above == search.given:
+            return ""
+        nearest = [sizes for sizes in (search.below(above), above) if sizes]
+        shown = " or ".join(" with ".join(map(str, search.shapes(sizes))) for sizes in nearest)
+        return (
+            f"\nThe nearest that it can take: {shown}. "
+            "pad=True (--pad) mirrors the edges up to that, and crops the result."
+        )
 
     def check(self) -> None:
         """Traces now if all sizes are fixed, so that a fault shows at load."""

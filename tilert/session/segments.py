@@ -9,11 +9,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import proxy
 
 import numpy as np
 
+from tilert.graph.arguments import loaded
 from tilert.graph.constant import Literal
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.model import Model
@@ -21,6 +22,7 @@ from tilert.graph.segments import extract, stand_ins, worth_keeping
 from tilert.kernels.strings import is_binary
 from tilert.ops.base import TensorSpec
 from tilert.passes.text import Lowered, holds_text
+from tilert.pool.ports import Input
 from tilert.region import Array
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Compiled, Engine
@@ -51,7 +53,8 @@ class Segment(NamedTuple):
     """The unknown operators that it depends on."""
 
 
-Execute = Callable[[Segment, list[Array]], list[Array]]
+Execute = Callable[[Segment, list[Input]], list[Any]]
+"""Gives arrays. For the last segment, it may give the Sinks that they went to."""
 
 
 class Segments:
@@ -59,7 +62,7 @@ class Segments:
         self.model, self.engine = model, engine
         self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
 
-    def run(self, request: Request, inputs: Sequence[Array], execute: Execute) -> list[Array]:
+    def run(self, request: Request, inputs: Sequence[Input], execute: Execute) -> list[Any]:
         progress = _Progress(request, list(inputs), execute)
         while segment := self._find(progress.key):
             results = progress.advance(segment)
@@ -73,7 +76,7 @@ class Segments:
     def first(self, request: Request) -> Segment:
         """The first segment, which is not run."""
 
-        def stop(segment: Segment, _: list[Array]) -> list[Array]:
+        def stop(segment: Segment, _: list[Input]) -> list[Array]:
             raise _Stop(segment)
 
         try:
@@ -115,7 +118,9 @@ class Nested:
         outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
         return replace(first.compiled.plan, outputs=outputs)
 
-    def run(self, inputs: list[Array], execute: Execute) -> list[Array]:
+    def run(self, given: list[Input], execute: Execute) -> list[Array]:
+        sources = zip(given, self._model.source.inputs.values(), strict=True)
+        inputs = [loaded(value, source.dtype) for value, source in sources]
         arrays = self._model.encode(inputs)
         request = self._request([TensorSpec(array.shape, array.dtype) for array in arrays])
         outputs = self._segments.run(request, arrays, execute)
@@ -133,7 +138,7 @@ class _Stop(Exception):
 class _Progress:
     """The state of one run."""
 
-    def __init__(self, request: Request, arrays: list[Array], execute: Execute) -> None:
+    def __init__(self, request: Request, arrays: list[Any], execute: Execute) -> None:
         self.request, self.arrays, self._execute = request, arrays, execute
         self.key: Hashable = request
         """That of the next segment."""
@@ -142,6 +147,9 @@ class _Progress:
     def advance(self, segment: Segment) -> list[Array]:
         arrays = self.arrays
         arrays += self._execute(segment, [arrays[number] for number in segment.reads])
+        for number in segment.picks:
+            if number < len(specs := self.request.specs):  # the trace reads an input's values
+                arrays[number] = loaded(arrays[number], specs[number].dtype)
         results = [arrays[number] for number in segment.picks]
         if not segment.final:
             self.key = segment.number, *(Literal(array).key for array in results)

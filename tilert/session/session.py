@@ -7,23 +7,30 @@ from html import escape
 from os import PathLike
 from typing import Any, Self
 
-import numpy as np
-
-from tilert.dtypes import FLOAT32
 from tilert.errors import InputError
 from tilert.formats import open_model
-from tilert.graph.arguments import Outputs, input_arrays, input_specs, output_names, spelled_like
-from tilert.graph.model import Options, Port
+from tilert.graph.arguments import (
+    Outputs,
+    by_port,
+    input_values,
+    output_names,
+    planned_inputs,
+    spelled_like,
+)
+from tilert.graph.model import Model, Options, Port
 from tilert.graph.segments import refuse_stand_ins
+from tilert.graph.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
-from tilert.pool.ports import Destination, Kind, with_copies
+from tilert.pool.ports import Destination, Input, copy_out, with_copies
 from tilert.pool.watch import Watch
 from tilert.profile import Profile, measure
-from tilert.region import Array
 from tilert.scheduler.plan import Plan
+from tilert.session.destinations import Destinations, kind_of
 from tilert.session.engine import Engine
+from tilert.session.progress import Report, Tally, reporting
 from tilert.session.segments import Nested, Request, Segment, Segments
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
+from tilert.storage.piecewise import Source
 
 
 class Session:
@@ -73,7 +80,8 @@ class Session:
         options = Options(bool(any_size), dict(custom_ops or {}), unsupported == "dummy")
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
-        self._segments = Segments(self._model, self._engine)
+        self._variants: dict[tuple[bool, bool], Segments] = {}
+        """By `pad` and `dequantize`, which put steps around the model."""
         self._closed = False
 
     @property
@@ -90,48 +98,68 @@ class Session:
         inputs: Any,
         *,
         outputs: Sequence[str] | None = None,
+        into: Any = None,
+        pad: bool = False,
         dequantize: bool = False,
         timeout: float | None = None,
+        progress: bool | Report | None = None,
     ) -> Outputs:
         """Returns the arrays by name, in the model's order; positions work too.
 
         Args:
             inputs: A dict, a tuple in the model's order, or one value for a model with one input.
+                A value is an array, a list, a memmap, a Zarr array, or the `Path` of a file.
             outputs: The names to compute, intermediate tensors too.
+            into: Where results go, in the forms of `inputs`. A file appears only when the run has
+                succeeded, and is returned opened: a .npy file as a memmap, Zarr as a Zarr array.
+            pad: Mirrors the inputs' edges up to sizes that the model takes, and crops the results.
             dequantize: Gives real values for quantised outputs.
             timeout: Seconds, including any wait for another thread's run.
+            progress: True for a bar on a terminal, or a function of (done, total).
         """
         check_timeout(timeout)
-        watch = Watch(timeout)
-        names = output_names(self._model, outputs)
-        arrays = self._walk(input_arrays(self._model, inputs), names, watch)
-        results = dict(zip(names, arrays, strict=True))
-        for port in self.outputs if dequantize else ():
-            if port.scale is not None and port.name in results:
-                steps = results[port.name].astype(FLOAT32) - np.float32(port.zero_point or 0)
-                results[port.name] = np.asarray(steps * np.float32(port.scale))
-        return Outputs(results)
+        watch, segments = Watch(timeout), self._segments(pad, dequantize)
+        names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
+        if into is None and progress is None:
+            return Outputs(self._walk(values, names, watch, {}, segments))
+        destinations = self._destinations(into, names, inputs)
+        with reporting(progress) as watch.progress:
+            with destinations.opened(lambda _: watch.remaining()) as targets:
+                results = self._walk(values, names, watch, targets, segments)
+                results |= dict.fromkeys(targets)  # Windows cannot rename a file that is mapped
+        return Outputs(results | destinations.results())
 
-    def plan(self, inputs: Any = None) -> Plan:
-        """The plan for arrays or shapes, or for the declared shapes. It runs nothing."""
-        self._check_open()
-        specs = tuple(input_specs(self._model, inputs))
-        request = Request(specs, output_names(self._model, None), isolated=False)
-        segment = self._segments.first(request)
+    def plan(self, inputs: Any = None, *, into: Any = None, pad: bool = False) -> Plan:
+        """The plan for inputs or their shapes, or for the declared shapes. It runs nothing.
+
+        Its figures count the copies that these very inputs and destinations need.
+        """
+        segments, names = self._segments(pad), output_names(self._model, None)
+        given = planned_inputs(self._model if inputs is None else segments.model, inputs)
+        destinations = self._destinations(into, names, tuple(value for _, value in given))
+        segment = segments.first(Request(tuple(spec for spec, _ in given), names, isolated=False))
         plan = segment.compiled.plan
-        kind = Kind.EITHER if plan.workers else Kind.DIRECT
-        plan = with_copies(plan, [kind] * (len(plan.inputs) + len(plan.outputs)))
+        pooled = bool(plan.workers and plan.stages)
+        specs = [*plan.inputs.values(), *plan.outputs.values()]
+        kinds = [kind_of(None, spec, pooled=pooled) for spec in specs]
+        if not isinstance(segment.compiled, Nested):
+            for port, number in enumerate(segment.reads):
+                kinds[port] = kind_of(given[number][1], specs[port], pooled=pooled)
+            for port, name in enumerate(plan.outputs if segment.final else (), len(plan.inputs)):
+                kinds[port] = destinations.kind(name, specs[port], pooled=pooled)
+        plan = with_copies(plan, kinds)
         return plan if segment.final else replace(plan, complete=False)
 
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
         """Warms up, then times every kernel call of `runs` runs of the plan that `run` uses."""
-        arrays, names = input_arrays(self._model, inputs), output_names(self._model, None)
-        return measure(partial(self._walk, arrays, names), runs)
+        values, names = input_values(self._model, inputs), output_names(self._model, None)
+        return measure(partial(self._walk, values, names), runs)
 
     def close(self) -> None:
         """Frees the model's memory, and stops the workers if no other Session uses them."""
         self._closed = True
-        self._segments.clear()
+        for segments in list(self._variants.values()):
+            segments.clear()
         self._engine.close()
 
     def __enter__(self) -> Self:
@@ -152,33 +180,55 @@ class Session:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
+    def _segments(self, pad: bool = False, dequantize: bool = False) -> Segments:
+        if self._closed:
+            raise InputError("this Session is closed; make a new one")
+        if (key := (bool(pad), bool(dequantize))) not in self._variants:
+            model: Model = Dequantised(self._model) if dequantize else self._model
+            self._variants[key] = Segments(Padded(model) if pad else model, self._engine)
+        return self._variants[key]
+
+    def _destinations(self, into: Any, names: Sequence[str], inputs: Any) -> Destinations:
+        given = zip(self.inputs, by_port(self.inputs, inputs), strict=True)
+        return Destinations(into, names, {port.name: value for port, value in given})
+
     def _walk(
         self,
-        arrays: list[Array],
+        values: list[Input],
         names: tuple[str, ...],
         watch: Watch,
         into: Mapping[str, Destination] | None = None,
-    ) -> list[Array]:
-        self._check_open()
+        segments: Segments | None = None,
+    ) -> dict[str, Any]:
         watch.spill_dir = self._settings.spill_dir
-        execute = partial(self._execute, watch, into or {})
-        specs = tuple([TensorSpec(array.shape, array.dtype) for array in arrays])
-        request = Request(specs, names, watch.timeout is not None)
-        return spelled_like(arrays, self._segments.run(request, arrays, execute))
+        ports = zip(values, self.inputs, strict=True)
+        specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
+        if watch.timeout is not None:
+            values = [_interruptible(value, watch) for value in values]
+        request, pending = Request(specs, names, watch.timeout is not None), dict(into or {})
+        execute = partial(self._execute, watch, pending)
+        arrays = (segments or self._segments()).run(request, values, execute)
+        results = dict(zip(names, spelled_like(values, arrays), strict=True))
+        for name, destination in pending.items():  # what is computed with strings is held whole
+            copy_out(result := results[name], destination(TensorSpec(result.shape, result.dtype)))
+        return results
 
     def _execute(
-        self, watch: Watch, into: Mapping[str, Destination], segment: Segment, inputs: list[Array]
-    ) -> list[Array]:
+        self, watch: Watch, pending: dict[str, Destination], segment: Segment, inputs: list[Input]
+    ) -> list[Any]:
+        """Takes the destinations that it writes to out of `pending`."""
         if watch.observations is None:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, Nested):
             return segment.compiled.run(inputs, partial(self._execute, watch, {}))
         with self._engine.lock:
             program = segment.compiled.program()
-        outputs = program.plan.outputs.items() if into and segment.final else ()
-        targets = [into[name](spec) if name in into else None for name, spec in outputs]
+        outputs = program.plan.outputs.items() if pending and segment.final else ()
+        targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
+        if isinstance(watch.progress, Tally):
+            watch.progress.start_plan()
         return self._engine.execute(program, inputs, watch, targets)
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InputError("this Session is closed; make a new one")
+
+def _interruptible(value: Input, watch: Watch) -> Input:
+    return value.watched(lambda _: watch.remaining()) if isinstance(value, Source) else value

@@ -1,30 +1,53 @@
 """Arrays in files. A file's suffix says its format, and every fault is an InputError."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
+from tilert.dtypes import DType
 from tilert.errors import InputError
-from tilert.region import Array
-from tilert.storage import arrays, images
-from tilert.storage.atomic import replacing
+from tilert.region import Array, Shape
+from tilert.storage import arrays, chunked, images, tiff
+from tilert.storage.atomic import Draft
+from tilert.storage.faults import failing_to
+from tilert.storage.piecewise import Sink, Source
 
-SUFFIXES = (".npy", ".npz", *images.FORMATS)
+SUFFIXES = (".npy", ".npz", ".zarr", *images.FORMATS)
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in images.FORMATS
+    return path.suffix.lower() in images.FORMATS and not is_zarr(path)
+
+
+def is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in tiff.SUFFIXES
 
 
 def is_archive(path: Path) -> bool:
-    """Whether the file holds any number of arrays, by name."""
+    """Whether the file takes any number of arrays, by name."""
     return path.suffix.lower() == ".npz"
+
+
+def is_zarr(path: Path) -> bool:
+    with suppress(OSError):
+        return path.suffix.lower() == ".zarr" or chunked.is_store(path)
+    return False
+
+
+def is_folder(path: Path) -> bool:
+    """A Zarr array's is not one: it counts as a file."""
+    return path.is_dir() and not is_zarr(path)
+
+
+def is_mapped(path: Path, dtype: DType) -> bool:
+    """Whether a Writer's slot for this file is a mapping, with cells of this very type."""
+    return path.suffix.lower() == ".npy" and arrays.saved_type(dtype) == dtype
 
 
 def files_in(path: Path) -> list[Path]:
     """The arrays and images in a folder, by name, hidden ones aside. A file stands for itself."""
-    with _failing_to("read", path):
-        if not path.is_dir():
+    with failing_to("read", path):
+        if not is_folder(path):
             return [path]
         found = [x for x in path.iterdir() if x.suffix.lower() in SUFFIXES and x.name[0] != "."]
         if not found:
@@ -32,68 +55,99 @@ def files_in(path: Path) -> list[Path]:
         return sorted(found)
 
 
-def read(path: Path, name: str | None = None) -> Array:
-    """An array, which may be memory-mapped and of either byte order.
+def read(path: Path, name: str | None = None) -> Array | Source:
+    """An array in the shape that it was saved in; it may be mapped, and of either byte order.
 
-    An image is (height, width, channels). From an archive of several arrays, `name` picks one.
+    Only pictures that Pillow decodes are held whole. Of several arrays, `name` picks one.
     """
-    with _failing_to("read", path):
+    with failing_to("read", path):
         _check_source(path)
+        if is_zarr(path):
+            return chunked.Chunks(chunked.open_array(path, name))
+        if is_tiff(path) and (cells := tiff.read(path, as_picture=False)) is not None:
+            return cells
         if is_image(path):
-            return images.read(path)
-        return arrays.read_npz(path, name) if is_archive(path) else arrays.read_npy(path)
+            return images.as_saved(images.read(path))
+        return arrays.Member(path, name) if is_archive(path) else arrays.read_npy(path)
+
+
+def read_picture(path: Path) -> Array | Source | None:
+    """As (height, width, channels). None if the file holds an array, or a stack of pictures."""
+    if not is_image(path):
+        return None
+    with failing_to("read", path):
+        _check_source(path)
+        return tiff.read(path, as_picture=True) if is_tiff(path) else images.read(path)
+
+
+def reopen(path: Path, name: str) -> Any:
+    """Like `read`, but a Zarr array is given as one."""
+    return chunked.open_array(path, name) if is_zarr(path) else read(path, name)
 
 
 def check_destination(path: Path) -> None:
-    """Raises what can be known before the work that `write` would raise after it."""
-    with _failing_to("write", path):
-        _check_suffix(path)
-        if path.is_dir():
-            raise InputError("it is a folder")
+    """Raises what can be known before the shape is."""
+    with failing_to("write", path):
+        if is_zarr(path):
+            chunked.import_zarr()
+            if path.exists() and not (path.is_dir() and chunked.is_replaceable(path)):
+                raise InputError("it exists, and is not a single Zarr array; choose another name")
+        else:
+            _check_suffix(path)
+            if path.exists():
+                _check_regular(path)
         if not path.parent.is_dir():
             raise InputError(f"there is no folder {path.parent}")
 
 
-def write(files: Mapping[Path, Mapping[str, Array]]) -> None:
-    """Writes files, of which none appears until all are whole. Only .npz takes several arrays."""
-    with ExitStack() as pending:
-        for path, named in files.items():
-            check_destination(path)
-            pending.enter_context(_failing_to("write", path, only=OSError))
-            file = pending.enter_context(replacing(path))
-            with _failing_to("write", path):
-                if is_archive(path):
-                    arrays.write_npz(file, named)
-                elif len(named) != 1:
-                    raise InputError(f"it holds one array, not {len(named)}; use .npz")
-                elif is_image(path):
-                    images.write(file, next(iter(named.values())), path.suffix.lower())
-                else:
-                    arrays.write_npy(file, next(iter(named.values())))
-                file.flush()
+class Writer(ExitStack):
+    """Files of which none appears until `publish`. Leaving it removes all that were not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._drafts: dict[Path, Draft] = {}
+
+    def slot(self, path: Path, name: str, shape: Shape, dtype: DType) -> Array | Sink:
+        """Where to put an array for a checked destination. Only an archive takes several."""
+        with failing_to("write", path):
+            if (draft := self._drafts.get(key := path.resolve())) is None:
+                draft = self._drafts[key] = _draft(path)
+                self.callback(draft.discard)
+            return draft.slot(name, shape, dtype)
+
+    def publish(self) -> None:
+        for draft in self._drafts.values():
+            with failing_to("write", draft.path):
+                draft.finish()
+        for draft in self._drafts.values():
+            with failing_to("write", draft.path):
+                draft.publish()
+
+
+def _draft(path: Path) -> Draft:
+    if is_zarr(path):
+        return chunked.ZarrDraft(path)
+    if is_tiff(path) and tiff.has_tifffile():
+        return tiff.TiffDraft(path)
+    if is_image(path):
+        return images.ImageDraft(path)
+    return arrays.NpzDraft(path) if is_archive(path) else arrays.NpyDraft(path)
 
 
 def _check_source(path: Path) -> None:
     size = path.stat().st_size
+    if not is_zarr(path):
+        _check_regular(path)
+        _check_suffix(path)
+        if size == 0:
+            raise InputError("the file is empty")
+
+
+def _check_regular(path: Path) -> None:
     if not path.is_file():
         raise InputError("it is a folder" if path.is_dir() else "it is not a regular file")
-    _check_suffix(path)
-    if size == 0:
-        raise InputError("the file is empty")
 
 
 def _check_suffix(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}")
-
-
-@contextmanager
-def _failing_to(verb: str, path: Path, only: type[Exception] = Exception) -> Iterator[None]:
-    """Decoders have no common error type: a damaged file can make them raise nearly any."""
-    try:
-        yield
-    except only as error:
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        if verb == "read" and not isinstance(error, InputError) and not getattr(error, "errno", 0):
-            cause = f"the file is damaged or cut off ({cause})"
-        raise InputError(f"cannot {verb} {path}: {cause}") from error

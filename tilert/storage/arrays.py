@@ -1,6 +1,9 @@
 """NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
-from collections.abc import Mapping
+import errno
+import os
+import shutil
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -9,64 +12,142 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 from numpy.lib import format as npy
 
-from tilert.dtypes import TEXT, kind
+from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
-from tilert.region import Array
+from tilert.region import Array, Shape
+from tilert.storage.atomic import Draft
+from tilert.storage.faults import failing_to
+from tilert.storage.piecewise import Box, Sink, Source, boxes
 
 _WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
-"""What the types of ml_dtypes are saved as, by kind: a .npy file cannot name them."""
+
+
+def saved_type(dtype: DType) -> DType:
+    """Files cannot name the types of ml_dtypes, and hold a wider one."""
+    return np.dtype(_WIDER[kind(dtype)]) if dtype.isbuiltin == 2 else dtype
 
 
 def read_npy(path: Path) -> Array:
     """Memory-mapped and read-only."""
     with path.open("rb") as file:
-        _check_header(file, path.stat().st_size)
+        _read_header(file, path.stat().st_size)
     return np.lib.format.open_memmap(path, mode="r")
 
 
-def read_npz(path: Path, name: str | None) -> Array:
-    """The array called `name`, or the only one."""
-    if not is_zipfile(path):
-        raise InputError("it is not a .npz archive, or is cut off")
-    with ZipFile(path) as archive:
-        members = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-        entry = next(iter(members.values())) if len(members) == 1 else members.get(name or "")
-        if entry is None:
-            held = ", ".join(f'"{member}"' for member in members) or "nothing"
-            raise InputError(f'it has no array called "{name}"; it holds {held}')
-        with archive.open(entry) as file:
-            _check_header(file, entry.file_size)
-            file.seek(0)
-            return npy.read_array(file, allow_pickle=False)
+class Member(Source):
+    """The array of a .npz archive that is called `name`, or the only one."""
+
+    path: Path
+
+    def __init__(self, path: Path, name: str | None) -> None:
+        if not is_zipfile(path):
+            raise InputError("it is not a .npz archive, or is cut off")
+        with ZipFile(path) as archive:
+            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+            self.path, self._entry = path, entries[chosen(list(entries), name)]
+            with archive.open(self._entry) as file:
+                shape, self._is_fortran, self._cell = _read_header(file, self._entry.file_size)
+                self._start = file.tell()
+        super().__init__(shape, self._cell)
+
+    def pieces(self) -> Iterator[tuple[Box, Array]]:
+        order = slice(None, None, -1 if self._is_fortran else 1)
+        with failing_to("read", self.path), ZipFile(self.path) as archive:
+            with archive.open(self._entry) as file:
+                file.read(self._start)
+                for box in boxes(self._stored_shape[order], self._cell.itemsize):
+                    shape = [cut.stop - cut.start for cut in box]
+                    data = file.read(prod(shape) * self._cell.itemsize)
+                    piece: Array = np.ndarray(shape, self._cell, data)
+                    yield box[order], piece.T if self._is_fortran else piece
 
 
-def write_npy(file: IO[bytes], array: Array) -> None:
-    if array.dtype == TEXT:
-        array = np.array(array.tolist() if array.size else array.astype(str))
-    elif array.dtype.isbuiltin == 2:
-        array = array.astype(_WIDER[kind(array.dtype)])
-    npy.write_array(file, array, allow_pickle=False)
+def chosen(names: list[str], name: str | None) -> str:
+    """Of the arrays in one file: that called `name`, or the only one."""
+    if len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        held = ", ".join(f'"{other}"' for other in names) or "nothing"
+        raise InputError(f'it has no array called "{name}"; it holds {held}')
+    return name
 
 
-def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
-    """Unlike `np.savez`, it takes any name."""
-    with ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                write_npy(member, array)
+class NpyDraft(Draft):
+    def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
+        """A mapping, whose space is claimed now: one that meets a full disk kills the process."""
+        if dtype == TEXT:
+            return _Stream(self, None)
+        dtype = saved_type(dtype)
+        with self.hidden.open("xb") as file:
+            _write_header(file, shape, dtype)
+            start, nbytes = file.tell(), prod(shape) * dtype.itemsize
+            try:
+                if nbytes > shutil.disk_usage(self.hidden).free:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                file.truncate(start + nbytes)
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, start + nbytes)
+            except OSError as error:
+                raise InputError(f"{error.strerror}; it takes {start + nbytes:,} bytes") from error
+        if not nbytes:
+            return np.empty(shape, dtype)
+        return np.memmap(self.hidden, dtype, "r+", start, shape)
 
 
-def _check_header(file: Any, size: int) -> None:
+class NpzDraft(Draft):
+    def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
+        """Unlike `np.savez`, it takes any name."""
+        return _Stream(self, f"{name}.npy")
+
+
+class _Stream(Sink):
+    """Writes a draft from start to end, or adds a member to it."""
+
+    def __init__(self, draft: Draft, member: str | None) -> None:
+        self._draft, self._member = draft, member
+
+    def write_from(self, source: Array) -> None:
+        with failing_to("write", self._draft.path):
+            if self._member is None:
+                with self._draft.hidden.open("xb") as file:
+                    self._write(file, source)
+                return
+            with ZipFile(self._draft.hidden, "a") as archive:
+                with archive.open(self._member, "w", force_zip64=True) as member:
+                    self._write(member, source)
+
+    def _write(self, file: IO[bytes], array: Any) -> None:
+        if array.dtype == TEXT:
+            array = np.array(array.tolist() if array.size else array.astype(str))
+        dtype = saved_type(array.dtype)
+        _write_header(file, array.shape, dtype)
+        for box in boxes(array.shape, dtype.itemsize):
+            file.write(self._shown(array[*box, ...]).astype(dtype, copy=False).tobytes())
+
+
+def _write_header(file: IO[bytes], shape: Shape, dtype: DType) -> None:
+    sizes = tuple(map(int, shape))
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": sizes}
+    npy.write_array_header_1_0(file, header)
+
+
+def _read_header(file: Any, size: int) -> tuple[Shape, bool, DType]:
+    """The shape, whether the order is Fortran's, and the type."""
     if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
         raise InputError("it is not a NumPy array; save it with numpy.save")
     file.seek(0)
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    shape, is_fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise InputError("it holds pickled objects, which tilert never loads; save a plain array")
-    if kind(dtype) == "?":
-        raise InputError(f"it holds {dtype}, not real numbers or strings")
+    check_type(dtype)
     needed, present = prod(shape) * dtype.itemsize, size - file.tell()
     if needed > present:
         raise InputError(f"it is cut off: shape {shape} needs {needed:,} bytes, not {present:,}")
+    return shape, is_fortran, dtype
+
+
+def check_type(dtype: DType) -> None:
+    if kind(dtype) == "?":
+        raise InputError(f"it holds {dtype}, not real numbers or strings")

@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import UINT8
+from tilert.dtypes import UINT8, DType
 from tilert.errors import InputError
-from tilert.region import Array
+from tilert.region import Array, Shape
+from tilert.storage.atomic import Draft
 
 FORMATS = {
     ".png": "PNG",
@@ -23,6 +24,7 @@ FORMATS = {
     ".bmp": "BMP",
     ".tif": "TIFF",
     ".tiff": "TIFF",
+    ".btf": "TIFF",
 }
 JPEG_QUALITY = 95
 BYTES_A_PIXEL = 10
@@ -50,20 +52,38 @@ def read(path: Path) -> Array:
     return wide
 
 
-def write(file: IO[bytes], pixels: Array, suffix: str) -> None:
-    from PIL import Image
+def as_saved(pixels: Array) -> Array:
+    """Without an axis for a single channel."""
+    return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
-    name = FORMATS[suffix]
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if pixels.ndim not in (2, 3) or channels > 4 or not pixels.size:
-        raise InputError(f"an image is (height, width, 1 to 4 channels), not {pixels.shape}")
-    if channels in (2, 4) and name in ("JPEG", "BMP"):
-        raise InputError(f"{name} has no alpha channel; use .png")
-    deep_greys = {"PNG": ["uint16"], "TIFF": ["uint16", "int32", "float32"]}.get(name, [])
-    if pixels.dtype != UINT8 and (channels > 1 or pixels.dtype.name not in deep_greys):
-        raise InputError(f"{name} cannot hold {pixels.dtype} {pixels.shape}; use .npy")
-    image = Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
-    image.save(file, name, **({"quality": JPEG_QUALITY} if name == "JPEG" else {}))
+
+class ImageDraft(Draft):
+    """The picture is held whole until it is finished."""
+
+    def slot(self, name: str, shape: Shape, dtype: DType) -> Array:
+        self._format = form = FORMATS[self.path.suffix.lower()]
+        sizes = shape
+        while sizes[:1] == (1,) and len(sizes) > (3 if sizes[-1] <= 4 else 2):
+            sizes = sizes[1:]
+        channels = sizes[2] if len(sizes) == 3 else 1
+        if len(sizes) not in (2, 3) or channels > 4 or not all(sizes):
+            raise InputError(f"an image is (height, width, 1 to 4 channels), not {shape}")
+        if channels in (2, 4) and form in ("JPEG", "BMP"):
+            raise InputError(f"{form} has no alpha channel; use .png")
+        deep_greys = {"PNG": ["uint16"], "TIFF": ["uint16", "int32", "float32"]}.get(form, [])
+        if dtype != UINT8 and (channels > 1 or dtype.name not in deep_greys):
+            raise InputError(f"{form} cannot hold {dtype} {shape}; use .npy")
+        self._pixels = np.empty((*sizes[:2], channels), dtype)
+        return self._pixels.reshape(shape)
+
+    def finish(self) -> None:
+        from PIL import Image
+
+        settings: dict[str, Any] = {"quality": JPEG_QUALITY} if self._format == "JPEG" else {}
+        with self.hidden.open("x+b") as file:
+            Image.fromarray(as_saved(self._pixels)).save(file, self._format, **settings)
+        del self._pixels
+        super().finish()
 
 
 def stretched(pixels: Array, height: int, width: int) -> Array:
@@ -95,7 +115,7 @@ def _opened(path: Path) -> Iterator[Any]:
                 size = f"{image.width}x{image.height}"
                 raise InputError(f"an image of {size} does not fit in memory; save it as .npy")
             if image.format == "TIFF" and (pages := getattr(image, "n_frames", 1)) > 1:
-                raise InputError(f"it has {pages} pages; save one of them, or all as .npy")
+                raise InputError(f"it has {pages} pages, and Pillow gives only one")
             yield image
     except UnidentifiedImageError:
         raise InputError("it is not a PNG, JPEG, BMP or TIFF image that Pillow can read") from None

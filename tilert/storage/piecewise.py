@@ -1,24 +1,96 @@
 """Arrays that are too large to hold, and that have no address: they are copied piece by piece."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import copy
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
-from tilert.dtypes import DType
+import numpy as np
+
+from tilert.dtypes import DType, type_name
 from tilert.region import Array, Shape
 
 PIECE_BYTES = 8 << 20
 """The memory that a copy may take, unless one stored chunk is larger."""
+PIECE_COPIES = 4
+"""A codec holds a piece several times over: as it is stored, as it is decoded, and assembled."""
+
+Box: TypeAlias = tuple[slice, ...]
 
 
-class Source(ABC):
-    shape: Shape
-    dtype: DType
+class Piecewise:
+    _hooks: tuple[Callable[[Array], object], ...] = ()
+
+    def watched(self, hook: Callable[[Array], object]) -> Self:
+        """The same, but `hook` sees each piece before it is copied, and may raise."""
+        twin = copy(self)
+        twin._hooks = (*self._hooks, hook)
+        return twin
+
+    def _shown(self, piece: Array) -> Array:
+        for hook in self._hooks:
+            hook(piece)
+        return piece
+
+
+class Source(Piecewise, ABC):
+    """An array that is read only on demand. `numpy.asarray` reads it whole."""
+
+    path: Path | None = None
+
+    def __init__(self, shape: Shape, dtype: DType, stored_shape: Shape | None = None) -> None:
+        """`stored_shape` has the same cells in the same order. Pieces are boxes of it."""
+        self.shape, self.dtype = shape, dtype.newbyteorder("=")
+        self._stored_shape = shape if stored_shape is None else stored_shape
 
     @abstractmethod
+    def pieces(self) -> Iterator[tuple[Box, Array]]:
+        """Every cell once. A piece broadcasts to its box."""
+
+    def reshape(self, shape: Shape) -> Self:
+        twin = copy(self)
+        twin.shape = shape
+        return twin
+
     def read_into(self, target: Array) -> None:
         """Fills a dense array of as many elements, and of a type that the values convert to."""
+        cells: Any = target.reshape(self._stored_shape)
+        for box, piece in self.pieces():
+            with np.errstate(all="ignore"):
+                np.copyto(cells[*box, ...], self._shown(piece), casting="unsafe")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        array = np.empty(self.shape, self.dtype if dtype is None else dtype)
+        self.read_into(array)
+        return array
+
+    def __repr__(self) -> str:
+        return f"<{type_name(self.dtype)} {self.shape} in {self.path or 'chunks'}>"
 
 
-class Sink(ABC):
+class Sink(Piecewise, ABC):
     @abstractmethod
     def write_from(self, source: Array) -> None:
         """Stores a dense array, which it may not keep."""
+
+
+def boxes(shape: Shape, itemsize: int, chunk: Shape | None = None) -> Iterator[Box]:
+    """Pieces made of whole chunks, in row-major order. Without chunks, each is one run of cells."""
+    steps = list(chunk or (1,) * len(shape))
+    for axis in reversed(range(len(shape)) if all(shape) else ()):
+        fitting = PIECE_BYTES // PIECE_COPIES // (max(itemsize, 1) * prod(steps))
+        steps[axis] = min(steps[axis] * max(fitting, 1), shape[axis])
+        if steps[axis] < shape[axis]:
+            break
+    cuts = (
+        [slice(start, min(start + step, size)) for start in range(0, size, step or 1)]
+        for size, step in zip(shape, steps, strict=True)
+    )
+    return product(*cuts)
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)

@@ -12,8 +12,9 @@ from tilert.formats.tflite.registry import IMPORTERS
 from tilert.formats.tflite.tensors import Tensor
 from tilert.graph.core import Graph, Value
 from tilert.graph.custom import checked_operator
-from tilert.graph.model import Model, Options, Port, Sizes
+from tilert.graph.model import Model, Options, Port
 from tilert.ops.base import require
+from tilert.region import Sizes
 
 
 class TfliteModel(Model):

@@ -14,9 +14,8 @@ from tilert.formats.tflite import schema
 from tilert.formats.tflite.flatbuffer import Table
 from tilert.formats.tflite.sparsity import sparse_positions
 from tilert.graph.constant import Constant, held, weight
-from tilert.graph.model import Sizes
 from tilert.ops.base import TensorSpec, require
-from tilert.region import Array, Shape, ceil_div
+from tilert.region import Array, Shape, Sizes, ceil_div
 
 
 class Quantisation(NamedTuple):

@@ -20,23 +20,27 @@ CAN_MEASURE = Path("/proc/self/smaps_rollup").exists()
 def tree_bytes(pid: int) -> int | None:
     if not CAN_MEASURE:
         return None
-    root = psutil.Process(pid)
-    private, shared = 0, {}
-    for process in (root, *root.children(recursive=True)):
+    private, shared, family = 0, {}, []
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        family = [root, *root.children(recursive=True)]
+    for process in family:
         folder = Path("/proc", str(process.pid))
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+        with suppress(FileNotFoundError, PermissionError, ProcessLookupError):  # it has just ended
             kibibytes = re.findall(r"Pss_Anon:\s+(\d+)", (folder / "smaps_rollup").read_text())
             private += 1024 * sum(map(int, kibibytes))
             shared |= _shared_blocks(folder)
     return private + sum(shared.values())
 
 
-def peak_bytes(pid: int, work: Callable[[], object]) -> int | None:
+def peak_bytes(
+    pid: int, work: Callable[[], object], interval: float = SAMPLE_SECONDS
+) -> int | None:
     """The most that the tree holds during `work`. Sampling takes CPU time: do not time it too."""
     samples, done = [tree_bytes(pid)], threading.Event()
 
     def sample() -> None:
-        while not done.wait(SAMPLE_SECONDS):
+        while not done.wait(interval):
             samples.append(tree_bytes(pid))
 
     sampler = threading.Thread(target=sample)

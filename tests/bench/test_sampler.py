@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bench.memory import CAN_MEASURE, tree_bytes
+from bench.sampler import CAN_MEASURE, tree_bytes
 
 MIB = 1 << 20
 TREE = """

@@ -1,0 +1,151 @@
+"""Where a run's results go: the `into` argument."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilert import storage
+from tilert.dtypes import kind, type_name
+from tilert.errors import InputError
+from tilert.graph.arguments import quoted
+from tilert.ops.base import TensorSpec
+from tilert.pool.ports import LARGE_BYTES, Kind, Output, is_dense, shareable
+from tilert.region import Array
+from tilert.storage.chunked import ChunkSink, is_chunked
+from tilert.storage.overlap import overlap
+from tilert.storage.piecewise import Sink, without_ones
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, and the name that the array has in it if it is an archive."""
+
+    path: Path
+    name: str
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+class Destinations:
+    """Making one checks all that can be known without the outputs' shapes, and creates nothing."""
+
+    def __init__(self, into: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> None:
+        """`names` are the outputs, and `inputs` are as the caller gave them."""
+        self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
+        for name, place in self._given.items():
+            if shared := [other for other, x in inputs.items() if overlap(place, x)]:
+                raise InputError(
+                    f'into for output "{name}" overlaps input {quoted(shared)}; '
+                    "write it somewhere else"
+                )
+        for (name, first), (other, second) in combinations(self._given.items(), 2):
+            if not _share_an_archive(first, second) and overlap(first, second):
+                raise InputError(
+                    f'outputs "{name}" and "{other}" would be written to the same place; '
+                    "only a .npz file holds several arrays"
+                )
+
+    def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Kind:
+        """How a run would reach an output, in workers or in the calling thread."""
+        place = self._given.get(name)
+        if isinstance(place, Entry):
+            is_shared = spec.nbytes >= LARGE_BYTES or not pooled
+            is_direct = is_shared and storage.is_mapped(place.path, spec.dtype)
+            return Kind.DIRECT if is_direct else Kind.COPIED
+        output = None if place is None else _fitted(name, place, spec)
+        return kind_of(output, spec, pooled=pooled, writable=True)
+
+    @contextmanager
+    def opened(self, pause: Callable[[Array], object]) -> Iterator[dict[str, Any]]:
+        """A Destination for each name. Files appear if the block succeeds."""
+
+        def destination(name: str, place: Any) -> Callable[[TensorSpec], Output]:
+            def output(spec: TensorSpec) -> Output:
+                if isinstance(place, Entry):
+                    slot = writer.slot(place.path, place.name, *spec)
+                else:
+                    slot = _fitted(name, place, spec)
+                return slot.watched(pause) if isinstance(slot, Sink) else slot
+
+            return output
+
+        with storage.Writer() as writer:
+            yield {name: destination(name, place) for name, place in self._given.items()}
+            writer.publish()
+
+    def results(self) -> dict[str, Any]:
+        """What the caller gets for each: the very array, or the file, opened."""
+        return {
+            name: storage.reopen(place.path, place.name) if isinstance(place, Entry) else place
+            for name, place in self._given.items()
+        }
+
+
+def kind_of(value: Any, spec: TensorSpec, *, pooled: bool, writable: bool = False) -> Kind:
+    """How a run would reach an input or an output. None stands for one that is not given."""
+    if value is None:
+        return Kind.EITHER if pooled else Kind.DIRECT
+    is_direct = shareable(value, spec, writable=writable) if pooled else is_dense(value, spec)
+    return Kind.DIRECT if is_direct else Kind.COPIED
+
+
+def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
+    """A dict may leave outputs out, and a tuple may have None for them."""
+    if into is None:
+        return {}
+    if not isinstance(into, Mapping):
+        places = into if isinstance(into, tuple) else (into,)
+        if isinstance(into, str | os.PathLike) and storage.is_archive(Path(into)):
+            places *= len(names)
+        if len(places) != len(names):
+            raise InputError(
+                f"there are {len(names)} outputs ({quoted(names)}), but into has {len(places)}. "
+                "Pass a dict by name, or a tuple in that order."
+            )
+        into = dict(zip(names, places, strict=True))
+    if unknown := [name for name in into if name not in names]:
+        raise InputError(f"into has {quoted(unknown)}, but the outputs are {quoted(names)}")
+    return {name: place for name, place in into.items() if place is not None}
+
+
+def _checked(name: str, place: Any) -> Any:
+    if isinstance(place, str | os.PathLike):
+        entry = place if isinstance(place, Entry) else Entry(Path(place), name)
+        storage.check_destination(entry.path)
+        return entry
+    if not isinstance(place, np.ndarray) and not is_chunked(place):
+        raise InputError(
+            f'into for output "{name}" must be an array, a Zarr array or a path, '
+            f"not {type(place).__name__}"
+        )
+    if getattr(place, "read_only", False) if is_chunked(place) else not place.flags.writeable:
+        raise InputError(f'into for output "{name}" is read-only')
+    return place
+
+
+def _share_an_archive(first: Any, second: Any) -> bool:
+    are_members = all(isinstance(x, Entry) and storage.is_archive(x.path) for x in (first, second))
+    return are_members and first.name != second.name
+
+
+def _fitted(name: str, place: Any, spec: TensorSpec) -> Output:
+    """Axes of size 1 and the byte order may differ. A string type of fixed width would cut."""
+    if kind(spec.dtype) == "t":
+        has_type = place.dtype.kind in "OT"
+    else:
+        has_type = kind(place.dtype) != "t" and place.dtype.newbyteorder("=") == spec.dtype
+    if not has_type or without_ones(place.shape) != without_ones(spec.shape):
+        raise InputError(
+            f'output "{name}" is {type_name(spec.dtype)} {spec.shape}, '
+            f"but into has {place.dtype} {place.shape}"
+        )
+    if is_chunked(place):
+        return ChunkSink(place, f'output "{name}"')
+    return np.asarray(place).reshape(spec.shape)

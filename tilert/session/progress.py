@@ -1,0 +1,56 @@
+"""Tells the caller how far a run has come."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from tilert.errors import InputError
+
+Report: TypeAlias = Callable[[int, int], object]
+
+
+class Tally:
+    """Adds up the plans of one run, so that `done` never goes back. The total may grow."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._earlier = self._total = 0
+
+    def start_plan(self) -> None:
+        self._earlier = self._total
+
+    def __call__(self, done: int, total: int) -> None:
+        self._total = self._earlier + total
+        self._report(self._earlier + done, self._total)
+
+
+@contextmanager
+def reporting(progress: Any) -> Iterator[Tally | None]:
+    """For the `progress` argument of a run."""
+    if callable(progress):
+        yield Tally(progress)
+    elif progress is not None and not isinstance(progress, bool):
+        raise InputError(f"progress must be True or a function of (done, total), not {progress!r}")
+    elif progress and sys.stderr and sys.stderr.isatty():
+        with _bar() as report:
+            yield Tally(report)
+    else:
+        yield None
+
+
+@contextmanager
+def _bar() -> Iterator[Report]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        *(progress.BarColumn(), progress.TaskProgressColumn()),
+        *(progress.TimeElapsedColumn(), "so far,", progress.TimeRemainingColumn(), "left"),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(
+        *columns, console=console, refresh_per_second=4, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,111 @@
+"""Zarr arrays, and others that are sliced like them. Each chunk is read or written once."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilert.dtypes import TEXT, DType, kind
+from tilert.errors import InputError
+from tilert.region import Array, Shape, ceil_div
+from tilert.storage.arrays import check_type, chosen, saved_type
+from tilert.storage.atomic import Draft
+from tilert.storage.faults import EXTRA, failing_to
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Sink, Source, boxes
+
+_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+
+def is_chunked(value: Any) -> bool:
+    """Told without importing zarr."""
+    chunks = getattr(value, "chunks", None)
+    return isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
+
+
+def is_store(path: Path) -> bool:
+    """Whether it is the folder of a Zarr array or group, whatever its name."""
+    return path.is_dir() and any((path / name).is_file() for name in _METADATA)
+
+
+def is_replaceable(folder: Path) -> bool:
+    """Whether replacing it would lose one Zarr array at most."""
+    try:
+        return bool(json.loads((folder / "zarr.json").read_bytes())["node_type"] == "array")
+    except (OSError, ValueError, LookupError, TypeError):
+        return (folder / ".zarray").is_file() or not any(folder.iterdir())
+
+
+def folder_of(array: Any) -> Path | None:
+    root = getattr(getattr(array, "store", None), "root", None)
+    return root / array.path if isinstance(root, Path) else None
+
+
+def open_array(path: Path, name: str | None) -> Any:
+    """Read-only. Of a group, the array that is called `name`, or the only one."""
+    if not is_store(path):
+        raise InputError(f"it is not a Zarr array: it has no {' or '.join(_METADATA[:2])}")
+    zarr = import_zarr()
+    found = zarr.open(path, mode="r")
+    if isinstance(found, zarr.Group):
+        found = found[chosen(sorted(found.array_keys()), name)]
+    check_type(found.dtype)
+    return found
+
+
+def import_zarr() -> Any:
+    try:
+        import zarr
+    except ImportError:
+        raise InputError(f"Zarr needs the package zarr: {EXTRA}") from None
+    return zarr
+
+
+class Chunks(Source):
+    def __init__(self, array: Any) -> None:
+        is_text = kind(array.dtype) == "t"
+        super().__init__(tuple(array.shape), TEXT if is_text else array.dtype)
+        self._array, self.path = array, folder_of(array)
+
+    def pieces(self) -> Iterator[tuple[Box, Array]]:
+        with failing_to("read", self.path or "a chunked array"):
+            for box in boxes(self._stored_shape, self.dtype.itemsize, self._array.chunks):
+                yield box, np.asarray(self._array[box])
+
+
+class ChunkSink(Sink):
+    def __init__(self, array: Any, place: object) -> None:
+        """`place` is what messages call it."""
+        self._array, self._place = array, place
+
+    def write_from(self, source: Array) -> None:
+        array = self._array
+        cells: Any = source.reshape(array.shape)
+        unit = getattr(array, "shards", None) or array.chunks
+        with failing_to("write", self._place):
+            for box in boxes(cells.shape, array.dtype.itemsize, unit):
+                array[box] = self._shown(cells[*box, ...]).astype(array.dtype, copy=False)
+
+
+class ZarrDraft(Draft):
+    def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
+        array = import_zarr().create_array(
+            self.hidden,
+            shape=shape,
+            dtype=str if dtype == TEXT else saved_type(dtype),
+            chunks=_chunk_shape(shape, saved_type(dtype).itemsize),
+        )
+        return ChunkSink(array, self.path)
+
+    def finish(self) -> None:
+        """Its chunks are whole files already."""
+
+
+def _chunk_shape(shape: Shape, itemsize: int) -> Shape:
+    """About as long each way, and no larger than a piece."""
+    sizes = [max(size, 1) for size in shape]
+    while np.prod(sizes, dtype=float) * itemsize > PIECE_BYTES // PIECE_COPIES:
+        longest = sizes.index(max(sizes))
+        sizes[longest] = ceil_div(1 << (sizes[longest] - 1).bit_length(), 2)
+    return tuple(sizes)
