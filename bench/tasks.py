@@ -79,12 +79,15 @@ def tokens(length: int) -> Inputs:
     return {"input_ids": words, "attention_mask": ones, "token_type_ids": zeros}
 
 
+def models_folder() -> Path:
+    return Path(os.environ.get("TILERT_MODELS", Path(__file__).parents[2] / "shared" / "models"))
+
+
 def trained(file: str, scale: float = 1) -> Task:
     """A model with one input of a fixed shape, from the folder of trained models."""
     import tilert
 
-    default = Path(__file__).parents[2] / "shared" / "models"
-    path = Path(os.environ.get("TILERT_MODELS", default)) / file
+    path = models_folder() / file
     (port,) = tilert.load(_existing(path, "; set TILERT_MODELS to its folder")).inputs
     pixels = (_noise(port.shape) * scale).astype(port.dtype)
     tolerance = TRAINED_TOLERANCE if port.scale is None else QUANTISED_TOLERANCE

@@ -24,6 +24,8 @@ from tilert.ops.resampling import Resample
 from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, Tile, ceil_div
 
+THIN_DEPTH = 4
+"""Input channels up to which a convolution reads a row of its window at a time."""
 CHUNK_PIXELS = (48, 384)
 """The least and the most output pixels that share one pass over the weights."""
 CHUNK_BYTES = 128 << 10

@@ -10,7 +10,7 @@ from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Window
 from tilert.ops.base import TensorSpec
 from tilert.ops.footprint import Follow, Footprint, blocks
-from tilert.ops.packed import NativeOnly
+from tilert.ops.packed import THIN_DEPTH, NativeOnly
 from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, ceil_div, round_up
 
@@ -64,7 +64,7 @@ class MinimalConv(NativeOnly):
 
 def best_side(window: Window, depth: int, out: Shape, tile: RegisterTile) -> int | None:
     """The quickest size of block for a convolution without groups; None if direct is quicker."""
-    if [slide[:3] for slide in window] != [(3, 1, 1)] * 2:
+    if depth <= THIN_DEPTH or [slide[:3] for slide in window] != [(3, 1, 1)] * 2:
         return None
     images, height, width, _ = out
     channels = round_up(out[-1], tile.width)

@@ -20,15 +20,13 @@ from tilert.kernels.native.winograd import SCHEMES
 from tilert.kernels.window import Slide
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
-from tilert.ops.packed import Contract, PerChannel, TableResample
+from tilert.ops.packed import THIN_DEPTH, Contract, PerChannel, TableResample
 from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
 from tilert.ops.winograd import MinimalConv, best_side
 from tilert.passes.rewrite import rewrite
 
 MAX_TABLE_CELLS = 1 << 19
-THIN_DEPTH = 4
-"""Input channels up to which a convolution is like that of a picture."""
 
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
@@ -80,7 +78,7 @@ def _minimal_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> V
     channels, depth = filters.shape[0], filters.shape[-1]
     tile = RegisterTile.best(isa, channels)
     side = best_side(op.window, depth, out.shape, tile)
-    if side is None or op.groups > 1 or depth <= THIN_DEPTH or filters.constant is None:
+    if side is None or op.groups > 1 or filters.constant is None:
         return None
     transform = np.kron(*[np.array(SCHEMES[side].filters)] * 2)
     taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))
