@@ -10,6 +10,7 @@ from tilert import debug
 from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes import optimise
+from tilert.pool.blas import ONE_BLAS_THREAD
 from tilert.pool.inline import Inline
 from tilert.pool.pool import POOL
 from tilert.pool.ports import Input, Output
@@ -68,7 +69,8 @@ class Compiled:
     def program(self) -> Program:
         """Call it with the engine's lock."""
         if self._program is None:
-            self._program = Program(self.plan, self._recipes, self._store, self._isa)
+            with ONE_BLAS_THREAD:  # more would spin on the workers' cores afterwards
+                self._program = Program(self.plan, self._recipes, self._store, self._isa)
             self._recipes = {}
         return self._program
 
