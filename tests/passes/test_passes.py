@@ -9,7 +9,7 @@ from tests.matching import assert_matches
 from tests.networks import networks
 from tests.planning import program_of, run, traced
 from tests.running import run_everywhere
-from tilert.ops.movers import Transpose
+from tilert.ops.movers import Mover, Transpose
 from tilert.scheduler.task import Target
 
 
@@ -45,7 +45,7 @@ def test_batch_norm_residual_and_activation_end_up_in_the_convolution(kernels):
         w=(4, 4, 3, 3),
         **dict.fromkeys(["b", "scale", "shift", "mean", "variance"], 4),
     )
-    (fused,) = [c for c in calls(model, kernels=kernels) if not isinstance(c.op, Transpose)]
+    (fused,) = [c for c in calls(model, kernels=kernels) if not isinstance(c.op, Mover)]
     assert [step.function for step in fused.op.epilogue.program] == ["add", "add", "relu"]
     assert len(fused.label.names) == 4
     run_everywhere(model, np.random.default_rng(1).standard_normal((1, 4, 6, 6)), kernels=kernels)

@@ -126,3 +126,13 @@ def test_a_closed_session_says_so():
         assert "x: float32 (1,)" in repr(session)
     with pytest.raises(tilert.InputError, match="closed"):
         session.run([1.0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kernels", "workers"), [("native", 2), ("numpy", 0)])
+def test_a_tensor_of_more_than_two_to_the_31_elements_runs(kernels, workers):
+    x = np.ones((2**16 + 1, 2**15), np.int8)
+    x[-1, -1] = -5
+    with tilert.Session(model(x.shape, "int8"), workers=workers, kernels=kernels) as session:
+        y = session.run(x)["y"]
+    assert (y[-1, -1], y.sum(dtype=np.int64)) == (1, 2 * x.size - 1)
