@@ -53,11 +53,14 @@ def join(count: int) -> Task:
 
 
 def text_detector(side: int) -> Task:
+    return _fixed(text_detector_path(), {"x": _page(side)}, TRAINED_TOLERANCE)
+
+
+def text_detector_path() -> Path:
     """PP-OCRv4's."""
     if not (package := find_spec("rapidocr_onnxruntime")):
         raise Missing("it needs `pip install --no-deps rapidocr-onnxruntime==1.4.4`")
-    path = Path(package.origin).parent / "models" / "ch_PP-OCRv4_det_infer.onnx"
-    return _fixed(_existing(path), {"x": _page(side)}, TRAINED_TOLERANCE)
+    return _existing(Path(package.origin).parent / "models" / "ch_PP-OCRv4_det_infer.onnx")
 
 
 def minilm(length: int) -> Task:
@@ -87,11 +90,15 @@ def trained(file: str, scale: float = 1) -> Task:
     """A model with one input of a fixed shape, from the folder of trained models."""
     import tilert
 
-    path = models_folder() / file
-    (port,) = tilert.load(_existing(path, "; set TILERT_MODELS to its folder")).inputs
+    path = trained_path(file)
+    (port,) = tilert.load(path).inputs
     pixels = (_noise(port.shape) * scale).astype(port.dtype)
     tolerance = TRAINED_TOLERANCE if port.scale is None else QUANTISED_TOLERANCE
     return Task(path, {port.name: pixels}, tolerance)
+
+
+def trained_path(file: str) -> Path:
+    return _existing(models_folder() / file, "; set TILERT_MODELS to its folder")
 
 
 SIZED: dict[str, tuple[Callable[[int], Task], str, tuple[int, ...]]] = {
