@@ -1,5 +1,6 @@
 """`tilert run` with a memory limit, Zarr and TIFF."""
 
+import signal
 import tracemalloc
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import tifffile
 import zarr
 
 from tests.matching import assert_matches
+from tilert.pool.watch import Watch
 
 GREY = "(float[1,1,H,W] x) => (float[1,1,H,W] y)"
 SLIDE = np.random.default_rng(0).integers(0, 2**16, (70, 90), np.uint16)
@@ -99,3 +101,11 @@ def test_a_mistake_is_explained_and_writes_nothing(tilert, model, flags, code, m
     zarr.save("x.zarr", SLIDE)
     assert message in tilert(f"run model.onnx x.zarr --std 1 {flags}", code=code).err
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.zarr"]
+
+
+def test_a_terminated_command_removes_its_unfinished_output(tilert, model, monkeypatch):
+    model(GREY)
+    np.save("x.npy", SLIDE)
+    monkeypatch.setattr(Watch, "report", lambda *_: signal.raise_signal(signal.SIGTERM))
+    tilert("run model.onnx x.npy --std 1 -o y.npy", code=128 + signal.SIGTERM)
+    assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.npy"]

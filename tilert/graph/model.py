@@ -129,7 +129,7 @@ class Model(ABC):
         shown = " or ".join(" with ".join(map(str, search.shapes(sizes))) for sizes in nearest)
         return (
             f"\nThe nearest that it can take: {shown}. "
-            "pad=True (--pad) mirrors the edges up to that, and crops the result."
+            "pad=True (--pad) mirrors the edges up to such a size, and crops the result."
         )
 
     def check(self) -> None:

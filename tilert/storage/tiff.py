@@ -109,7 +109,7 @@ def _obstacle(page: Any, *, is_picture: bool) -> str:
     colours = getattr(page.photometric, "name", "unknown")
     if colours == "YCBCR" and getattr(page.compression, "name", "") == "JPEG":
         colours = "RGB"
-    if colours not in ("MINISBLACK", "RGB") or (is_picture and page.dtype == BOOL):
+    if colours not in ("MINISBLACK", "RGB") or (is_picture and page.bitspersample < 8):
         return f"its colours are {colours} of {page.bitspersample} bits; save it as grey or RGB"
     if page.tags.valueof("Orientation", 1) != 1:
         return "it is stored turned or mirrored; save it upright"
