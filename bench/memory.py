@@ -151,6 +151,7 @@ def run_case(report: Report, name: str, trial: Trial, options: Namespace) -> Non
             + (f"{more['recomputed']:11.1%}" if more else "")
         )
 
+    trial.run(TILERT, TINY_SIDE, options.limit)  # compiling kernels would swell the baseline
     idle = trial.run(TILERT, TINY_SIDE, options.limit).peak_bytes
     for limit in [options.limit, *[ROOMY] * trial.case.compared]:
         plan, outcome = trial.plan(limit), trial.run(TILERT, trial.side, limit)
