@@ -3,9 +3,12 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from math import ceil
 from pathlib import Path
+
+FILE_CACHES = "inactive_file", "active_file"
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -33,7 +36,9 @@ def available_memory(root: Path = Path("/")) -> int:
         ):
             if len(numbers := _numbers(group, *names)) == 2:
                 stats = dict(line.split()[:2] for line in _text(group / "memory.stat").splitlines())
-                reclaimable = sum(int(stats.get(x, 0)) for x in ("inactive_file", "active_file"))
+                # Version 1 counts the groups below this one only in its totals.
+                caches = (stats.get(f"total_{x}") or stats.get(x, 0) for x in FILE_CACHES)
+                reclaimable = sum(map(int, caches))
                 limits.append(max(numbers[0] - numbers[1] + reclaimable, 0))
     return min(limits)
 
@@ -52,12 +57,23 @@ def disk_backed_folder() -> Path:
     """The temporary folder, or another if that one is itself held in memory."""
     mounts = [line.split()[1:3] for line in _text(Path("/proc/self/mounts")).splitlines()]
     types = {Path(folder): kind for folder, kind in mounts}
-    candidates = [Path(tempfile.gettempdir()), Path("/var/tmp"), Path()]
+    candidates = [Path("/var/tmp")]
+    with suppress(OSError):  # there may be no such folders
+        candidates.insert(0, Path(tempfile.gettempdir()))
+        candidates.append(Path.cwd())
     for folder in (candidate.resolve() for candidate in candidates):
         kind = next((types[above] for above in (folder, *folder.parents) if above in types), "")
         if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):
             return folder
     return candidates[0]
+
+
+def fill_standard_descriptors() -> None:
+    """Opens the null device on any that is closed, lest a stray print land in the next file."""
+    with suppress(OSError):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(descriptor, True)
+        os.close(descriptor)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
@@ -77,6 +93,6 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(errors="surrogateescape")
     except OSError:
         return ""

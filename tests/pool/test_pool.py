@@ -100,7 +100,7 @@ class TestFailure:
             return x
 
         with tilert.Session(model(fragile), workers=2, max_tile_elements=8) as session:
-            with pytest.raises(tilert.WorkerError, match=r'SIGKILL.*memory.*"mine"'):
+            with pytest.raises(tilert.WorkerError, match=r'"mine".*SIGKILL.*memory'):
                 session.run(X - 9)
             assert (session.run(X)[0] == X + 1).all()
 

@@ -1,8 +1,12 @@
 """Holds BLAS to one thread while any thread of this process computes tiles itself."""
 
-import os
 import threading
 from typing import Any
+
+from tilert import forking
+
+_searching = forking.awaited_lock()
+"""Finding BLAS takes the locks of the importer and of the dynamic loader."""
 
 
 class _OneThread:
@@ -17,9 +21,10 @@ class _OneThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._controller is None:
-                from threadpoolctl import ThreadpoolController
+                with _searching:
+                    from threadpoolctl import ThreadpoolController
 
-                self._controller = ThreadpoolController().select(user_api="blas")
+                    self._controller = ThreadpoolController().select(user_api="blas")
             self._limiter = self._limiter or self._controller.limit(limits=1)
             self._users += 1
 
@@ -32,5 +37,4 @@ class _OneThread:
 
 
 ONE_BLAS_THREAD = _OneThread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=ONE_BLAS_THREAD.reset)
+forking.in_child(ONE_BLAS_THREAD.reset)

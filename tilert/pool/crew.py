@@ -1,20 +1,38 @@
 """A set of worker processes, and the conversation with them."""
 
 import selectors
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from tilert import forking
+from tilert.errors import RunTimeout
 from tilert.pool import channel
-from tilert.pool.process import Worker
+from tilert.pool.executor import Timing
+from tilert.pool.process import Death, Worker
 from tilert.pool.watch import Watch
 
 IDLE_SECONDS = 0.1
+SETTLING_SECONDS = 0.5
+"""Outside a run, workers that take longer than this to answer are replaced."""
+
+_PARK = channel.encode(channel.Park())
+_starting = forking.awaited_lock()
+"""A child forked in the middle of a start would keep pipes open that it does not know of."""
 
 
 class Died(Exception):
-    def __init__(self, worker: Worker) -> None:
-        super().__init__(worker.obituary())
+    """A worker has died. It has been reaped, and is no longer in the crew."""
+
+    def __init__(self, death: Death) -> None:
+        self.death = death
+
+
+class Parting(NamedTuple):
+    """What came of parking the crew."""
+
+    lanes: dict[Worker, list[Timing]]
+    deaths: list[Death]
+    failures: list[channel.Failed]
 
 
 class Crew:
@@ -24,56 +42,92 @@ class Crew:
 
     def muster(self, count: int) -> list[Worker]:
         """The first `count` workers. Any that are missing, or died while idle, are started."""
-        for key, _ in self._selector.select(0):  # an idle worker has nothing to say but goodbye
-            self._dismiss(key.data)
+        for key, _ in self._selector.select(0) if self.workers else ():
+            if not key.data.loading:  # an idle worker has nothing to say but goodbye
+                self._dismiss(key.data)
         while len(self.workers) < count:
-            worker = Worker()
-            self.workers.append(worker)
+            with _starting:
+                self.workers.append(worker := Worker())
             self._selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
         return self.workers[:count]
 
     def stop(self) -> None:
-        for worker in list(self.workers):
-            self._dismiss(worker)
+        """It starts afresh first, so that even another Ctrl-C leaves the crew in order."""
+        workers, self.workers, self._selector = self.workers, [], type(self._selector)()
+        for worker in workers:
+            worker.process.kill()
+        for worker in workers:
+            worker.stop()
+
+    def tell(
+        self, worker: Worker, encoded: bytes, watch: Watch, descriptor: int | None = None
+    ) -> None:
+        worker.channel.allow(watch.remaining())
+        try:
+            worker.channel.send(encoded, descriptor)
+        except OSError as error:
+            raise self._lose(worker, error, watch) from None
 
     def listen(self, watch: Watch, idle: Callable[[], None] | None = None) -> tuple[Worker, Any]:
         """The next message from any worker. Until it comes, `idle` is called now and then."""
         while not (events := self._selector.select(min(watch.remaining() or 1, IDLE_SECONDS))):
+            for worker in self.workers:
+                if worker.process.poll() is not None:  # a child of its own holds the socket open
+                    raise self._lose(worker, EOFError(), watch)
             if idle:
                 idle()
-        worker: Worker = events[0][0].data
-        with self.talking_to(worker, watch):
-            return worker, worker.channel.receive()
-
-    def park(self, workers: list[Worker], watch: Watch) -> list[channel.Parked]:
-        """Waits until each has left the run, dropping whatever else they say."""
-        self.tell(workers, channel.encode(channel.Park()), watch)
-        answers: dict[Worker, channel.Parked] = {}
-        while len(answers) < len(workers):
-            worker, message = self.listen(watch)
-            if isinstance(message, channel.Parked):
-                answers[worker] = message
-        return [answers[worker] for worker in workers]
-
-    def tell(self, workers: list[Worker], encoded: bytes, watch: Watch) -> None:
-        for worker in workers:
-            with self.talking_to(worker, watch):
-                worker.channel.send(encoded)
-
-    @contextmanager
-    def talking_to(self, worker: Worker, watch: Watch) -> Iterator[None]:
-        """Applies the deadline, and turns a broken connection into Died."""
-        connection, remaining = worker.channel.socket, watch.remaining()
-        if remaining != connection.gettimeout():
-            connection.settimeout(remaining)
+        worker = events[0][0].data
+        worker.channel.allow(watch.remaining())
         try:
-            yield
-        except TimeoutError:
-            raise watch.expired() from None
-        except (EOFError, OSError):
-            raise Died(worker) from None
+            message = worker.channel.receive()
+        except (EOFError, OSError) as error:
+            raise self._lose(worker, error, watch) from None
+        if isinstance(message, channel.Loaded):
+            worker.loading.remove(message.program)
+            worker.programs.add(message.program)
+        return worker, message
+
+    def park(self, watch: Watch) -> Parting:
+        """Waits until every worker has left the run, or has died and been reaped."""
+        try:
+            return self._park(watch)
+        except BaseException:  # a late answer would pass for that to the next request
+            self.stop()
+            raise
+
+    def _park(self, watch: Watch) -> Parting:
+        parting, untold = Parting({}, [], []), list(self.workers)
+        while any(worker not in parting.lanes for worker in self.workers):
+            try:
+                while untold:
+                    self.tell(untold.pop(), _PARK, watch)
+                worker, message = self.listen(watch)
+            except Died as died:
+                parting.deaths.append(died.death)
+                continue
+            if isinstance(message, channel.Parked):
+                parting.lanes[worker] = message.timings
+            elif isinstance(message, channel.Failed):
+                parting.failures.append(message)
+        return parting
+
+    def settle(self, errand: Callable[[Watch], object]) -> None:
+        """Housekeeping. If it does not go through at once, the workers are replaced instead."""
+        try:
+            errand(Watch(SETTLING_SECONDS))
+        except BaseException as error:
+            self.stop()
+            if not isinstance(error, Died | RunTimeout):
+                raise
+
+    def _lose(self, worker: Worker, error: Exception, watch: Watch) -> Exception:
+        """A message has broken off, so the worker is of no more use even if it lives."""
+        lost = watch.expired() if isinstance(error, TimeoutError) else Died(worker.death())
+        self._dismiss(worker)
+        return lost
 
     def _dismiss(self, worker: Worker) -> None:
-        self.workers.remove(worker)
+        worker.process.kill()
         self._selector.unregister(worker.channel.socket)
+        self.workers.remove(worker)
         worker.stop()

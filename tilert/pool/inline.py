@@ -91,6 +91,7 @@ class Inline:
             watch.report(program, control[_FINISHED])
 
         control.fill(0)
+        self._memory[: program.plan.tiles] = 0  # the done bytes
         if executor.has_driver:
             executor.drive(0, pause)
         else:

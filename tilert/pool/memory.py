@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tilert.errors import MemoryLimitError
+from tilert.host import disk_backed_folder, fill_standard_descriptors
 from tilert.region import Array
 from tilert.scheduler.plan import ALIGNMENT, show_bytes
 
@@ -46,9 +47,11 @@ class Block:
         try:
             if sys.platform == "win32":
                 return cls(nbytes, None)
-            with open(_anonymous_file(), "wb") as file:
+            if (descriptor := _memory_file()) is None:
+                return cls.on_disk(nbytes, disk_backed_folder())
+            with os.fdopen(descriptor, "wb", buffering=0) as file:
                 file.truncate(nbytes)
-                return cls(nbytes, os.dup(file.fileno()))
+                return cls(nbytes, os.dup(descriptor))
         except (OSError, OverflowError) as error:
             raise MemoryLimitError(f"cannot get {show_bytes(nbytes)} of memory: {error}") from error
 
@@ -56,6 +59,7 @@ class Block:
     def on_disk(cls, nbytes: int, folder: Path) -> "Block":
         """Its space is claimed now: a mapped file that meets a full disk kills the process."""
         try:
+            fill_standard_descriptors()
             if nbytes > shutil.disk_usage(folder).free:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             with tempfile.TemporaryFile(prefix="tilert-", dir=folder) as file:
@@ -74,7 +78,7 @@ def private_bytes(nbytes: int) -> Array:
     """Aligned, and not initialised."""
     try:
         raw = np.empty(nbytes + ALIGNMENT, np.uint8)
-    except MemoryError:
+    except (MemoryError, ValueError):
         raise MemoryLimitError(f"cannot get {show_bytes(nbytes)} of memory") from None
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + nbytes]
@@ -101,9 +105,10 @@ def file_behind(array: Array, *, writable: bool) -> tuple[Block, int] | None:
     return None
 
 
-def _anonymous_file() -> int:
+def _memory_file() -> int | None:
+    """Unlike a file in /dev/shm, it is bounded by no mount's size."""
     if hasattr(os, "memfd_create"):
+        fill_standard_descriptors()
         with suppress(OSError):  # some sandboxes forbid it
             return os.memfd_create("tilert")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+    return None

@@ -5,13 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
 
 from tilert.errors import WorkerError
+from tilert.host import fill_standard_descriptors
 from tilert.pool import channel
-from tilert.pool.memory import Block
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -19,6 +20,14 @@ ONE_THREAD = dict.fromkeys(
 """Otherwise BLAS takes every core in every worker."""
 KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 """Otherwise glibc maps fresh pages for the temporaries of each NumPy tile."""
+DYING_SECONDS = 0.5
+"""How long a worker whose socket has closed may take to end."""
+
+
+class Death(NamedTuple):
+    cause: str
+    born: float
+    """By `time.monotonic`."""
 
 
 class Worker:
@@ -26,29 +35,20 @@ class Worker:
 
     def __init__(self) -> None:
         self.programs: set[int] = set()
+        self.loading: set[int] = set()
         self.blocks: set[str] = set()
-        """What it has been sent."""
+        self.binding: channel.Bind | None = None
+        """These four are what it has been sent."""
+        self._born = monotonic()
         try:
+            fill_standard_descriptors()
             ours, theirs = socket.socketpair()
-            self.channel = channel.Channel(ours)
-            with theirs:
+            with theirs, ExitStack() as undo:
+                self.channel = channel.Channel(undo.enter_context(ours))
                 self.process = _start(theirs)
+                undo.pop_all()
         except OSError as error:
             raise WorkerError(f"cannot start a worker ({error}); workers=0 needs none") from error
-
-    def attach(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            if block.name not in self.blocks:
-                message = channel.encode(channel.Attach(block.name, block.nbytes, block.writable))
-                self.channel.send(message, block.descriptor)
-                self.blocks.add(block.name)
-
-    def forget(self, programs: set[int], blocks: set[str]) -> None:
-        message = channel.Forget(list(programs & self.programs), list(blocks & self.blocks))
-        if message.programs or message.blocks:
-            self.programs -= programs
-            self.blocks -= blocks
-            self.channel.send(channel.encode(message))
 
     def stop(self) -> None:
         """A worker holds nothing that needs an orderly exit."""
@@ -63,34 +63,55 @@ class Worker:
             with suppress(OSError):
                 self.process.stdin.close()
 
-    def obituary(self) -> str:
+    def death(self) -> Death:
         """How it ended, once its socket has closed."""
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(timeout=1)
-        code = self.process.returncode
-        if code is None or code >= 0:
-            return f"worker {self.process.pid} exited with code {code}"
-        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        hint = " (the system does that when memory runs out)" if name == "SIGKILL" else ""
-        return f"worker {self.process.pid} was killed by {name}{hint}"
+            self.process.wait(DYING_SECONDS)
+        return Death(describe_exit(self.process.returncode), self._born)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "closed its connection"
+    if code >= 0:  # Windows reports a crash as a status such as 0xc0000005
+        return f"exited with code {code if code < 256 else hex(code)}"
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    hint = " (the system does that when memory runs out: try a lower memory_limit)"
+    return f"was killed by {name}{hint * (name == 'SIGKILL')}"
+
+
+def import_paths() -> list[str]:
+    """Where a worker finds what the caller can import."""
+    paths = []
+    for entry in sys.path:
+        with suppress(OSError, TypeError):  # the current folder may be gone
+            paths.append(str(Path(entry).absolute()))
+    package_home = str(Path(__file__).parents[2])
+    return paths if package_home in paths else [package_home, *paths]
 
 
 def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     """In a group of its own, so that Ctrl-C reaches the caller alone."""
-    package_home = str(Path(__file__).parents[2])
-    paths = [os.fspath(Path(entry).absolute()) for entry in sys.path]
-    paths = paths if package_home in paths else [package_home, *paths]
-    environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(paths)}
-    command = [sys.executable, "-P", "-m", "tilert.pool.worker", str(connection.fileno())]
+    if not sys.executable or getattr(sys, "frozen", False):
+        raise OSError("this program has no Python interpreter to start")
+    paths = os.pathsep.join(import_paths())
+    environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
+    arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
     if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        # A virtual environment's python.exe only launches another process, which lacks the socket.
         process = subprocess.Popen(
-            command, 0, stdin=subprocess.PIPE, env=environment, creationflags=flags
+            [getattr(sys, "_base_executable", sys.executable), *arguments],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            env=environment | {"__PYVENV_LAUNCHER__": sys.executable},
+            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
         )
+        assert process.stdin
         process.stdin.write(connection.share(process.pid).hex().encode() + b"\n")
         return process
     return subprocess.Popen(
-        command,
+        [sys.executable, *arguments],
+        bufsize=0,
         stdin=subprocess.PIPE,
         env=environment,
         pass_fds=[connection.fileno()],

@@ -12,6 +12,9 @@ from tilert.pool.executor import TileFailure, Timing
 from tilert.pool.program import Program
 from tilert.scheduler.plan import Plan
 
+LONGEST_WAIT = 1e6
+"""Seconds. System calls take no more than 2**31 milliseconds."""
+
 
 @dataclass
 class Observation:
@@ -42,7 +45,7 @@ class Watch:
             return None
         if (left := self.started + self.timeout - monotonic()) <= 0:
             raise self.expired()
-        return left
+        return min(left, LONGEST_WAIT)
 
     def report(self, program: Program, finished_tiles: int) -> None:
         if self.progress:

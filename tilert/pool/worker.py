@@ -3,21 +3,20 @@
 import os
 import socket
 import sys
-import threading
 from contextlib import suppress
 from traceback import format_exc
 
 import numpy as np
 
-from tilert.errors import WorkerError
-from tilert.pool import channel
+from tilert.errors import TilertError, WorkerError
+from tilert.host import fill_standard_descriptors
+from tilert.kernels.native.driver import Mark
+from tilert.pool import channel, lifeline
+from tilert.pool.claims import Claims
 from tilert.pool.executor import Executor, TileFailure, Timing
 from tilert.pool.memory import Block, private_bytes
-from tilert.pool.program import Extent
 from tilert.pool.watch import explain
 from tilert.scheduler.plan import ARENA
-
-READY = channel.encode(channel.Ready())
 
 
 class Server:
@@ -26,8 +25,8 @@ class Server:
         self._blocks: dict[str, Block] = {}
         self._executors: dict[int, Executor] = {}
         self._scratch = private_bytes(0)
-        self._bound: tuple[int, list[Extent]] | None = None
-        """The program that ran last and its buffers. Only that one holds on to any."""
+        self._bound: tuple[Executor, channel.Bind] | None = None
+        """Only the program that runs next holds on to any buffers."""
         self._timings: list[Timing] = []
 
     def serve(self) -> None:
@@ -36,62 +35,70 @@ class Server:
             try:
                 self._handle(message)
             except TileFailure as failure:
-                self._link.send(channel.encode(channel.Failed(explain(failure))))
+                self._answer(channel.Failed(explain(failure), is_fit=True))
+            except TilertError as error:
+                self._answer(channel.Failed(error, is_fit=False))
             except Exception:
-                error = WorkerError(f"a worker failed:\n{format_exc().rstrip()}")
-                self._link.send(channel.encode(channel.Failed(error)))
+                report = WorkerError(f"a worker failed:\n{format_exc().rstrip()}")
+                self._answer(channel.Failed(report, is_fit=False))
+
+    def _answer(self, message: object) -> None:
+        self._link.send(channel.encode(message))
 
     def _handle(self, message: object) -> None:
         match message:
-            case channel.Run():
-                if self._run(message):
-                    self._link.send(READY)
+            case int():
+                assert self._bound
+                if self._bound[0].drive(message):
+                    self._link.send(channel.FINISHED)
+            case channel.Share(tiles):
+                self._compute(tiles)
+                self._link.send(channel.FINISHED)
+            case channel.Bind():
+                self._bind(message)
             case channel.Attach(name, nbytes, writable):
                 self._blocks[name] = Block(nbytes, self._link.receive_descriptor(), name, writable)
-            case channel.Load(program, image):
+            case channel.Load(program, image, paths):
+                sys.path += [path for path in paths if path not in sys.path]
                 self._executors[program] = Executor(image.unpack(self._blocks), self._blocks)
-                self._link.send(READY)
+                self._answer(channel.Loaded(program))
             case channel.Forget(programs, blocks):
                 self._unbind()
                 self._executors = {n: x for n, x in self._executors.items() if n not in programs}
                 self._blocks = {n: x for n, x in self._blocks.items() if n not in blocks}
                 self._scratch = private_bytes(0)
             case channel.Park():
-                timings, self._timings = self._timings, []
-                self._link.send(channel.encode(channel.Parked(timings)))
+                self._answer(channel.Parked(self._timings))
+                self._timings.clear()
 
-    def _run(self, run: channel.Run) -> bool:
-        executor = self._executors[run.program]
-        if self._bound != (run.program, run.extents):
-            self._bind(executor, run)
-        executor.timings = self._timings if run.timed else None
-        if run.share is None:
-            return executor.drive(run.number)
-        for tile in run.share:
-            executor.compute(tile)
-        return True
+    def _compute(self, tiles: range) -> None:
+        """The caller trusts these plain stores only after this process has answered or died."""
+        assert self._bound
+        executor, binding = self._bound
+        done = binding.extents[0].within(self._blocks)
+        claims = Claims(self._blocks[binding.control])
+        for tile in tiles:
+            if not done[tile] and not claims.closed:
+                done[tile] = Mark.BEGUN
+                executor.compute(tile)
+                done[tile] = Mark.DONE
 
-    def _bind(self, executor: Executor, run: channel.Run) -> None:
+    def _bind(self, binding: channel.Bind) -> None:
         self._unbind()
+        executor = self._executors[binding.program]
         if self._scratch.size < executor.image.plan.scratch_bytes:
             self._scratch = private_bytes(executor.image.plan.scratch_bytes)
-        done, arena, *others = (extent.within(self._blocks) for extent in run.extents)
+        done, arena, *others = (extent.within(self._blocks) for extent in binding.extents)
         executor.bind(ARENA, [arena, self._scratch, *others])
         if executor.has_driver:
-            executor.attach(self._blocks[run.control].data.view(np.int64), done)
-        self._bound = run.program, run.extents
+            executor.attach(self._blocks[binding.control].data.view(np.int64), done)
+        executor.timings = self._timings if binding.timed else None
+        self._bound = executor, binding
 
     def _unbind(self) -> None:
         if self._bound:
-            self._executors[self._bound[0]].unbind(ARENA)
+            self._bound[0].unbind(ARENA)
         self._bound = None
-
-
-def _exit_with_caller(lifeline: int) -> None:
-    """The pipe closes however the caller ends, and this works even during a stuck kernel."""
-    with suppress(OSError):
-        os.read(lifeline, 1)
-    os._exit(0)
 
 
 def _connect() -> socket.socket:
@@ -101,10 +108,12 @@ def _connect() -> socket.socket:
 
 
 def main() -> None:
+    fill_standard_descriptors()
     connection = _connect()
     connection.set_inheritable(False)
-    threading.Thread(target=_exit_with_caller, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    lifeline.hold()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends unflushed
     with suppress(AttributeError, OSError):
         # Woken as a batch process, it does not displace the caller, who has others to wake.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

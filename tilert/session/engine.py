@@ -1,12 +1,11 @@
 """Turns graphs into programs, and runs those in workers or in the calling thread."""
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakSet, finalize
 
-from tilert import debug
+from tilert import debug, forking
 from tilert.graph.core import Graph
 from tilert.kernels.native.isa import Isa
 from tilert.passes import optimise
@@ -29,27 +28,33 @@ class Engine:
         self.lock = threading.RLock()
         """Held while a program is made, or the cache of them is touched."""
         self._idle: list[Inline] = []
-        self._leave = finalize(self, POOL.leave, id(self))
+        self._is_closed = False
+        finalize(self, POOL.leave, id(self))
         _engines.add(self)
 
     def execute(
         self, program: Program, inputs: Sequence[Input], watch: Watch, into: Sequence[Output | None]
     ) -> list[Any]:
         """Returns each output's array, or what `into` has for it."""
-        if program.plan.workers and program.plan.stages:
-            return POOL.run(id(self), program, inputs, watch, into)
         try:
-            inline = self._idle.pop()
-        except IndexError:
-            inline = Inline()
-        try:
-            return inline.run(program, inputs, watch, into)
+            if program.plan.workers and program.plan.stages:
+                return POOL.run(id(self), program, inputs, watch, into)
+            try:
+                inline = self._idle.pop()
+            except IndexError:
+                inline = Inline()
+            try:
+                return inline.run(program, inputs, watch, into)
+            finally:
+                self._idle.append(inline)
         finally:
-            self._idle.append(inline)
+            if self._is_closed:  # by another thread, perhaps before this run took anything
+                self.close()
 
     def close(self) -> None:
+        self._is_closed = True
         self._idle.clear()
-        self._leave()
+        POOL.leave(id(self))
 
 
 class Compiled:
@@ -81,5 +86,4 @@ def _unlock_after_fork() -> None:
         engine.lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_after_fork)
+forking.in_child(_unlock_after_fork)

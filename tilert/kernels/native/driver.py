@@ -3,7 +3,8 @@
 Tiles are numbered through the whole run, stage after stage. The claim word holds the run's number
 and the next tile, and so its stage. A tile may be claimed once the count of finished tiles covers
 all earlier stages: workers wait for tiles, never for each other, and hold no lock. A late worker
-finds another run's number in the word, and leaves.
+finds another run's number in the word, and leaves. A run that is resumed after a worker's death
+goes over tiles that are done and counted already, and these are skipped.
 
 A kernel's arguments are a sum of terms that each depend on one axis of the grid, so they are kept
 as a fixed block and a few patches. `pool/link.py` writes the records that are read here.
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from tilert.kernels.native.values import Number, Pointer
 
 TILE_BITS = 40
-RUN_BITS = 23
+RUN_BITS = 16
+"""That leaves the top byte of the claim word, which the caller sets to close a run."""
 PAUSE_MICROSECONDS = 20_000
 """After about this much work the driver returns, so that Python can see a signal or a deadline."""
 BUSY_SPINS = 100
@@ -34,6 +36,13 @@ class Control(IntEnum):
     CLAIM = 0
     FINISHED = 16
     WORDS = 32
+
+
+class Mark(IntEnum):
+    """A tile's done byte, which starts at 0."""
+
+    DONE = 1
+    BEGUN = 2  # only in fixed shares, where there is no claim to tell that
 
 
 class Frame(IntEnum):
@@ -115,7 +124,7 @@ class Driver(Kernel):
         spins, worked = k.variable(k.lift(0)), k.variable(k.lift(0))
 
         def complete(tile: "Number") -> None:
-            (frame.follow(Frame.DONE, UINT8) + tile).release(1)
+            (frame.follow(Frame.DONE, UINT8) + tile).release(Mark.DONE)
             with k.when((finished.fetch_add(1) + 1).equals(frame[Frame.TILES])):
                 k.leave(Outcome.LAST)
 
@@ -137,7 +146,9 @@ class Driver(Kernel):
                     spins.value += 1
                     _wait(k, spins.value)
                     continue
-                with k.when(claim.swap_if(word, word + 1)):
+                # If the swap succeeds, the word was current, and so this byte was the tile's.
+                is_new = frame.follow(Frame.DONE, UINT8)[tile].equals(0)
+                with k.when(claim.swap_if(word, word + 1) & is_new):
                     with k.when(
                         job[JobRecord.CALL_COUNT].equals(0) | frame[Frame.STEPPED].differs(0)
                     ):

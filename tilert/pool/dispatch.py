@@ -1,0 +1,173 @@
+"""Gets every tile of one run computed, however many workers die on the way.
+
+A tile writes only its own cells, from tensors that stay as they are until its stage has ended, so
+it can be computed again. The done bytes are the truth: a worker may die before it counts a tile.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from tilert.errors import RunTimeout, WorkerError
+from tilert.kernels.native.driver import Mark
+from tilert.pool import channel
+from tilert.pool.claims import Claims
+from tilert.pool.crew import Crew, Died
+from tilert.pool.process import Death, Worker
+from tilert.pool.program import Program
+from tilert.pool.supplies import Supplies
+from tilert.pool.transfer import Transfer
+from tilert.pool.watch import Watch
+
+STRIKES = 3
+"""So many deaths over one tile, or in a row before any tile, are no accident."""
+
+
+class Dispatch:
+    def __init__(
+        self,
+        crew: Crew,
+        supplies: Supplies,
+        claims: Claims,
+        program: Program,
+        transfer: Transfer,
+        watch: Watch,
+    ) -> None:
+        self._crew, self._supplies, self._claims = crew, supplies, claims
+        self._program, self._transfer, self._watch = program, transfer, watch
+        self._first = self._finished = 0
+        """The first tile that is not done, and how many are, as of the last recovery."""
+        self._is_open = False
+        """Whether workers may hold tiles."""
+        self._struck: list[int] = []
+        self._false_starts = 0
+        self.recovered = False
+
+    def complete(self) -> None:
+        """However it ends, no worker holds a tile afterwards."""
+        self._transfer.done.fill(0)
+        try:
+            failure = self._persist()
+        except RunTimeout:
+            self._call_off()
+            raise
+        except BaseException:  # perhaps in the middle of a message
+            self._crew.stop()
+            raise
+        if failure:
+            if failure.is_fit:
+                self._call_off()
+            else:
+                self._crew.stop()
+            raise failure.error
+        self._watch.report(self._program, self._transfer.done.size)
+
+    def _persist(self) -> channel.Failed | None:
+        while True:
+            try:
+                return self._attempt()
+            except Died as died:
+                first = died.death
+            self._claims.close()
+            _, others, failures = self._crew.park(self._watch)
+            if failures:
+                return failures[0]
+            self._recover([first, *others])
+            if self._finished == self._transfer.done.size:
+                return None
+
+    def _attempt(self) -> channel.Failed | None:
+        crew, program, watch = self._crew, self._program, self._watch
+        workers = crew.muster(program.plan.workers)
+        control, timed = self._claims.block, watch.observations is not None
+        binding = channel.Bind(program.number, self._transfer.extents, control.name, timed)
+        if unbound := [worker for worker in workers if worker.binding != binding]:
+            blocks = {control.name: control} | self._transfer.blocks
+            if failure := self._supplies.send(workers, program, blocks, watch):
+                return failure
+            # Sending supplies may have made any of them forget.
+            unbound = [worker for worker in workers if worker.binding != binding]
+        self._is_open = True
+        run = self._claims.open(self._first, self._finished)
+        has_driver = bool(program.image.code)
+        start = channel.encode_number(run) if has_driver else b""
+        bind = channel.encode(binding) if unbound else b""
+        for worker in workers:
+            crew.tell(worker, bind + start if worker in unbound else start, watch)
+            worker.binding = binding
+        return self._await(1) if has_driver else self._deal_out(workers)
+
+    def _deal_out(self, workers: list[Worker]) -> channel.Failed | None:
+        """Without atomics, each worker gets a fixed share of each stage, and a message for it."""
+        end = 0
+        for stage in self._program.plan.stages:
+            first, end = max(end, self._first), end + sum(job.tiles for job in stage)
+            busy = workers[: max(end - first, 0)]
+            for tile, worker in enumerate(busy, first):
+                share = channel.Share(range(tile, end, len(busy)))
+                self._crew.tell(worker, channel.encode(share), self._watch)
+            if failure := self._await(len(busy)):
+                return failure
+            self._report()
+        return None
+
+    def _await(self, answers: int) -> channel.Failed | None:
+        while answers:
+            _, message = self._crew.listen(self._watch, self._report)
+            if isinstance(message, channel.Failed):
+                return message
+            answers -= isinstance(message, int)
+        return None
+
+    def _report(self) -> None:
+        if self._watch.progress:
+            finished = self._claims.finished if self._program.image.code else self._count()
+            self._watch.report(self._program, finished)
+
+    def _count(self) -> int:
+        return int(np.count_nonzero(self._transfer.done == Mark.DONE))
+
+    def _call_off(self) -> None:
+        """Keeps the workers if they soon finish the tiles that they hold, or are still loading."""
+        if self._is_open:
+            self._claims.close()
+            self._crew.settle(self._crew.park)
+
+    def _recover(self, deaths: list[Death]) -> None:
+        """Finds where to go on, now that the survivors are parked. Raises if there is no hope."""
+        done, before = self._transfer.done, self._finished
+        lost = self._lost_tiles()
+        done[lost] = 0
+        self._first, self._finished = int(done.argmin()), self._count()
+        self._is_open, self.recovered = False, True
+        self._struck += lost
+        for tile, strikes in Counter(self._struck).items():
+            if strikes >= STRIKES:
+                raise WorkerError(
+                    f"a tile of {self._name(tile)} has killed {STRIKES} workers: {_tell(deaths)}"
+                )
+        if lost or self._finished > before:
+            self._false_starts = 0
+        elif any(death.born >= self._watch.started for death in deaths):
+            self._false_starts += 1
+        if self._false_starts >= STRIKES:
+            raise WorkerError(
+                f"new workers died {STRIKES} times in a row before their first tile: "
+                f"{_tell(deaths)}. See their standard error; workers=0 needs none."
+            )
+
+    def _lost_tiles(self) -> list[int]:
+        """Those that were in the hands of the dead."""
+        done = self._transfer.done
+        if self._is_open and self._program.image.code:
+            return np.flatnonzero(done[: self._claims.claimed] == 0).tolist()
+        return np.flatnonzero(done == Mark.BEGUN).tolist()
+
+    def _name(self, tile: int) -> str:
+        """Any call of a chain may have been the one."""
+        job = next(x.job for x in self._program.plan.numbered() if tile < x.first + x.job.tiles)
+        return " or ".join(dict.fromkeys(str(call.label) for call in job.calls))
+
+
+def _tell(deaths: list[Death]) -> str:
+    return "; ".join(dict.fromkeys(f"a worker {death.cause}" for death in deaths))

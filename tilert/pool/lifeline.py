@@ -1,0 +1,37 @@
+"""Ends a worker with its caller. Its standard input is a pipe that only the caller holds open."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+
+def hold() -> None:
+    """Takes standard input over, and leaves the null device in its place."""
+    pipe, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    _exit_on_signal(pipe)
+    threading.Thread(target=_exit_at_end, args=(pipe,), daemon=True).start()
+
+
+def _exit_on_signal(pipe: int) -> None:
+    """The handler is C's `_exit` itself, so it works while a kernel holds the GIL."""
+    if sys.platform != "win32":
+        import fcntl
+
+        libc = ctypes.CDLL(None)
+        libc.signal(int(signal.SIGIO), libc["_exit"])
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _exit_at_end(pipe: int) -> None:
+    """For a pipe that had closed already, and for systems that send no signal."""
+    with suppress(OSError):
+        os.read(pipe, 1)
+    os._exit(0)
