@@ -23,7 +23,7 @@ class Speed(NamedTuple):
         return streaming / self.streaming_flops + (flops - streaming) / self.dense_flops
 
 
-NATIVE = Speed(0.6e-6, 40e9, 90e9)
+NATIVE = Speed(1e-6, 40e9, 90e9)
 NUMPY = Speed(30e-6, 4e9, 70e9)
 
 STREAMING_FLOPS_PER_ELEMENT = 18
@@ -44,8 +44,8 @@ DISK = 1 / 0.3e9
 
 FRESH_BYTES = 32 << 20
 """An arena for tensors this large is too much to keep, so each run pays for touching it first."""
-PARTIAL_ROW_SECONDS = 128 * SHARED_CACHE
-"""To start on a row that is cut short: prefetching begins anew."""
+PARTIAL_ROW_BYTES = 256
+"""What it costs, in bytes moved, to start on a row that is cut short: prefetching begins anew."""
 
 
 class Room(NamedTuple):
@@ -67,10 +67,14 @@ class Room(NamedTuple):
         return MEMORY if 4 * nbytes > self.shared_cache else SHARED_CACHE
 
     def scratch_price(self, working_set: Any, workers: int) -> Any:
-        """Seconds for each byte of scratch. Misses set in gradually, as the working set grows."""
+        """Seconds for each byte of scratch.
+
+        Misses set in gradually as the working set grows, and cost less than those of a stored
+        tensor: most rows are read just after they were written, however large the buffers are.
+        """
         own_misses = np.clip(working_set / self.own_cache - 0.5, 0, 1)
-        shared_misses = np.clip(working_set * workers / self.shared_cache - 0.25, 0, 1)
-        return OWN_CACHE + own_misses * (SHARED_CACHE - OWN_CACHE) + shared_misses * MEMORY
+        shared_misses = np.clip(working_set * workers / self.shared_cache - 0.5, 0, 1)
+        return OWN_CACHE + (own_misses + shared_misses / 2) * SHARED_CACHE / 2
 
 
 def stage_seconds(seconds: Any, tiles: Any, workers: int) -> Any:

@@ -104,8 +104,8 @@ class _Search:
         for spec, region in zip(work.specs, (box, *regions), strict=True):
             tile = TensorSpec(tuple([high - low for low, high in region]), spec.dtype)
             tiles.append(tile)
-            seconds += tile.nbytes * cost.SHARED_CACHE
-            seconds += _separate_runs(tile.shape, spec.shape) * cost.PARTIAL_ROW_SECONDS
+            starts = _separate_runs(tile.shape, spec.shape) * cost.PARTIAL_ROW_BYTES
+            seconds += (tile.nbytes + starts) * cost.SHARED_CACHE
         seconds += tiles[0].size * work.element_seconds
         return Candidate(grid, tiles[0].size, seconds, work.temporaries(tiles))
 

@@ -27,6 +27,8 @@ LONG_TILE_SECONDS = 0.5
 LONG_TILE_PENALTY = 0.02
 """For each doubling beyond that: progress should show, and a lost tile should cost little."""
 MIN_ROLLING_GRAINS = 7
+LINE_CELLS = 16
+"""A row of fewer cells takes as long as one of this many."""
 
 
 class Choice(NamedTuple):
@@ -95,12 +97,13 @@ class Estimate:
             calls = np.minimum(calls, -(-rows // grain))
             front = min(-(-wanted.newest // grain) * grain, out.shape[axis])
         nbytes = volume * out.dtype.itemsize
-        self._seconds = (
-            self._seconds + volume * work.element_seconds + calls * work.speed.call_seconds
-        )
+        row = np.maximum(box[-1].size, 1) if box else 1
+        idle_lanes = min(LINE_CELLS, out.shape[-1]) / np.minimum(row, LINE_CELLS) if box else 1
+        arithmetic = volume * idle_lanes * work.element_seconds
+        self._seconds = self._seconds + arithmetic + calls * work.speed.call_seconds
 
         if is_root:
-            self._seconds = self._seconds + nbytes * price
+            self._seconds = self._seconds + _stored_bytes(box, out) * price
         else:
             self._stored.pop(tensor)
             held = nbytes / calls
@@ -141,7 +144,7 @@ class Estimate:
     def price(self, tensor: Hashable, spec: TensorSpec, price: float) -> None:
         """Sets what a byte of one of the chain's inputs costs."""
         box = self._wanted[tensor].box
-        self._stored[tensor] = self._volume(box) * (spec.dtype.itemsize * price)
+        self._stored[tensor] = _stored_bytes(box, spec) * price
 
     def best(self) -> Choice | None:
         """None if no cut fits in a worker's memory."""
@@ -176,6 +179,16 @@ class Estimate:
     def _volume(self, box: Box, *, repeated: bool = False) -> Any:
         """A tensor that does not roll is computed again at every step."""
         return prod((need.size for need in box), start=self._steps * 1.0 if repeated else 1.0)
+
+
+def _stored_bytes(box: Box, spec: TensorSpec) -> Any:
+    """What moving a box of a dense tensor amounts to: each separate stretch takes starting on."""
+    stretch, is_unbroken = spec.dtype.itemsize, True
+    for need, extent in zip(reversed(box), reversed(spec.shape), strict=True):
+        stretch = stretch * np.where(is_unbroken, np.maximum(need.size, 1), 1)
+        is_unbroken = is_unbroken & (need.size == extent)
+    nbytes = prod((need.size for need in box), start=float(spec.dtype.itemsize))
+    return nbytes * (1 + cost.PARTIAL_ROW_BYTES / stretch)
 
 
 def _temporaries(work: Work, moved_bytes: Any) -> Any:
