@@ -42,6 +42,7 @@ MEMORY = 1 / 6e9
 FRESH_MEMORY = 1 / 2.5e9
 DISK = 1 / 0.3e9
 
+CORES_PER_SHARED_CACHE = 8
 FRESH_BYTES = 32 << 20
 """An arena for tensors this large is too much to keep, so each run pays for touching it first."""
 PARTIAL_ROW_BYTES = 256
@@ -73,8 +74,12 @@ class Room(NamedTuple):
         tensor: most rows are read just after they were written, however large the buffers are.
         """
         own_misses = np.clip(working_set / self.own_cache - 0.5, 0, 1)
-        shared_misses = np.clip(working_set * workers / self.shared_cache - 0.5, 0, 1)
-        return OWN_CACHE + (own_misses + shared_misses / 2) * SHARED_CACHE / 2
+        crowding = working_set * min(workers, CORES_PER_SHARED_CACHE) / self.shared_cache
+        shared_misses, far = (
+            np.clip(crowding - 0.5, 0, 1),
+            np.clip(np.log2(crowding + 1e-9) - 1, 0, 4),
+        )
+        return OWN_CACHE + (own_misses + shared_misses / 2) * SHARED_CACHE / 2 + far * MEMORY / 4
 
 
 def stage_seconds(seconds: Any, tiles: Any, workers: int) -> Any:

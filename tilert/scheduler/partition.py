@@ -12,7 +12,7 @@ from tilert.graph.core import Value
 from tilert.scheduler import cost
 from tilert.scheduler.chain import Work
 from tilert.scheduler.estimate import Choice, Estimate
-from tilert.scheduler.storage import is_likely_free, is_likely_view
+from tilert.scheduler.storage import is_likely_free, is_likely_view, is_made_of_inputs
 from tilert.scheduler.task import Task
 
 MAX_LINKS = 128
@@ -42,6 +42,10 @@ class _Partition:
         self._last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
         self._last_read |= dict.fromkeys(outputs, len(order))
         self._outputs = set(outputs)
+        """With what is computed straight into them."""
+        for value in reversed(order):
+            if value in self._outputs and is_made_of_inputs(value) and is_likely_free(value):
+                self._outputs.update(value.inputs)
         self._known: _Known = {}
         self._alone: dict[Value, float] = {}
 
@@ -80,7 +84,7 @@ class _Partition:
         choice = growing.add(root)
         if choice is None:
             return best
-        alone = self._alone[root] = 0.0 if is_likely_free(root) else choice.seconds
+        alone = self._alone[root] = 0.0 if self._is_free(root) else choice.seconds
         for first in range(end - 1, max(end - MAX_LINKS, -1), -1):
             value = self._order[first]
             if self._last_read[value] > end or not value.spec.size:
@@ -106,10 +110,14 @@ class _Partition:
 
     def _seconds_alone(self, value: Value) -> float:
         if value not in self._alone:
-            is_free = is_likely_free(value) or not value.rank
+            is_free = self._is_free(value) or not value.rank
             choice = None if is_free else self._start(value).add(value)
             self._alone[value] = choice.seconds if choice else 0.0
         return self._alone[value]
+
+    def _is_free(self, value: Value) -> bool:
+        """An output cannot be a view of something else."""
+        return is_likely_free(value) and (value not in self._outputs or is_made_of_inputs(value))
 
     def _price(self, value: Value) -> float:
         """Inputs, outputs and constants lie where they lie, whatever the chains."""
@@ -118,7 +126,7 @@ class _Partition:
         return min(price, cost.MEMORY) if is_given else price
 
     def _spills(self, value: Value) -> bool:
-        return value.spec.nbytes > self._room.tensor
+        return value.spec.nbytes > self._room.tensor and value not in self._outputs
 
     def _stake(self, value: Value, end: int) -> float:
         """The seconds that storing `value` costs, if a chain that ends at `end` could save them."""

@@ -48,7 +48,7 @@ class Storage:
     def _house_inputs(self, value: Value) -> list[Value]:
         """Moves the inputs into `value`, if it is made of them. Returns copies of the rest."""
         op = value.op
-        if op is None or value.constant is not None or type(op).homes is Op.homes:
+        if op is None or value.constant is not None or not is_made_of_inputs(value):
             return []
         if value in self._chains or (value not in self.homes and _may_stay_a_view(value, op)):
             return []
@@ -117,10 +117,13 @@ def is_likely_view(value: Value) -> bool:
     return view is not None and _has_dense_rows(value.spec, view)
 
 
+def is_made_of_inputs(value: Value) -> bool:
+    return value.op is not None and type(value.op).homes is not Op.homes
+
+
 def is_likely_free(value: Value) -> bool:
     """Whether storing it would most likely take no work."""
-    is_made_of_inputs = value.op is not None and type(value.op).homes is not Op.homes
-    return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs
+    return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs(value)
 
 
 def _may_stay_a_view(value: Value, op: Op) -> bool:
