@@ -41,7 +41,12 @@ def _standardised(centred: Value, spread: Value) -> Value | None:
     if squares is None or _function(squares) != "multiply" or squares.inputs != (centred, centred):
         return None
     number = _number(epsilon, x)
-    return None if number is None else x.graph.add(Standardise(number), x)
+    if number is None:
+        return None
+    parts = mean, centred, squares, variance, shifted, spread
+    nodes = [*(node for part in parts for node in part.nodes), *x.graph.current]
+    x.graph.current = tuple(dict.fromkeys(nodes))
+    return x.graph.add(Standardise(number), x)
 
 
 def _function(value: Value) -> str:

@@ -5,14 +5,13 @@ share that time in proportion to how long each kept the workers busy.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilert.pool.executor import Timing
 from tilert.pool.watch import Observation
-from tilert.region import Shape
-from tilert.scheduler.plan import Call, Label, Plan, View
+from tilert.scheduler.plan import Label, Plan
 
 NANOSECOND = 1e-9
 CALLER = "caller"
@@ -41,8 +40,6 @@ class Step(NamedTuple):
 
     label: Label
     kernel: str
-    inputs: tuple[Shape, ...]
-    output: Shape
 
 
 @dataclass
@@ -125,29 +122,33 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step
         stage_busy[stage] += busy
         call_busy[timing.job, timing.call] += busy
 
-    entries = [(view.stage, _view_step(view), Cost()) for view in plan.views]
+    parts = [_Part(view.stage, Step(view.label, "view"), Cost()) for view in plan.views]
     for number, (job, _, _) in enumerate(plan.numbered()):
         stage = stage_of[number]
         wall = (ends[stage] - (ends[stage - 1] if stage else start)) * NANOSECOND
         for index, call in enumerate(job.calls):
             specs = [place.spec for place in call.places]
             seconds = wall * call_busy[number, index] / stage_busy[stage]
-            if call.slides:  # it belongs to the call after it, whose buffer it makes room in
-                entries.append((stage, _call_step(job.calls[index + 1]), Cost(seconds)))
-                continue
+            kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
             cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
-            entries.append((stage, _call_step(call), cost))
-    return [(step, cost) for _, step, cost in sorted(entries, key=lambda entry: entry[0])]
+            parts.append(_Part(stage, Step(call.label, kernel), cost))
+
+    nodes: dict[Hashable, list[_Part]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: part.stage):
+        names, op, _, inputs, _ = part.step.label
+        nodes[names[:1], op, inputs].append(part)
+    return [_row(node) for node in nodes.values()]
 
 
-def _call_step(call: Call) -> Step:
-    """Weights are left out: their packed shapes would mean nothing to the model's author."""
-    out, *inputs = call.places
-    computed = [place for place in inputs if not isinstance(place.buffer, bytes)] or inputs
-    kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
-    return Step(call.label, kernel, tuple(place.spec.shape for place in computed), out.spec.shape)
+class _Part(NamedTuple):
+    stage: int
+    step: Step
+    cost: Cost
 
 
-def _view_step(view: View) -> Step:
-    out, *inputs = view.specs
-    return Step(view.label, "view", tuple(spec.shape for spec in inputs), out.shape)
+def _row(parts: list[_Part]) -> tuple[Step, Cost]:
+    """A node may take several kernels. It goes by the one that does most of its arithmetic."""
+    main = max(parts, key=lambda part: (part.cost.flops, part.cost.tiles))
+    label = max((part.step.label for part in parts), key=lambda label: len(label.names))
+    seconds, flops = sum(x.cost.seconds for x in parts), sum(x.cost.flops for x in parts)
+    return Step(label, main.step.kernel), Cost(seconds, flops, main.cost.tiles)

@@ -108,7 +108,7 @@ def _identity(step: Step) -> dict[str, Any]:
         "names": step.label.names,
         "operator": step.label.op,
         "kernel": step.kernel,
-        "inputs": step.inputs,
-        "output": step.output,
+        "inputs": step.label.inputs,
+        "output": step.label.output,
         "detail": step.label.detail,
     }

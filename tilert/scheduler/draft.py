@@ -96,9 +96,7 @@ class Draft:
             inputs={name: value.spec for name, value in graph.inputs.items()},
             outputs={name: value.spec for name, value in graph.outputs.items()},
             stages=tuple(tuple(map(self._job, stage)) for stage in self._cuts),
-            views=tuple(
-                View(_label(x), (x.spec, *x.input_specs), self._stages.ready[x]) for x in views
-            ),
+            views=tuple(View(_label(x), self._stages.ready[x]) for x in views),
             workers=self._task.workers,
             kernels=f"native ({target.isa.name})" if target.isa else "numpy",
             arena_bytes=self._places.arena_bytes,
@@ -165,6 +163,8 @@ class Draft:
 
 def _label(value: Value) -> Label:
     if not value.nodes:
-        return Label((), "copy", "")
-    first = value.nodes[0]
-    return Label(tuple([node.name for node in value.nodes]), first.op, first.detail)
+        return Label((), "copy", "", (value.shape,), value.shape)
+    first, last = value.nodes[0], value.nodes[-1]
+    inputs = tuple([x.shape for x in first.inputs if x.constant is None])
+    output = last.outputs[0].shape if last.outputs else value.shape
+    return Label(tuple([node.name for node in value.nodes]), first.op, first.detail, inputs, output)

@@ -183,7 +183,8 @@ class Estimate:
 
 def _stored_bytes(box: Box, spec: TensorSpec) -> Any:
     """What moving a box of a dense tensor amounts to: each separate stretch takes starting on."""
-    stretch, is_unbroken = spec.dtype.itemsize, True
+    stretch: Any = spec.dtype.itemsize
+    is_unbroken: Any = True
     for need, extent in zip(reversed(box), reversed(spec.shape), strict=True):
         stretch = stretch * np.where(is_unbroken, np.maximum(need.size, 1), 1)
         is_unbroken = is_unbroken & (need.size == extent)

@@ -78,6 +78,9 @@ class Label(NamedTuple):
     """The nodes in it; several after fusion."""
     op: str
     detail: str
+    inputs: tuple[Shape, ...]
+    output: Shape
+    """The shapes in the model's own layout: the first node's inputs, and the last one's output."""
 
     def __str__(self) -> str:
         return f'node "{self.names[0]}" ({self.op})' if self.names else self.op
@@ -136,8 +139,6 @@ class View(NamedTuple):
     """A node that takes no work, because its output and inputs share their memory."""
 
     label: Label
-    specs: tuple[TensorSpec, ...]
-    """The output's, then the inputs'."""
     stage: int
     """The first one that could use it."""
 
