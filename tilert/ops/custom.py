@@ -4,13 +4,13 @@ import pickle
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tilert.dtypes import TEXT, DType, kind, type_name
 from tilert.errors import InputError, WorkerError
+from tilert.forking import cached_property
 from tilert.ops.base import WHOLE, Op, TensorSpec, require
 from tilert.ops.footprint import Follow, Footprint, shifted
 from tilert.region import Array, Shape, Tile

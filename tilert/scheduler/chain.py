@@ -1,9 +1,9 @@
 """A chain: nodes that one tile runs through, depth first, in its worker's scratch."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from tilert.forking import cached_property
 from tilert.kernels.native.kernel import Launch
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.footprint import Footprint

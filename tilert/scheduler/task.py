@@ -1,9 +1,10 @@
 """What is to be planned: a graph, and the machine that it is to run on."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from tilert.forking import cached_property
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.kernels.native.isa import Isa
 from tilert.scheduler.chain import Work

@@ -1,15 +1,15 @@
 """Every call into LLVM itself: compiling IR, and loading the result."""
 
-import threading
 from functools import cache
 from typing import Any
 
 import llvmlite
 from llvmlite import binding
 
+from tilert import forking
 from tilert.kernels.native.isa import ISAS, Isa
 
-_lock = threading.RLock()
+_lock = forking.awaited_lock()
 
 
 def check() -> None:
@@ -19,7 +19,8 @@ def check() -> None:
 
 
 def host_architecture() -> str:
-    name = binding.get_process_triple().split("-")[0]
+    with _lock:
+        name = binding.get_process_triple().split("-")[0]
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
@@ -34,24 +35,28 @@ def best_isa() -> Isa:
 
 def identity() -> str:
     """All that machine code depends on, besides its IR and instruction set."""
-    cpu = binding.get_host_cpu_name(), sorted(_host_features().items())
-    return repr(
-        (llvmlite.__version__, binding.llvm_version_info, binding.get_process_triple(), cpu)
-    )
+    with _lock:
+        cpu = binding.get_host_cpu_name(), sorted(_host_features().items())
+        triple = binding.get_process_triple()
+    return repr((llvmlite.__version__, binding.llvm_version_info, triple, cpu))
 
 
 def compile_ir(text: str, isa: Isa, *, assembly: bool = False) -> Any:
     """An object file's bytes, or assembly text. `isa` may be of another architecture."""
-    with _lock:
-        machine = _machine(isa)
-        module = binding.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()  # LLVM ends the process over what this finds
-        tuning = binding.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-        passes = binding.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(module, passes)
-        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+    with _lock:  # also while LLVM's objects are freed
+        return _compile(text, isa, assembly)
+
+
+def _compile(text: str, isa: Isa, assembly: bool) -> Any:
+    machine = _machine(isa)
+    module = binding.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()  # LLVM ends the process over what this finds
+    tuning = binding.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = binding.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
 def load_object(code: bytes, symbol: str) -> int:
@@ -67,7 +72,8 @@ def load_object(code: bytes, symbol: str) -> int:
 @cache
 def _host_features() -> dict[str, bool]:
     try:
-        return dict(binding.get_host_cpu_features())
+        with _lock:
+            return dict(binding.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot tell on some systems; the baseline needs none
         return {}
 
