@@ -93,17 +93,6 @@ class TestResults:
 
 
 class TestFailure:
-    def test_a_worker_s_death_raises_and_the_session_runs_again(self):
-        def fragile(x):
-            if x.min() < 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return x
-
-        with tilert.Session(model(fragile), workers=2, max_tile_elements=8) as session:
-            with pytest.raises(tilert.WorkerError, match=r'"mine".*SIGKILL.*memory'):
-                session.run(X - 9)
-            assert (session.run(X)[0] == X + 1).all()
-
     def test_a_worker_that_dies_while_idle_is_replaced(self):
         with tilert.Session(model(), workers=2) as session:
             session.run(X)

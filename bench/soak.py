@@ -1,0 +1,157 @@
+"""Long trials of what docs/failure.md promises. Exits with 1 if one of them fails."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+import tilert
+from bench.command import some_of
+from tilert.pool.pool import POOL
+
+SLACK_BYTES = 4 << 20
+"""What allocators may add to a footprint that is flat."""
+
+
+class Verdict(NamedTuple):
+    holds: bool
+    figures: str
+
+
+class Footprint(NamedTuple):
+    """Of this process and its children together."""
+
+    memory: int
+    descriptors: int
+    processes: int
+
+    @classmethod
+    def now(cls) -> "Footprint":
+        gc.collect()
+        family = [psutil.Process(), *psutil.Process().children()]
+        memory = sum(process.memory_info().rss for process in family)
+        return cls(memory, sum(process.num_fds() for process in family), len(family))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.memory / 2**20:.1f} MiB, {self.descriptors} descriptors, "
+            f"{self.processes} processes"
+        )
+
+
+def network(layers: int) -> tilert.Graph:
+    g, random = tilert.Graph(), np.random.default_rng(0)
+    x = g.input("x", (1, 1, 1, 16))
+    for _ in range(layers):
+        filters = random.standard_normal((16, 3, 3, 16), np.float32) / 12
+        x = x + g.conv2d(x, filters, padding="same", activation="relu")
+    g.output(x)
+    return g
+
+
+def image(height: int, width: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((1, height, width, 16), np.float32)
+
+
+def kills(runs: int = 500) -> Verdict:
+    """Inputs alternate, so that a tile left over from the run before would show."""
+    random, images = Random(0), [image(128, 128, seed) for seed in range(2)]
+    killed = in_runs = wrong = 0
+    with tilert.Session(network(8), workers=2, any_size=True, max_tile_elements=4096) as session:
+        expected = [session.run(x)[0].tobytes() for x in images]
+        started = time.perf_counter()
+        session.run(images[1])
+        seconds = time.perf_counter() - started
+
+        def kill(delays: list[float], running: threading.Event) -> None:
+            nonlocal killed, in_runs
+            for delay in delays:
+                time.sleep(delay)
+                with suppress(IndexError, ProcessLookupError):
+                    os.kill(random.choice(POOL.pids), signal.SIGKILL)
+                    killed, in_runs = killed + 1, in_runs + running.is_set()
+
+        for run in range(runs):
+            # The second may strike the other worker's tile, the recovery, or the replacement.
+            delays = [random.uniform(0, seconds), random.choice([1e-3, 0.15]) * random.random()]
+            running = threading.Event()
+            killer = threading.Thread(target=kill, args=(delays[: random.randint(1, 2)], running))
+            running.set()
+            killer.start()
+            actual = session.run(images[run % 2], timeout=60)[0]
+            running.clear()
+            killer.join()
+            wrong += actual.tobytes() != expected[run % 2]
+    figures = f"{runs} runs, {killed} kills ({in_runs} during a run), {wrong} wrong results"
+    return Verdict(killed >= runs // 2 and not wrong, figures)
+
+
+def shapes(runs: int = 20_000, distinct: int = 400) -> Verdict:
+    """There are more shapes than a Session keeps plans for."""
+    random = Random(0)
+    with tilert.Session(network(1), workers=2, any_size=True) as session:
+
+        def run() -> None:
+            height, width = divmod(random.randrange(distinct), 20)
+            session.run(image(height + 1, width + 1))
+
+        return _stays_flat(run, runs, "runs")
+
+
+def cycles(count: int = 200) -> Verdict:
+    def cycle() -> None:
+        with tilert.Session(network(1), workers=2, any_size=True) as session:
+            session.run(image(8, 8))
+
+    return _stays_flat(cycle, count, "cycles")
+
+
+def mutations(count: int = 5000) -> Verdict:
+    from tests.hosts.mutations import outcomes
+
+    counts, faults = outcomes(range(count))
+    lines = [", ".join(f"{number} {name}" for name, number in counts.most_common())]
+    lines += [f"seed {seed}: {fault}" for seed, fault in faults.items()]
+    return Verdict(not faults, "\n".join(lines))
+
+
+def _stays_flat(step: Callable[[], None], steps: int, what: str) -> Verdict:
+    """The first quarter fills the caches."""
+    footprints = []
+    for count in steps // 4, steps - steps // 4:
+        for _ in range(count):
+            step()
+        footprints.append(Footprint.now())
+    before, after = footprints
+    holds = after.memory <= before.memory + SLACK_BYTES and after[1:] == before[1:]
+    return Verdict(holds, f"after {steps // 4} {what}: {before}; after {steps}: {after}")
+
+
+TRIALS = {trial.__name__: trial for trial in (kills, shapes, cycles, mutations)}
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--only", type=some_of(TRIALS), default=TRIALS, help=", ".join(TRIALS))
+    failed = False
+    for name in parser.parse_args().only:
+        started = time.perf_counter()
+        holds, figures = TRIALS[name]()
+        seconds = time.perf_counter() - started
+        print(f"{name} {'holds' if holds else 'FAILS'} ({seconds:.0f} s): {figures}", flush=True)
+        failed |= not holds
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
