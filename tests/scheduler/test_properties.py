@@ -11,6 +11,7 @@ from tests.matching import assert_matches, assert_same_bits
 from tests.networks import Network, networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
 from tests.problems import STRATEGIES, Problem, arrays, channels
+from tests.problems.windowed import slides
 from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op
@@ -24,6 +25,7 @@ from tilert.scheduler.task import Target
 CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
 NATIVE = [*CONTRACTIONS, Resample] + [op for op in STRATEGIES if op.native is not Op.native]
 CASES = [(op, name) for op in STRATEGIES for name in KERNEL_SETS if op in NATIVE or name == "numpy"]
+PADS = st.integers(0, 3)
 FEWER = settings(max_examples=settings.default.max_examples // 2)
 
 
@@ -68,8 +70,7 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
 @FEWER
 @given(data=st.data())
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
-    pads = st.integers(0, 3)
-    window = tuple(Slide(3, 1, 1, data.draw(pads), data.draw(pads)) for _ in range(2))
+    window = tuple(Slide(3, 1, 1, data.draw(PADS), data.draw(PADS)) for _ in range(2))
     pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
     x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, data.draw(channels()))))
     filters = data.draw(arrays((data.draw(channels()), 3, 3, x.shape[-1])))
@@ -144,3 +145,21 @@ def test_these_checks_notice_a_lifetime_that_is_one_stage_short(isa, monkeypatch
     )
     with pytest.raises(AssertionError, match="over its own inputs"):
         check_network(deep_network(), Target(2, isa, 300))
+
+
+@pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
+@FEWER
+@given(data=st.data())
+def test_a_sliding_window_keeps_to_its_boxes_and_its_bits(kernels, data):
+    size, depth = data.draw(st.integers(1, 7)), data.draw(channels())
+    row = Slide(size, data.draw(st.integers(1, min(size, 3))), 1, *data.draw(st.tuples(PADS, PADS)))
+    window, width = (data.draw(slides(4)), row), data.draw(st.sampled_from([28, 33, 250]))
+    x = data.draw(arrays((data.draw(st.integers(1, 2)), 4, width, depth)))
+    filters = data.draw(arrays((depth, window[0].size, size, 1)))
+    problems = (
+        Problem(windowed.Conv(window, depth), [x, filters]),
+        Problem(windowed.Pool("max", window), [x]),
+    )
+    problem = data.draw(st.sampled_from(problems))
+    target = data.draw(targets(KERNEL_SETS[kernels], problem.answer().size))
+    check(*graph_of(problem, constant_weights=True), [problem.answer()], target)

@@ -15,6 +15,7 @@ from tilert.kernels.native.kernel import Launch
 from tilert.kernels.native.movers import cell_type
 from tilert.kernels.native.reductions import RowNorm
 from tilert.kernels.native.resampling import Sample
+from tilert.kernels.native.sliding import CHUNK_RUNS, Sliding
 from tilert.kernels.native.sweep import Sweep
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Window
@@ -114,6 +115,8 @@ class PerChannel(_Swept):
     """A depthwise convolution if it is given weights; else the sum or maximum of each window."""
 
     combiner: str = "sum"
+    slides: bool = False
+    """Whether its tile is a run of pixels for the Sliding kernel."""
 
     def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
         return x._replace(shape=(*self.pixels(x), x.shape[-1]))
@@ -129,8 +132,14 @@ class PerChannel(_Swept):
         return self.taps * (2 if weights else 1)
 
     def native(self, out: TensorSpec, x: TensorSpec, *weights: TensorSpec) -> Launch:
-        kernel = Channelwise(out.rank, len(self.window), self.tile, self.combiner, bool(weights))
-        return self.launch(kernel, out, x)
+        form = out.rank, len(self.window), self.tile, self.combiner, bool(weights)
+        if not self.slides:
+            return self.launch(Channelwise(*form), out, x)
+        row = self.window[-1]
+        chunk = CHUNK_RUNS * self.tile.rows * row.stride + row.size
+        workspace = workspace_bytes(x.shape[-1], chunk, self.taps // row.size + 1)
+        parameters = chunk, *window_parameters(self.window)
+        return Launch(Sliding(*form, row.size, row.stride), parameters, workspace)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.padding import pad
 from tilert.kernels.native.addresses import FILLER_UNIT
 from tilert.kernels.native.isa import Isa
+from tilert.kernels.native.sliding import sliding_tile
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.native.winograd import SCHEMES
-from tilert.kernels.window import Slide
+from tilert.kernels.window import Slide, Window
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import THIN_DEPTH, Contract, PerChannel, TableResample
@@ -54,8 +55,8 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
 def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
     channels, depth = filters.shape[0], filters.shape[-1]
     if depth == 1 and op.groups == channels > 1:
-        tile = RegisterTile.best(isa, channels)
-        return x.graph.add(PerChannel(tile, op.window), x, _packed_filters(filters, 1, tile))
+        native = _per_channel(op.window, "sum", isa, x)
+        return x.graph.add(native, x, _packed_filters(filters, 1, native.tile))
     tile = RegisterTile.best(isa, channels // op.groups)
     window = () if set(op.window) == {Slide()} else op.window
     packed = _packed_filters(filters, op.groups, tile)
@@ -107,14 +108,20 @@ def _matmul(isa: Isa, a: Value, b: Value) -> Value:
 
 def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
     """A mean is a sum and an epilogue."""
-    combiner = "max" if op.kind == "max" else "sum"
-    native = PerChannel(RegisterTile.best(isa, x.shape[-1]), op.window, combiner)
+    native = _per_channel(op.window, "max" if op.kind == "max" else "sum", isa, x)
     result = x.graph.add(native, x * x if op.kind == "l2" else x)
     if op.kind in ("average", "l2"):
         counts = [op.counts(a, x.shape[a], 0, out.shape[a]) for a in range(1, x.rank - 1)]
         factors = [x.graph.constant(c.max() if np.ptp(c) == 0 else c, FLOAT32) for c in counts]
         result /= reduce(mul, factors)
     return elementwise("sqrt", result) if op.kind == "l2" else result
+
+
+def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChannel:
+    *_, width, channels = x.shape
+    if tile := sliding_tile(isa, window[-1], window[-1].outputs(width), channels):
+        return PerChannel(tile, window, combiner, slides=True)
+    return PerChannel(RegisterTile.best(isa, channels), window, combiner)
 
 
 def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:

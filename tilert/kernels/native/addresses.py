@@ -95,7 +95,17 @@ class Addresses:
                 self._filler.address().stretched(MAX_ROWS)
             )
 
-    def _write_taps(self, entries: "Pointer", index: list["Number"], length: "Number") -> None:
+    def build_cells(self, index: list["Number"], count: "Number") -> None:
+        """Only the taps' rows, for `count` input cells in a row from under the pixel at `index`."""
+        self._write_taps(self.tap_row(self._k.lift(0)), index, count, self._k.lift(1))
+
+    def _write_taps(
+        self,
+        entries: "Pointer",
+        index: list["Number"],
+        length: "Number",
+        stride: "Number | None" = None,
+    ) -> None:
         k, x, window = self._k, self._x, self._window
         if not window:
             self._write(entries, length, x.at(index).address(), x.strides[-2] * 4)
@@ -112,7 +122,7 @@ class Addresses:
             extent = x.sizes[-2]
             for cell, size in zip(cells[:-1], x.sizes[plain:], strict=False):
                 extent = cell.within(size).choose(extent, 0)
-            stride, start = window[-1].stride, x.at([*index[:plain], *cells]).address()
+            stride, start = stride or window[-1].stride, x.at([*index[:plain], *cells]).address()
             self._write(
                 row.value, length, start, x.strides[-2] * stride * 4, (cells[-1], stride, extent)
             )

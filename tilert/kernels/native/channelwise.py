@@ -8,7 +8,17 @@ from tilert.kernels.native.functions import COMBINERS, IDENTITIES
 from tilert.kernels.native.sweep import Sweep, Walk
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder
+    from tilert.kernels.native.builder import Builder, Variable
+    from tilert.kernels.native.values import Number
+
+
+def gather_into(
+    total: "Variable[Number]", cell: "Number", weight: "Number | None", combiner: str
+) -> None:
+    if weight:
+        total.value = cell.times_plus(weight, total.value)
+    else:
+        total.value = COMBINERS[combiner](total.value, cell)
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Channelwise(Sweep):
         tile, lanes, window = self.tile, self.tile.lanes, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
-        identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
+        identity = IDENTITIES[self.combiner]
         walk = Walk(k, self, window, out, x, fill=identity)
 
         with walk.chunks() as count, tile.groups(k, count) as rows:
@@ -38,13 +48,11 @@ class Channelwise(Sweep):
                                 (pixel + channel + number * lanes).load(lanes, mask)
                                 for pixel in pixels
                             ]
-                            weight = weights and (weights.value + number * lanes).load(lanes)
+                            weight = (
+                                (weights.value + number * lanes).load(lanes) if weights else None
+                            )
                             for cell, totals in zip(cells, sums, strict=True):
-                                total = totals[number]
-                                if weight:
-                                    total.value = cell.times_plus(weight, total.value)
-                                else:
-                                    total.value = combine(total.value, cell)
+                                gather_into(totals[number], cell, weight, self.combiner)
                         if weights and packed:
                             weights.value += packed.strides[-2]
                     walk.store(rows, channel, masks)
