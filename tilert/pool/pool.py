@@ -66,6 +66,17 @@ class Pool:
                 pass
             self._tidy()
 
+    def warm(self, user: int, workers: int) -> None:
+        """Starts workers ahead of a run, so that they import while the caller compiles."""
+        if len(self._crew.workers) < workers and not self._is_busy and self._turn.acquire(False):
+            try:
+                self._is_busy = True
+                self._users.add(user)
+                self._crew.muster(workers)
+            finally:
+                self._is_busy = False
+                self._turn.release()
+
     def leave(self, user: int) -> None:
         """Never waits for a run, since the garbage collector may call it in the middle of one."""
         if user in self._users:

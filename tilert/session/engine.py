@@ -51,6 +51,12 @@ class Engine:
             if self._is_closed:  # by another thread, perhaps before this run took anything
                 self.close()
 
+    def program(self, compiled: "Compiled") -> Program:
+        if compiled.is_new and compiled.plan.stages:
+            POOL.warm(id(self), compiled.plan.workers)
+        with self.lock:
+            return compiled.program()
+
     def close(self) -> None:
         self._is_closed = True
         self._idle.clear()
@@ -70,6 +76,10 @@ class Compiled:
         optimise(graph, target.isa, winograd=engine.winograd)
         self.plan, self._recipes = schedule(graph, target)
         debug.show(debug.Level.PLANS, lambda: self.plan)
+
+    @property
+    def is_new(self) -> bool:
+        return self._program is None
 
     def program(self) -> Program:
         """Call it with the engine's lock."""

@@ -221,8 +221,7 @@ class Session:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, Nested):
             return segment.compiled.run(inputs, partial(self._execute, watch, {}))
-        with self._engine.lock:
-            program = segment.compiled.program()
+        program = self._engine.program(segment.compiled)
         outputs = program.plan.outputs.items() if pending and segment.final else ()
         targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
         if isinstance(watch.progress, Tally):
