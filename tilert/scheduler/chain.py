@@ -40,6 +40,8 @@ class Work:
 
     @property
     def speed(self) -> cost.Speed:
+        if self.op.untrusted:
+            return cost.CUSTOM
         return cost.NATIVE if self.launch else cost.NUMPY
 
     @property

@@ -25,6 +25,8 @@ class Speed(NamedTuple):
 
 NATIVE = Speed(1e-6, 40e9, 90e9)
 NUMPY = Speed(30e-6, 4e9, 70e9)
+CUSTOM = Speed(300e-6, 10e6, 10e6)
+"""A guess at a user's function: slow enough to be spread well, and to be called on large tiles."""
 
 STREAMING_FLOPS_PER_ELEMENT = 18
 """Those of a 3x3 depthwise convolution."""
