@@ -50,32 +50,18 @@ V1, V2 = "sys/fs/cgroup/memory/memory", "sys/fs/cgroup/a/memory"
             150,
         ),
         ("3:memory:/docker/1", {f"{V1}.limit_in_bytes": "800", f"{V1}.usage_in_bytes": "200"}, 600),
+        (
+            "3:memory:/",
+            {
+                f"{V1}.limit_in_bytes": "800",
+                f"{V1}.usage_in_bytes": "200",
+                f"{V1}.stat": "inactive_file 0\ntotal_inactive_file 50",
+            },
+            650,
+        ),
         ("3:memory:/", {f"{V1}.limit_in_bytes": str(2**63), f"{V1}.usage_in_bytes": "9"}, 10_000),
     ],
 )
 def test_available_memory_follows_the_cgroup_limit(group, files, free, tmp_path, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10_000))
     assert available_memory(fake_root(tmp_path, {"proc/self/cgroup": group, **files})) == free
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {
-            "proc/self/cgroup": "0::/a/b\n",
-            "sys/fs/cgroup/a/b/memory.max": "max\n",
-            "sys/fs/cgroup/a/b/memory.current": "100\n",
-            "sys/fs/cgroup/a/memory.max": "9000\n",
-            "sys/fs/cgroup/a/memory.current": "5000\n",
-            "sys/fs/cgroup/a/memory.stat": "anon 4000\ninactive_file 700\nactive_file 300\n",
-        },
-        {
-            "proc/self/cgroup": "7:memory:/docker/1\n",
-            "sys/fs/cgroup/memory/memory.limit_in_bytes": "9000\n",
-            "sys/fs/cgroup/memory/memory.usage_in_bytes": "5000\n",
-            "sys/fs/cgroup/memory/memory.stat": "inactive_file 0\ntotal_inactive_file 1000\n",
-        },
-    ],
-)
-def test_available_memory_is_what_the_cgroup_leaves_or_can_reclaim(files, tmp_path):
-    assert available_memory(fake_root(tmp_path, files)) == 5000

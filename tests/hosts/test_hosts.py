@@ -33,8 +33,8 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     text = """
     import signal, threading, time
     from tilert.kernels.native import llvm
+    from tilert.ops.custom import Portable
     from tilert.pool import process
-    from tilert.scheduler.task import Task
 
     def fork_during(owner, name, **settings):
         def slowly(*arguments):
@@ -48,7 +48,7 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
         session = tilert.Session(g, **settings)
         thread = threading.Thread(target=works, args=(session,))
         thread.start()
-        assert inside.wait(60)
+        assert inside.wait(60), name
         if not (child := os.fork()):
             signal.alarm(60)
             os._exit(not works(session))
@@ -59,11 +59,12 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
 
     llvm.check()
     fork_during(llvm.binding, "parse_assembly", workers=0)
-    cached = next(x for x in vars(Task).values() if hasattr(x, "attrname"))
-    fork_during(cached, "func", workers=0)
     fork_during(process, "_start", workers=1)
     fork_during(tilert.pool.crew.Crew, "listen", workers=1)
     fork_during(tilert.pool.executor.Executor, "drive", workers=0, kernels="numpy")
+    g = tilert.Graph()
+    g.output(g.apply(tilert.custom_op(lambda x: x + 1), g.input("x", (2,))))
+    fork_during(Portable._packed, "func", workers=1)
     """
     uncached = environment(TILERT_CACHE=tmp_path, PYTHONWARNINGS="ignore::DeprecationWarning")
     assert printed("-c", source(text), env=uncached).split("\n") == ["0 True"] * 5

@@ -15,6 +15,8 @@ SMALL = 4096
 """Elements up to which a constant is simply computed and held. Shape arithmetic is far below."""
 MAX_GROWTH = 5
 """How many times larger than its inputs a constant may be. Winograd's filters are four."""
+LARGEST = 1 << 29
+"""Elements beyond which a constant may not grow, as it could a step at a time."""
 
 
 class Constant:
@@ -111,6 +113,8 @@ def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | N
     literals = all(isinstance(source, Literal) and source.spec.size <= SMALL for source in inputs)
     if literals and spec.size <= SMALL:
         return Literal(np.asarray(op.evaluate(*(source.array() for source in inputs))))
+    if spec.size > max([LARGEST, *(source.spec.size for source in inputs)]):
+        return None
     if spec.size <= MAX_GROWTH * sum(source.spec.size for source in inputs) + 64 * SMALL:
         return Derived(spec, op, inputs)
     return None

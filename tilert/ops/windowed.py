@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from tilert.dtypes import extremes
+from tilert.errors import UnsupportedError
 from tilert.kernels.numpy import windows
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, TensorSpec, common_type, require
@@ -14,6 +15,9 @@ from tilert.ops.footprint import Follow, Footprint, Reach, blocks
 from tilert.region import Array, Shape, Tile
 
 PoolKind = Literal["max", "sum", "average", "l2"]
+
+MAX_OVERHANG = 1 << 20
+"""How far a window, a step or padding may exceed an axis. Offsets then stay well within int64."""
 
 
 def window_outputs(window: Window, x: TensorSpec) -> Shape:
@@ -23,6 +27,11 @@ def window_outputs(window: Window, x: TensorSpec) -> Shape:
         positive = min(slide.size, slide.stride, slide.dilation) > 0
         require(positive, "window sizes, strides and dilations must be at least 1")
         require(min(slide.before, slide.after) >= 0, "padding may not be negative")
+        if max(slide.span, *slide) > extent + MAX_OVERHANG:
+            raise UnsupportedError(
+                f"tilert takes windows, steps and padding of at most {MAX_OVERHANG:,} cells more "
+                f"than their axis, not {describe_window(window)}"
+            )
         fits = extent == 0 or slide.outputs(extent) > 0
         require(fits, f"a window of {slide.span} cells does not fit in {extent} and the padding")
     sizes = (max(0, slide.outputs(n)) for slide, n in zip(window, x.shape[1:], strict=False))

@@ -8,7 +8,8 @@ import shutil
 import sys
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,14 @@ class Block:
                 f"the run needs {show_bytes(nbytes)} of disk in {folder}: {error.strerror}. "
                 "Choose another spill_dir, or raise memory_limit."
             ) from error
+
+
+@contextmanager
+def memory_for(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise MemoryLimitError(f"there is not enough memory for {purpose}: {error}") from None
 
 
 def private_bytes(nbytes: int) -> Array:

@@ -110,7 +110,10 @@ def copy_in(value: Input, target: Array) -> None:
 
 def copy_out(source: Array, output: Output | None) -> Output:
     if output is None:
-        return source.copy()
+        try:
+            return source.copy()
+        except MemoryError as error:
+            raise MemoryLimitError(f"there is not enough memory for an output: {error}") from None
     if isinstance(output, Sink):
         output.write_from(source)
     else:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilert.errors import UnsupportedError
 from tilert.ops.base import Layout, TensorSpec
 from tilert.ops.movers import Expand
 from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
@@ -22,6 +23,8 @@ from tilert.scheduler.plan import ALIGNMENT, Boxes, Cut, Span
 
 MAX_LEAD_STEPS = 256
 """Early links start up to this many steps before the last one, while the overlap builds up."""
+MAX_POSITIONS = 1 << 22
+"""On one axis of a grid. Each is a row in a table of every tensor."""
 
 
 class Piece(NamedTuple):
@@ -116,7 +119,13 @@ def _tiles(work: Work, strips: Strips) -> Box:
     for axis, (ruler, count) in enumerate(
         zip(rulers(work.out, work.grains), strips.grid, strict=True)
     ):
-        if strips.step and axis == strips.axis:
+        rolls = strips.step and axis == strips.axis
+        if max(count, ruler.extent // strips.step if rolls else 0) > MAX_POSITIONS:
+            raise UnsupportedError(
+                f"tilert cuts an axis into at most {MAX_POSITIONS:,} pieces, "
+                f"and a tensor of {work.out} needs more"
+            )
+        if rolls:
             edges = ruler.edges(count)[:, None]
             steps = ceil_div(int(np.diff(edges, axis=0).max()), strips.step)
             lead = min(MAX_LEAD_STEPS, ceil_div(ruler.extent, strips.step))

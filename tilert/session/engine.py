@@ -11,6 +11,7 @@ from tilert.kernels.native.isa import Isa
 from tilert.passes import optimise
 from tilert.pool.blas import ONE_BLAS_THREAD
 from tilert.pool.inline import Inline
+from tilert.pool.memory import memory_for
 from tilert.pool.pool import POOL
 from tilert.pool.ports import Input, Output
 from tilert.pool.program import ConstantStore, Program
@@ -73,8 +74,9 @@ class Compiled:
         target = engine.target
         if isolated and target.min_workers is not None:
             target = target._replace(min_workers=1)
-        optimise(graph, target.isa, winograd=engine.winograd)
-        self.plan, self._recipes = schedule(graph, target)
+        with memory_for("planning"):
+            optimise(graph, target.isa, winograd=engine.winograd)
+            self.plan, self._recipes = schedule(graph, target)
         debug.show(debug.Level.PLANS, lambda: self.plan)
 
     @property
@@ -84,7 +86,8 @@ class Compiled:
     def program(self) -> Program:
         """Call it with the engine's lock."""
         if self._program is None:
-            with ONE_BLAS_THREAD:  # more would spin on the workers' cores afterwards
+            # More threads would spin on the workers' cores afterwards.
+            with ONE_BLAS_THREAD, memory_for("the model's constants"):
                 self._program = Program(self.plan, self._recipes, self._store, self._isa)
             self._recipes = {}
         return self._program
