@@ -72,3 +72,12 @@ def test_constants_are_folded():
     g = tilert.Graph()
     g.output(g.input("x", (4, 90)) @ g.transpose(g.tanh(np.ones((70, 90), np.float32)) * 2))
     assert len(calls(g)) == 1
+
+
+def test_an_infinite_scale_is_not_folded_into_filters():
+    model = onnx_model(
+        "(float[1,2,1,1] x) => (float[1,1,1,1] y)", "c = Conv(x, w)  y = Mul(c, s)", w=(1, 2, 1, 1)
+    )
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(np.inf), "s"))
+    (y,) = run_everywhere(model, np.reshape([9.0, -1.0], (1, 2, 1, 1)))
+    assert y.item() == np.inf

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tilert.dtypes import kind
 from tilert.graph import compose
 from tilert.graph.core import Graph, Value
@@ -30,7 +32,7 @@ def fold_scales(graph: Graph) -> None:
         for source, operand in zip(value.inputs, reversed(inputs), strict=True):
             if source in affine and len(readers[source]) == 1 and _per_channel(operand, source):
                 function = value.op.program[0].function
-                if function in ("add", "multiply"):
+                if function == "add" or (function == "multiply" and _is_finite(operand)):
                     conv, bias = affine[value] = _absorb(affine[source], function, operand)
                     return conv if bias is None else conv + bias
         return None
@@ -41,6 +43,11 @@ def fold_scales(graph: Graph) -> None:
 def _per_channel(operand: Value, x: Value) -> bool:
     fits = operand.rank <= x.rank and operand.shape[-1:] in ((), (1,), x.shape[-1:])
     return operand.constant is not None and fits and set(operand.shape[:-1]) <= {1}
+
+
+def _is_finite(scale: Value) -> bool:
+    """Infinite filters of both signs would sum to NaN."""
+    return scale.constant is not None and bool(np.isfinite(scale.constant.array()).all())
 
 
 def _absorb(affine: _Affine, function: str, operand: Value) -> _Affine:
