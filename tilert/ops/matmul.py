@@ -5,9 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from tilert.dtypes import FLOAT64
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Follow, Footprint
-from tilert.region import Tile
+from tilert.region import Shape, Tile
+
+BLOCK = 64
+"""The order in which BLAS sums depends on the matrices' sizes and strides. No native kernel takes
+over for float64, so that goes in dense blocks of this side, which are the same in every cut.
+"""
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,25 @@ class MatMul(Op):
             Footprint([*Footprint.broadcast(b.shape[:-2], batch), None, Follow(out.rank - 1)]),
         )
 
+    def grain(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> Shape:
+        return (*[1] * (out.rank - 2), *[BLOCK if a.dtype == FLOAT64 else 1] * 2)
+
     def flops(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> float:
         return 2 * a.shape[-1]
 
     def temporaries(self, out: TensorSpec, a: TensorSpec, b: TensorSpec) -> int:
-        return out.nbytes + a.nbytes
+        return out.nbytes + a.nbytes + (b.nbytes if a.dtype == FLOAT64 else 0)
 
     def compute(self, out: Tile, a: Tile, b: Tile) -> None:
-        np.matmul(a.data, b.data, out=out.data)
+        if a.data.dtype != FLOAT64:
+            np.matmul(a.data, b.data, out=out.data)
+            return
+        rows, columns = (
+            [slice(start, start + BLOCK) for start in range(0, size, BLOCK)]
+            for size in out.data.shape[-2:]
+        )
+        left = [a.data[..., cut, :].copy() for cut in rows]
+        for across in columns:
+            right = b.data[..., across].copy()
+            for down, block in zip(rows, left, strict=True):
+                out.data[..., down, across] = block @ right
