@@ -23,6 +23,10 @@ from tilert.scheduler.plan import ALIGNMENT, Boxes, Cut, Span
 
 MAX_LEAD_STEPS = 256
 """Early links start up to this many steps before the last one, while the overlap builds up."""
+LEAD_POSITIONS = 1 << 12
+"""Planning takes memory for each such step of each strip. Strips so many that they exceed this are
+led by no more than their own length, since a longer overlap would not be worth computing.
+"""
 MAX_POSITIONS = 1 << 22
 """On one axis of a grid. Each is a row in a table of every tensor."""
 
@@ -128,7 +132,8 @@ def _tiles(work: Work, strips: Strips) -> Box:
         if rolls:
             edges = ruler.edges(count)[:, None]
             steps = ceil_div(int(np.diff(edges, axis=0).max()), strips.step)
-            lead = min(MAX_LEAD_STEPS, ceil_div(ruler.extent, strips.step))
+            affordable = max(steps, LEAD_POSITIONS // count)
+            lead = min(MAX_LEAD_STEPS, ceil_div(ruler.extent, strips.step), affordable)
             rows = np.clip(
                 edges[:-1] + np.arange(-lead, steps + 1) * strips.step, edges[:-1], edges[1:]
             )
