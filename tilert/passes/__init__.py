@@ -6,6 +6,7 @@ from tilert.passes.fusion import fuse
 from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.packing import pack
 from tilert.passes.padding import fold_padding
+from tilert.passes.pools import split_large_pools
 from tilert.passes.recompute import recompute_cheap_values
 from tilert.passes.reductions import split_long_reductions
 from tilert.passes.scales import fold_scales
@@ -20,6 +21,7 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
     if isa:
         fuse_layer_norms(graph)
     recompute_cheap_values(graph)
+    split_large_pools(graph)
     split_long_reductions(graph)
     if isa:
         pack(graph, isa, winograd=winograd)

@@ -26,6 +26,7 @@ from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
 from tilert.ops.winograd import MinimalConv, best_side
 from tilert.passes.rewrite import rewrite
+from tilert.region import ceil_div
 
 MAX_TABLE_CELLS = 1 << 19
 
@@ -111,10 +112,21 @@ def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
     native = _per_channel(op.window, "max" if op.kind == "max" else "sum", isa, x)
     result = x.graph.add(native, x * x if op.kind == "l2" else x)
     if op.kind in ("average", "l2"):
-        counts = [op.counts(a, x.shape[a], 0, out.shape[a]) for a in range(1, x.rank - 1)]
-        factors = [x.graph.constant(c.max() if np.ptp(c) == 0 else c, FLOAT32) for c in counts]
-        result /= reduce(mul, factors)
+        result /= reduce(mul, (_counts(op, a, out.shape[a], x) for a in range(1, x.rank - 1)))
     return elementwise("sqrt", result) if op.kind == "l2" else result
+
+
+def _counts(op: Pool, axis: int, size: int, x: Value) -> Value:
+    """One axis's factor of a mean's divisor. It varies only at the ends, however long the axis."""
+    slide = op.window[axis - 1]
+    edge = ceil_div(max(slide.before, slide.after), slide.stride) + 1
+    start = min(edge, size)
+    stop = max(size - edge, start)
+    head, tail = (op.counts(axis, x.shape[axis], *end) for end in ((0, start), (stop, size)))
+    if np.ptp(np.concatenate([head, tail])) == 0:
+        return x.graph.constant(head.max(), FLOAT32)
+    middle = compose.expand(constant_like(x, slide.size), (stop - start, *head.shape[1:]))
+    return compose.concat([constant_like(x, head), middle, constant_like(x, tail)], 0)
 
 
 def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChannel:
