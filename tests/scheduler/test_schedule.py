@@ -79,3 +79,11 @@ def test_a_plan_prints_and_knows_its_outputs():
     assert plan.outputs["y"].shape == (2, 3)
     assert "<b>\\x1b[31m" in str(plan)
     assert "&lt;b&gt;" in plan._repr_html_()
+
+
+def test_a_window_too_wide_for_a_workers_share_is_not_cut_into_single_cells():
+    def dilated(g, x):
+        return g.conv2d(x, np.ones((32, 1, 3, 16), np.float32), dilation=(1, 8192))
+
+    plan = plan_of(dilated, (1, 1, 300_000, 16), workers=0, kernels="numpy", memory_limit="4MiB")
+    assert np.prod(only_job(plan).grid) < 10_000

@@ -16,6 +16,8 @@ MAX_TILE_SECONDS = 0.05
 """So that progress shows, a timeout is noticed, and a lost tile costs little."""
 MAX_TEMPORARY_BYTES = 8 << 20
 """What a NumPy kernel should allocate for a tile: within the shared cache, and no fresh pages."""
+LEAST_SLACK = 1.125
+"""A tile may take this many times what a single cell does: a wide window is not worth more cuts."""
 MAX_TILES_PER_WORKER = 8
 """Finer cuts than this balance no better."""
 
@@ -51,7 +53,9 @@ def choose_cut(work: Work, workers: int, max_elements: int | None, max_bytes: fl
     best = search.within(best, attrgetter("elements"), max_elements, hard=True)
     if not work.launch:
         best = search.within(best, attrgetter("temporary_bytes"), MAX_TEMPORARY_BYTES, hard=False)
-        best = search.within(best, attrgetter("temporary_bytes"), max_bytes, hard=True)
+        if best.temporary_bytes > max_bytes:
+            reachable = max(max_bytes, LEAST_SLACK * finest_temporaries(work))
+            best = search.within(best, attrgetter("temporary_bytes"), reachable, hard=True)
     best = search.within(best, attrgetter("seconds"), MAX_TILE_SECONDS, hard=False)
     return search.balanced(best, workers) if workers > 1 else best
 
