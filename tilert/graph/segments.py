@@ -12,8 +12,12 @@ def worth_keeping(graph: Graph, wanted: Sequence[Value], known: Container[Value]
     computed = {x for x in ancestors(wanted, known) if x.constant is None and x not in known}
     if not computed:
         return []
-    held = [x for scope in graph.scopes for x in _values_in(scope.values())]
-    return [x for x in ancestors(held, _Either(known, computed)) if x in computed]
+    return [x for x in still_needed(graph, _Either(known, computed)) if x in computed]
+
+
+def still_needed(graph: Graph, known: Container[Value]) -> list[Value]:
+    """The values that the trace holds and those that they depend on, as far as `known` ones."""
+    return ancestors([x for scope in graph.scopes for x in _values_in(scope.values())], known)
 
 
 def extract(outputs: dict[str, Value], known: Container[Value]) -> tuple[Graph, list[Value]]:

@@ -18,7 +18,7 @@ from tilert.graph.arguments import loaded
 from tilert.graph.constant import Literal
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.model import Model
-from tilert.graph.segments import extract, stand_ins, worth_keeping
+from tilert.graph.segments import extract, stand_ins, still_needed, worth_keeping
 from tilert.kernels.strings import is_binary
 from tilert.ops.base import TensorSpec
 from tilert.passes.text import Lowered, holds_text
@@ -48,6 +48,8 @@ class Segment(NamedTuple):
     """The arrays that are its inputs."""
     picks: tuple[int, ...]
     """The arrays that the trace reads after it, or the model's outputs."""
+    spent: tuple[int, ...]
+    """The arrays that nothing needs after it."""
     final: bool
     stand_ins: frozenset[str]
     """The unknown operators that it depends on."""
@@ -147,6 +149,8 @@ class _Progress:
     def advance(self, segment: Segment) -> list[Array]:
         arrays = self.arrays
         arrays += self._execute(segment, [arrays[number] for number in segment.reads])
+        for number in segment.spent:
+            arrays[number] = None
         for number in segment.picks:
             if number < len(specs := self.request.specs):  # the trace reads an input's values
                 arrays[number] = loaded(arrays[number], specs[number].dtype)
@@ -165,6 +169,8 @@ class _Tracer:
         self._progress = progress
         self._replays = progress.done
         self._numbers: dict[Value, int] = {}
+        self._carried: set[Value] = set()
+        """Those kept only for later segments. What the trace has read stays, for replays."""
         self._arrays = len(progress.request.specs)
 
     def finish(self) -> list[Array]:
@@ -189,6 +195,8 @@ class _Tracer:
         self._arrays = made.stop
         self._numbers.update(zip(outputs.values(), made, strict=True))
         picks = tuple(made if final else (self._numbers[value] for value in values))
+        self._carried = {*self._carried, *outputs.values()} - {*values}
+        spent = () if final else self._forget(graph)
         progress = self._progress
         if self._replays:
             self._replays -= 1
@@ -196,11 +204,17 @@ class _Tracer:
         unknown = stand_ins(ancestors(part.outputs.values()))
         form = Nested if holds_text(part) else Compiled
         compiled = form(self._segments.engine, part, isolated=progress.request.isolated)
-        segment = Segment(next(_numbers), compiled, reads, picks, final, unknown)
+        segment = Segment(next(_numbers), compiled, reads, picks, spent, final, unknown)
         self._segments.remember(progress.key, segment)
         results = progress.advance(segment)
         # What a trace reads may become a constant of a plan, and must not be the caller's array.
         return results if final else [array.copy() for array in results]
+
+    def _forget(self, graph: Graph) -> tuple[int, ...]:
+        """Lets go of what the trace is done with, or a loop would keep its state of every step."""
+        spent = self._carried.difference(still_needed(graph, self._numbers))
+        self._carried -= spent
+        return tuple(map(self._numbers.pop, spent))
 
     def _number_inputs(self, graph: Graph) -> None:
         for number, value in enumerate(graph.inputs.values()):
