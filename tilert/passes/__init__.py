@@ -15,14 +15,24 @@ from tilert.passes.transposes import cancel_transposes
 
 def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
     """Replaces the graph's outputs with cheaper equals. No `isa` means NumPy kernels."""
+    simplify(graph, native=isa is not None)
+    specialise(graph, isa, winograd=winograd)
+
+
+def simplify(graph: Graph, *, native: bool) -> None:
+    """The first half, which comes out the same for every instruction set."""
     cancel_transposes(graph)
     fold_padding(graph)
     fold_scales(graph)
-    if isa:
+    if native:
         fuse_layer_norms(graph)
     recompute_cheap_values(graph)
     split_large_pools(graph)
     split_long_reductions(graph)
+
+
+def specialise(graph: Graph, isa: Isa | None, *, winograd: bool) -> None:
+    """The second half. A part of a graph gives the same bits as it does within the whole."""
     if isa:
         pack(graph, isa, winograd=winograd)
     fuse(graph, native=isa is not None)

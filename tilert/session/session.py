@@ -229,5 +229,11 @@ class Session:
         return self._engine.execute(program, inputs, watch, targets)
 
 
+def model_and_settings(session: Session) -> tuple[Model, Settings]:
+    """What another machine needs to give the same results: "auto" is settled, and no path kept."""
+    kernels = "native" if session._engine.target.isa else "numpy"
+    return session._segments().model, replace(session._settings, kernels=kernels, spill_dir=None)
+
+
 def _interruptible(value: Input, watch: Watch) -> Input:
     return value.watched(lambda _: watch.remaining()) if isinstance(value, Source) else value
