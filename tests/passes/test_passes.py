@@ -81,3 +81,13 @@ def test_an_infinite_scale_is_not_folded_into_filters():
     model.graph.initializer.append(numpy_helper.from_array(np.float32(np.inf), "s"))
     (y,) = run_everywhere(model, np.reshape([9.0, -1.0], (1, 2, 1, 1)))
     assert y.item() == np.inf
+
+
+def test_a_constant_that_keeps_growing_is_left_to_the_tiles():
+    g = tilert.Graph()
+    grown = g.tanh(np.ones((100, 100), np.float32))
+    for _ in range(12):
+        grown = g.concat([grown, grown], axis=0)
+    g.output(g.input("x", (1,)) + grown)
+    places = [place for call in calls(g) for place in call.places]
+    assert max(x.spec.nbytes for x in places if isinstance(x.buffer, bytes)) < 16 << 20

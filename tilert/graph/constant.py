@@ -28,6 +28,11 @@ class Constant:
     def key(self) -> bytes:
         raise NotImplementedError
 
+    @property
+    def stored(self) -> int:
+        """The elements of the arrays that it comes from, at most its own."""
+        return self.spec.size
+
     def array(self) -> Array:
         """The contents, which the caller must not change."""
         raise NotImplementedError
@@ -77,6 +82,11 @@ class Derived(Constant):
         self._op = op
         self._inputs = inputs
         self._key = _digest(repr(op).encode(), *(constant.key for constant in inputs))
+        self._stored = min(spec.size, sum(constant.stored for constant in set(inputs)))
+
+    @property
+    def stored(self) -> int:
+        return self._stored
 
     @property
     def key(self) -> bytes:
@@ -115,9 +125,14 @@ def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | N
         return Literal(np.asarray(op.evaluate(*(source.array() for source in inputs))))
     if spec.size > max([LARGEST, *(source.spec.size for source in inputs)]):
         return None
-    if spec.size <= MAX_GROWTH * sum(source.spec.size for source in inputs) + 64 * SMALL:
+    given, stored = sum(x.spec.size for x in inputs), sum(x.stored for x in inputs)
+    if spec.size <= min(_grown(given), _grown(_grown(stored))):  # or many steps could grow forever
         return Derived(spec, op, inputs)
     return None
+
+
+def _grown(size: int) -> int:
+    return MAX_GROWTH * size + 64 * SMALL
 
 
 def _digest(*parts: bytes) -> bytes:
