@@ -141,9 +141,9 @@ def mutation(seed):
     return damage_numbers(data, inputs, random)
 
 
-def exercise(data, inputs):
+def exercise(data, inputs, kernels):
     """In a worker, so that a timeout can end what is merely slow."""
-    with tilert.Session(data, workers=1, kernels="native", memory_limit="128MiB") as session:
+    with tilert.Session(data, workers=1, kernels=kernels, memory_limit="128MiB") as session:
         shapes = [tuple(2 if n is None else n for n in x.shape or ()) for x in session.inputs]
         if max((np.prod(shape, dtype=float) for shape in shapes), default=0) > LARGEST_INPUT:
             session.plan()
@@ -157,7 +157,7 @@ def exercise(data, inputs):
 def outcome(seed):
     """A WorkerError is a fault: a crash, or an exception that a kernel's checks let through."""
     try:
-        exercise(*mutation(seed))
+        exercise(*mutation(seed), "native" if seed % 5 else "numpy")
     except Exception as error:
         if isinstance(error, tilert.TilertError) and not isinstance(error, tilert.WorkerError):
             return type(error).__name__

@@ -1,6 +1,8 @@
 """Damaged and enormous files, through a Session."""
 
 import cProfile
+import os
+import pickle
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ import tilert
 from bench import soak
 from tests.formats.onnx.calls import Call, Stored, ints, noise
 from tests.formats.onnx.models import parse
+from tests.formats.tflite.cases import real
+from tests.formats.tflite.files import Operator, Tensor, computed, options
+from tilert.formats import limits
 from tilert.graph import constant
 from tilert.graph.core import ancestors
 from tilert.ops.base import TensorSpec
@@ -98,3 +103,40 @@ def test_a_constant_that_keeps_doubling_stops_being_folded():
     graph = tilert.load(parse(text, w0=noise(8))).trace([TensorSpec((1,), np.dtype("float32"))])
     folded = [x.spec.size for x in ancestors(graph.outputs.values()) if x.constant]
     assert max(folded) == constant.LARGEST
+
+
+def test_too_many_nodes_are_refused_at_load(monkeypatch):
+    monkeypatch.setattr("tilert.formats.limits.NODES", 100)
+    with pytest.raises(tilert.UnsupportedError, match="at most 100 nodes"):
+        tilert.load(chain(["Relu"], 101))
+
+
+def test_subgraphs_that_nest_too_deeply_are_refused():
+    body = "y0 = Relu(x)"
+    for n in range(limits.DEPTH + 1):
+        deep = f"then_branch = a() => (float[1] y{n}) {{ {body} }}"
+        shallow = f"else_branch = b() => (float[1] z{n}) {{ z{n} = Relu(x) }}"
+        body = f"y{n + 1} = If(c) <{deep}, {shallow}>"
+    with pytest.raises(tilert.UnsupportedError, match="24 levels"):
+        tilert.load(parse(f"(float[1] x, bool c) => (float[1] y{n + 1}) {{ {body} }}"))
+
+
+def test_a_subgraph_that_calls_itself_is_refused():
+    flag, x = Tensor(np.array([True])), real(2)
+    itself = Operator("IF", [flag, flag, x], options("If"), [computed(shape=(2,))])
+    with pytest.raises(tilert.UnsupportedError, match="24 levels"):
+        tilert.Session(itself.alone()[0], workers=0).run((flag.array, x.array))
+
+
+def test_a_checkpoint_is_named_without_being_read_or_unpickled(tmp_path):
+    class Telltale:
+        def __reduce__(self):
+            return os.mkdir, (tmp_path / "unpickled",)
+
+    path = tmp_path / "model.pt"
+    path.write_bytes(pickle.dumps(Telltale()))
+    os.truncate(path, 1 << 40)  # sparse
+    with pytest.raises(tilert.ModelError, match="PyTorch checkpoint"):
+        tilert.load(path)
+    path.unlink()
+    assert not list(tmp_path.iterdir())

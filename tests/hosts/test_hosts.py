@@ -142,9 +142,9 @@ def test_gunicorn_serves_a_preloaded_session(tmp_path):
     assert have_ended(family)
 
 
-@pytest.mark.parametrize("memfd", [True, False])
-def test_a_tiny_dev_shm_and_a_read_only_home_do_no_harm(memfd, tmp_path):
-    """Without memfd_create it is the path that macOS takes. The mounts are private to the test."""
+@pytest.mark.parametrize("is_linux", [True, False])
+def test_a_tiny_dev_shm_and_a_read_only_home_do_no_harm(is_linux, tmp_path):
+    """Also without the calls that other systems lack. The mounts are private to the test."""
     mounts = f"mount -t tmpfs -o size=4k none /dev/shm && mount -t tmpfs -o ro none '{tmp_path}'"
     launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
     if subprocess.run(["env", *launcher, "true"], capture_output=True).returncode:
@@ -156,7 +156,12 @@ def test_a_tiny_dev_shm_and_a_read_only_home_do_no_harm(memfd, tmp_path):
     print(tilert.Session(g, workers=1).run(np.ones(1 << 18, np.float32))[0].sum())
     """
     changes = environment(HOME=tmp_path, TMPDIR="/dev/shm", XDG_CACHE_HOME=None, TILERT_CACHE=None)
-    before = "" if memfd else "import os; del os.memfd_create, os.posix_fallocate"
+    elsewhere = """
+    import os, selectors, socket
+    del os.memfd_create, os.posix_fallocate, os.sched_getaffinity
+    del selectors.PollSelector, socket.MSG_NOSIGNAL
+    """
+    before = "" if is_linux else elsewhere
     assert printed("-c", source(text, before), env=changes, launcher=launcher) == "524288.0"
 
 

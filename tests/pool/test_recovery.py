@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tilert
 from bench import soak
+from tests.matching import assert_same_bits
+from tests.networks import networks
 from tests.pool.test_pool import X, model
 from tilert.kernels.native import compiler
+from tilert.pool.executor import Executor
 from tilert.pool.pool import POOL
 from tilert.pool.process import describe_exit
 from tilert.pool.watch import Watch
@@ -90,6 +95,22 @@ def test_a_profile_has_every_tile_though_a_worker_dies(doom):
         session._walk([X], (session.outputs[0].name,), Watch(observations=observations))
     (observation,) = observations
     assert {x.tile for lane in observation.lanes for x in lane} == set(range(plan.tiles))
+
+
+@settings(max_examples=12)
+@given(networks(), st.sampled_from([None, 200]))
+def test_any_tile_can_be_computed_twice(network, cap):
+    def twice(executor, tile, pause=None):
+        once(executor, tile, pause)
+        once(executor, tile, pause)
+
+    once, x = Executor.compute, network.input
+    with tilert.Session(network.graph, workers=0, max_tile_elements=cap) as session:
+        expected = session.run(x)["y"]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Executor, "compute", twice)
+            actual = session._walk([x], ("y",), Watch(observations=[]))["y"]  # a tile at a time
+    assert_same_bits(actual, expected)
 
 
 def test_only_lost_tiles_are_computed_again_and_each_may_kill_twice(either_way, tmp_path):

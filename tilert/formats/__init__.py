@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tilert.errors import InputError, ModelError, UnsupportedError
+from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
 from tilert.formats.identify import describe_stranger, is_tflite
 from tilert.graph.builder import Builder, snapshot
 from tilert.graph.model import Model, Options
@@ -52,7 +52,12 @@ def open_model(source: Any, options: Options | None = None) -> Model:
 
 def _open_file(path: Path, options: Options) -> Model:
     try:
-        return _parse(path.read_bytes(), path, options)
+        with path.open("rb") as file:
+            _refuse_stranger(file.peek())  # a checkpoint may be larger than memory
+            data = file.read()
+        return _parse(data, path, options)
+    except MemoryError:
+        raise MemoryLimitError(f"there is not enough memory to read the model {path}") from None
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
     except (ModelError, UnsupportedError) as error:
@@ -66,11 +71,15 @@ def _parse(data: bytes, path: Path | None, options: Options) -> Model:
         from tilert.formats.tflite.model import TfliteModel
 
         return _checked(TfliteModel(data, options))
-    if stranger := describe_stranger(data):
-        raise ModelError(f"not an ONNX or TFLite model: {stranger}")
+    _refuse_stranger(data)
     from tilert.formats.onnx.model import OnnxModel
 
     return _checked(OnnxModel.from_bytes(data, path, options))
+
+
+def _refuse_stranger(start: bytes) -> None:
+    if not is_tflite(start) and (stranger := describe_stranger(start)):
+        raise ModelError(f"not an ONNX or TFLite model: {stranger}")
 
 
 def _checked(model: Model) -> Model:

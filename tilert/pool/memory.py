@@ -116,7 +116,7 @@ def file_behind(array: Array, *, writable: bool) -> tuple[Block, int] | None:
 
 def _memory_file() -> int | None:
     """Unlike a file in /dev/shm, it is bounded by no mount's size."""
-    if hasattr(os, "memfd_create"):
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
         fill_standard_descriptors()
         with suppress(OSError):  # some sandboxes forbid it
             return os.memfd_create("tilert")

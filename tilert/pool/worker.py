@@ -114,9 +114,10 @@ def main() -> None:
     lifeline.hold()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends unflushed
-    with suppress(AttributeError, OSError):
+    if sys.platform == "linux":
         # Woken as a batch process, it does not displace the caller, who has others to wake.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(EOFError, OSError):
         Server(channel.Channel(connection)).serve()
     os._exit(0)

@@ -1,0 +1,33 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tilert.pool import channel
+
+
+@pytest.fixture
+def ends():
+    """Over loopback, which is how Windows makes a pair of sockets."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()) as near, server.accept()[0] as far:
+            yield channel.Channel(near), channel.Channel(far)
+
+
+def test_numbers_and_long_messages_arrive_whole_and_in_order(ends):
+    long = channel.Parked([bytes(5 << 20)])
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(ends[0].send, channel.encode(long) + channel.encode_number(7))
+        assert [ends[1].receive(), ends[1].receive()] == [long, 7]
+
+
+def test_a_message_that_breaks_off_ends_in_a_timeout_or_the_end_of_file(ends):
+    near, far = ends
+    near.send(channel.encode(channel.Park())[:-1])
+    far.allow(0.01)
+    with pytest.raises(TimeoutError):
+        far.receive()
+    near.socket.close()
+    far.allow(None)
+    with pytest.raises(EOFError):
+        far.receive()
