@@ -42,6 +42,13 @@ def window_reaches(window: Window) -> dict[int, Reach | None]:
     return {axis: slide.reach for axis, slide in enumerate(window, 1)}
 
 
+def padding_bytes(window: Window, out: TensorSpec, x: TensorSpec) -> int:
+    """What a NumPy kernel's padded copy of the tile `x` holds besides `x`."""
+    reaches = (slide.reach(0, size) for slide, size in zip(window, out.shape[1:], strict=False))
+    cells = x.shape[0] * prod(high - low for low, high in reaches) * x.shape[-1]
+    return max(int(cells) - x.size, 0) * x.dtype.itemsize
+
+
 def describe_window(window: Window) -> str:
     """Like "3x3 stride 2x2 pads 0,1,0,1", with the pads before and after each axis in turn."""
     text = "x".join(str(slide.size) for slide in window)
@@ -95,7 +102,8 @@ class Conv(Op):
         pixels, taps = prod(out.shape[:-1]), prod(filters.shape[1:-1])
         depthwise = filters.shape[-1] == 1 and x.shape[-1] == out.shape[-1]
         patches = 0 if depthwise else pixels * taps * x.shape[-1]
-        return 2 * (x.nbytes + out.nbytes) + patches * x.dtype.itemsize
+        copies = 2 * (x.nbytes + out.nbytes) + padding_bytes(self.window, out, x)
+        return copies + patches * x.dtype.itemsize
 
     def compute(self, out: Tile, x: Tile, filters: Tile) -> None:
         if filters.data.size:
@@ -128,6 +136,9 @@ class Pool(Op):
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
         return prod(slide.size for slide in self.window)
+
+    def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
+        return super().temporaries(out, x) + padding_bytes(self.window, out, x)
 
     def compute(self, out: Tile, x: Tile) -> None:
         if self.kind == "max":
