@@ -14,10 +14,10 @@ MAX_TAPS = 1024
 
 def split_large_pools(graph: Graph) -> None:
     def rule(value: Value, inputs: list[Value]) -> Value | None:
-        op, x = value.op, inputs[0]
+        op = value.op
         if not isinstance(op, Pool) or prod(slide.size for slide in op.window) <= MAX_TAPS:
             return None
-        whole = []
+        (x,), whole = inputs, []
         if op.kind != "l2":
             whole = [n for n, slide in enumerate(op.window, 1) if _covers(slide, x.shape[n])]
             x = compose.reduce(x, "mean" if op.kind == "average" else op.kind, whole)

@@ -15,7 +15,7 @@ from tilert.scheduler import cost
 from tilert.scheduler.chain import Strips, Work
 from tilert.scheduler.cuts import MAX_TILES_PER_WORKER, finest_temporaries
 from tilert.scheduler.grid import Ruler, rulers
-from tilert.scheduler.needs import Box, Need, joined, on_grain, reads
+from tilert.scheduler.needs import Box, Need, followed, joined, on_grain, reads
 from tilert.scheduler.plan import SPAN_BYTES, TABLE_COPIES
 
 STEPS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096, 16384)
@@ -89,7 +89,7 @@ class Estimate:
             self._root, self._middle, self._middle + 1
         )
         box = self._root if is_root else on_grain(wanted.box, work.grains, out.shape)
-        axis = self._followed(box)
+        axis = followed(box, self._axis)
         volume, calls = self._volume(box, repeated=axis is None), self._steps
         front = 0
         if axis is not None:
@@ -127,7 +127,7 @@ class Estimate:
         for source, footprint, spec in zip(sources, work.footprints, work.specs[1:], strict=True):
             read = reads(footprint, box, spec.shape)
             oldest = newest = 0
-            if (along := self._followed(read)) is not None and (follow := footprint[along]):
+            if (along := followed(read, self._axis)) is not None and (follow := footprint[along]):
                 oldest, newest = follow.interval(
                     max(front - grain, 0), max(front, 1), spec.shape[along]
                 )
@@ -171,10 +171,6 @@ class Estimate:
             box = joined(old.box, new.box, spec.shape)
             new = _Wanted(box, min(old.oldest, new.oldest), max(old.newest, new.newest))
         self._wanted[tensor] = new
-
-    def _followed(self, box: Box) -> int | None:
-        """The axis of a tensor that follows the rolling axis."""
-        return next((axis for axis, need in enumerate(box) if need.axis == self._axis), None)
 
     def _volume(self, box: Box, *, repeated: bool = False) -> Any:
         """A tensor that does not roll is computed again at every step."""

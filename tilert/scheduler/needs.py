@@ -79,3 +79,8 @@ def on_grain(box: Box, grains: Shape, shape: Shape) -> Box:
             Need(axis, low, high) if axis is not None else Need(None, int(low), int(high))
         )
     return result
+
+
+def followed(box: Box, grid_axis: int) -> int | None:
+    """The first axis of a tensor that follows an axis of the grid."""
+    return next((axis for axis, need in enumerate(box) if need.axis == grid_axis), None)

@@ -18,7 +18,7 @@ from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
 from tilert.scheduler import arena
 from tilert.scheduler.chain import Chain, Link, Strips, Work
 from tilert.scheduler.grid import rulers
-from tilert.scheduler.needs import FAR, Box, Need, joined, on_grain, reads
+from tilert.scheduler.needs import FAR, Box, Need, followed, joined, on_grain, reads
 from tilert.scheduler.plan import ALIGNMENT, Boxes, Cut, Span
 
 MAX_LEAD_STEPS = 256
@@ -29,6 +29,7 @@ led by no more than their own length, since a longer overlap would not be worth 
 """
 MAX_POSITIONS = 1 << 22
 """On one axis of a grid. Each is a row in a table of every tensor."""
+NO_AXIS = -1
 
 
 class Piece(NamedTuple):
@@ -54,6 +55,20 @@ class Tiling(NamedTuple):
     table_bytes: int
 
 
+class _Operand(NamedTuple):
+    tensor: int
+    box: Box
+    held: Box | None = None
+    """What its buffer holds, if not what it does after this step's slide."""
+
+
+class _Call(NamedTuple):
+    link: int
+    work: Work
+    out: _Operand
+    inputs: list[_Operand]
+
+
 class _Rolling(NamedTuple):
     """One axis of a rolling buffer, as arrays of (strip, step)."""
 
@@ -74,48 +89,54 @@ def lay_out_node(work: Work, grid: Shape) -> Tiling:
 
 
 def lay_out(chain: Chain, strips: Strips) -> Tiling:
-    last = chain.inputs + len(chain.links) - 1
-    rolls = strips.axis if strips.step else -1
-    needed = {last: _tiles(chain.links[-1].work, strips)}
-    bases: dict[int, Box] = {}
-    shapes: dict[int, Shape] = {}
-    calls: list[tuple[int, Work, list[tuple[int, Box, Box | None]]]] = []
+    rolls = strips.axis if strips.step else NO_AXIS
+    calls, held = _derive_calls(chain, _tiles(chain.links[-1].work, strips), rolls)
+    first, steps = _busy_steps([call.out.box for call in calls], rolls)
+    pieces = []
+    for link, work, out, inputs in calls:
+        operands = out, *inputs
+        boxes = (_boxes(x.box, x.held or held.get(x.tensor), rolls, first) for x in operands)
+        pieces.append(Piece(link, work, tuple(x.tensor for x in operands), tuple(boxes)))
+    shapes = {x: tuple(int(np.max(need.size)) for need in box) for x, box in held.items()}
+    return _with_buffers(tuple(pieces), steps, shapes, _carried(calls, rolls))
 
-    for number, (work, sources) in reversed(list(enumerate(chain.links))):
-        tensor, shape = chain.inputs + number, work.out.shape
+
+def _derive_calls(chain: Chain, tiles: Box, rolls: int) -> tuple[list[_Call], dict[int, Box]]:
+    """From the last link backward. Returns the calls in order, and what each buffer holds."""
+    last = chain.inputs + len(chain.links) - 1
+    needed, calls = {last: tiles}, []
+    held: dict[int, Box] = {}
+    for link, (work, sources) in reversed(list(enumerate(chain.links))):
+        tensor, shape = chain.inputs + link, work.out.shape
         box, rolling = needed.pop(tensor), None
         if tensor != last:
             box = on_grain(box, work.grains, shape)
-            held = list(box)
-            for axis in (axis for axis, need in enumerate(box) if need.axis == rolls):
+            held[tensor] = list(box)
+            if (axis := followed(box, rolls)) is not None:
                 box[axis], rolling = _roll(box[axis], axis, work.grains[axis], shape[axis])
-                held[axis] = Need(rolls, rolling.base, np.maximum(rolling.end, rolling.base))
-            bases[tensor], shapes[tensor] = held, tuple(int(np.max(x.size)) for x in held)
-        operands: list[tuple[int, Box, Box | None]] = [(tensor, box, None)]
+                held[tensor][axis] = Need(rolls, rolling.base, rolling.end)
+        inputs = []
         for source, footprint, spec in zip(sources, work.footprints, work.specs[1:], strict=True):
             read = reads(footprint, box, spec.shape)
-            operands.append((source, read, None))
+            inputs.append(_Operand(source, read))
             if source >= chain.inputs:
                 needed[source] = (
                     joined(needed[source], read, spec.shape) if source in needed else read
                 )
-        calls.append((number, work, operands))
+        calls.append(_Call(link, work, _Operand(tensor, box), inputs))
         if rolling and rolling.moved.size.any():
-            moved, before = list(box), list(bases[tensor])
-            moved[rolling.axis] = rolling.moved
-            before[rolling.axis] = Need(rolls, np.roll(rolling.base, 1, axis=1), None)
-            copy = Work(Expand(shape), (work.out, work.out), work.native)
-            calls.append((number, copy, [(tensor, moved, None), (tensor, moved, before)]))
+            calls.append(_slide(calls[-1], held[tensor], rolling))
+    return calls[::-1], held
 
-    calls.reverse()
-    first, steps = _busy_steps([operands[0][1] for _, _, operands in calls], rolls)
-    pieces = []
-    for number, work, operands in calls:
-        boxes = (_boxes(box, base or bases.get(x), rolls, first) for x, box, base in operands)
-        pieces.append(Piece(number, work, tuple(x for x, _, _ in operands), tuple(boxes)))
-    carried = {x for x, held in bases.items() if any(need.axis == rolls for need in held)}
-    carried -= {x for x in carried if _used_at_once(x, calls, rolls)}
-    return _with_buffers(tuple(pieces), steps, shapes, carried)
+
+def _slide(maker: _Call, held: Box, rolling: _Rolling) -> _Call:
+    """Copies the rows that are still needed from where the step before had them."""
+    link, work, (tensor, box, _), _ = maker
+    moved, before = list(box), list(held)
+    moved[rolling.axis] = rolling.moved
+    before[rolling.axis] = held[rolling.axis]._replace(low=np.roll(rolling.base, 1, axis=1))
+    copy = Work(Expand(work.out.shape), (work.out, work.out), work.native)
+    return _Call(link, copy, _Operand(tensor, moved), [_Operand(tensor, moved, before)])
 
 
 def _tiles(work: Work, strips: Strips) -> Box:
@@ -178,18 +199,16 @@ def _busy_steps(outputs: list[Box], rolls: int) -> tuple[int, int]:
     return first, len(sizes[0]) - first
 
 
-def _used_at_once(
-    tensor: int, calls: list[tuple[int, Work, list[tuple[int, Box, Box | None]]]], rolls: int
-) -> bool:
-    """Whether every row of it is read in the step that computes it, and never after."""
-    (made,) = (
-        operands[0][1]
-        for _, _, operands in calls
-        if operands[0][0] == tensor and operands[-1][2] is None
-    )
-    axis = next(axis for axis, need in enumerate(made) if need.axis == rolls)
-    read = (box[axis] for _, _, operands in calls for x, box, _ in operands[1:] if x == tensor)
-    return all(np.all((need.low >= made[axis].low) | (need.size == 0)) for need in read)
+def _carried(calls: list[_Call], rolls: int) -> set[int]:
+    """The tensors of which some row is read at a later step than the one that computes it."""
+    made = {call.out.tensor: call.out.box for call in calls}  # a slide comes before the maker
+    carried = set()
+    for tensor, box, _ in (operand for call in calls for operand in call.inputs):
+        if tensor in made and (axis := followed(made[tensor], rolls)) is not None:
+            read = box[axis]
+            if np.any((read.low < made[tensor][axis].low) & (read.size > 0)):
+                carried.add(tensor)
+    return carried
 
 
 def _boxes(box: Box, bases: Box | None, rolls: int, first_step: int) -> Boxes:
