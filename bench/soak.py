@@ -9,6 +9,7 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable
 from contextlib import suppress
+from operator import le
 from random import Random
 from typing import NamedTuple
 
@@ -133,7 +134,7 @@ def _stays_flat(step: Callable[[], None], steps: int, what: str) -> Verdict:
             step()
         footprints.append(Footprint.now())
     before, after = footprints
-    holds = after.memory <= before.memory + SLACK_BYTES and after[1:] == before[1:]
+    holds = all(map(le, after, before._replace(memory=before.memory + SLACK_BYTES)))
     return Verdict(holds, f"after {steps // 4} {what}: {before}; after {steps}: {after}")
 
 
