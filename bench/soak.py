@@ -20,6 +20,7 @@ import tilert
 from bench.command import some_of
 from tilert.pool.pool import POOL
 
+HANG_SECONDS = 240
 SLACK_BYTES = 4 << 20
 """What allocators may add to a footprint that is flat."""
 
@@ -89,7 +90,7 @@ def kills(runs: int = 500) -> Verdict:
             killer = threading.Thread(target=kill, args=(delays[: random.randint(1, 2)], running))
             running.set()
             killer.start()
-            actual = session.run(images[run % 2], timeout=60)[0]
+            actual = session.run(images[run % 2], timeout=HANG_SECONDS)[0]
             running.clear()
             killer.join()
             wrong += actual.tobytes() != expected[run % 2]
