@@ -53,7 +53,7 @@ def join(count: int) -> Task:
 
 
 def text_detector(side: int) -> Task:
-    return _fixed(text_detector_path(), {"x": _page(side)}, TRAINED_TOLERANCE)
+    return _fixed(text_detector_path(), {"x": page(side)}, TRAINED_TOLERANCE)
 
 
 def text_detector_path() -> Path:
@@ -150,13 +150,13 @@ def _noise(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).random(shape, np.float32)
 
 
-def _page(side: int) -> np.ndarray:
+def page(side: int) -> np.ndarray:
     """Lines of text. On noise a detector answers zero everywhere, which would compare nothing."""
     from PIL import Image, ImageDraw
 
-    page = Image.new("RGB", (side, side), "white")
+    sheet = Image.new("RGB", (side, side), "white")
     lines = [f"Line {number}: every tile is computed exactly once." for number in range(side // 60)]
-    ImageDraw.Draw(page).multiline_text(
+    ImageDraw.Draw(sheet).multiline_text(
         (40, 20), "\n".join(lines), "black", font_size=40, spacing=20
     )
-    return np.ascontiguousarray(np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1)
+    return np.ascontiguousarray(np.asarray(sheet, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1)

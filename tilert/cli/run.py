@@ -1,7 +1,7 @@
 """`tilert run`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import isfinite
@@ -14,6 +14,7 @@ from typer import Argument, Exit, Option
 from tilert import storage
 from tilert.cli import destinations
 from tilert.cli.adapted import Product
+from tilert.cli.cluster import Cluster
 from tilert.cli.console import FAILED, counted, describe_executor, say, show
 from tilert.cli.feeds import Feed, assign_files, read_files
 from tilert.cli.options import Execution, Loading, ModelPath, Scaling
@@ -22,6 +23,7 @@ from tilert.cli.results import read_labels, show_classes, summary
 from tilert.errors import InputError, MemoryLimitError
 from tilert.graph.model import Model
 from tilert.graph.wrappers import Dequantised
+from tilert.region import Array
 from tilert.scheduler.plan import show_bytes
 from tilert.session import Session
 from tilert.session.destinations import Entry
@@ -55,6 +57,10 @@ def run(
         list[str] | None,
         Argument(metavar="[NAME=]FILE", help=f"The inputs: {', '.join(storage.SUFFIXES)}."),
     ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Compute on a running Dask cluster, from Zarr to Zarr."),
+    ] = None,
     *,
     reporting: Reporting,
     scaling: Scaling,
@@ -70,7 +76,7 @@ def run(
         raise InputError("--out-scale must be a finite number")
     loaded, arguments, outputs = loading.open(model), files or [], reporting.output or []
     sources = _series(loaded, arguments, into_folder=destinations.wants_folder(outputs))
-    with _Runner(loaded, reporting, scaling, execution) as runner:
+    with _Runner(loaded, reporting, scaling, execution, scheduler) as runner:
         if sources:
             _run_series(runner, sources)
             return
@@ -117,13 +123,19 @@ class _Runner(ExitStack):
     """Keeps a Session for each kind of file that it meets."""
 
     def __init__(
-        self, model: Model, reporting: Reporting, scaling: Scaling, execution: Execution
+        self,
+        model: Model,
+        reporting: Reporting,
+        scaling: Scaling,
+        execution: Execution,
+        scheduler: str | None,
     ) -> None:
         super().__init__()
         self.model = Dequantised(model) if reporting.dequantize else model
         self.reporting, self.scaling = reporting, scaling
         self._execution = execution
         self._labels = read_labels(reporting.labels) if reporting.labels else None
+        self._cluster = None if scheduler is None else self.enter_context(Cluster(scheduler))
         self._sessions: dict[object, Session] = {}
         self._notes: list[str] = []
 
@@ -136,11 +148,16 @@ class _Runner(ExitStack):
         written = self._products(files, Counter(port.name for port in printed))
         into = {product.name: Entry(path, product.tensor) for product, path in written.items()}
         session, start = self._session(feed, [*shown, *written]), perf_counter()
-        plan = session.plan(feed.arrays, into=into)
-        if plan.disk_bytes:
-            say(f"using {show_bytes(plan.disk_bytes)} of temporary disk space")
-        results = session.run(feed.arrays, into=into, progress=True)
-        say(f"computed by {describe_executor(plan)}, in {perf_counter() - start:.3g} s")
+        results: Mapping[str, Array] = {}
+        if self._cluster is not None:
+            executor = self._cluster.run(session, feed.arrays, into)
+        else:
+            plan = session.plan(feed.arrays, into=into)
+            if plan.disk_bytes:
+                say(f"using {show_bytes(plan.disk_bytes)} of temporary disk space")
+            results = session.run(feed.arrays, into=into, progress=True)
+            executor = describe_executor(plan)
+        say(f"computed by {executor}, in {perf_counter() - start:.3g} s")
         if printed and heading:
             show(f"{heading}:")
         if self._labels:

@@ -62,9 +62,14 @@ class MinimalConv(NativeOnly):
         )
 
 
+def suits(window: Window, depth: int) -> bool:
+    """Whether a convolution without groups might be done this way, on some CPU."""
+    return depth > THIN_DEPTH and [slide[:3] for slide in window] == [(3, 1, 1)] * 2
+
+
 def best_side(window: Window, depth: int, out: Shape, tile: RegisterTile) -> int | None:
     """The quickest size of block for a convolution without groups; None if direct is quicker."""
-    if depth <= THIN_DEPTH or [slide[:3] for slide in window] != [(3, 1, 1)] * 2:
+    if not suits(window, depth):
         return None
     images, height, width, _ = out
     channels = round_up(out[-1], tile.width)

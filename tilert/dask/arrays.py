@@ -1,0 +1,100 @@
+"""`tilert.dask.run`."""
+
+import os
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.task_spec import DataNode
+
+from tilert.dask.layer import Reading, StageLayer
+from tilert.dask.parcel import ADVICE, SCRATCH_SHARE, Parcel, Trace, parcel_of, task_bytes
+from tilert.dask.stages import divide
+from tilert.dask.stores import read_zarr
+from tilert.dask.worker import Order
+from tilert.dtypes import TEXT
+from tilert.errors import InputError, UnsupportedError
+from tilert.graph.arguments import by_port, planned_inputs
+from tilert.graph.core import Value
+from tilert.graph.model import Port
+from tilert.region import Shape
+from tilert.session.session import Session, model_and_settings
+from tilert.storage.chunked import is_chunked
+
+
+def run(session: Session, inputs: Any) -> dict[str, da.Array]:
+    """The model's outputs by name, as lazy Dask arrays. It reads and computes nothing.
+
+    Args:
+        session: Its `memory_limit` is what one task may take, 256 MiB by default. Its `workers`
+            and `spill_dir` do not apply: a task computes in the thread that Dask gives it.
+        inputs: A dict, a tuple in the model's order, or one value for a model with one input.
+            A value is a Dask array, a Zarr array or its `Path`, or a small NumPy array.
+    """
+    if not isinstance(session, Session):
+        raise InputError(f"the first argument must be a Session, not {type(session).__name__}")
+    model, settings = model_and_settings(session)
+    given = list(map(_lazy, model.inputs, by_port(model.inputs, inputs)))
+    blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in given)
+    specs = tuple(spec for spec, _ in planned_inputs(model, blanks))
+    trace, parcel = Trace(model, settings, specs), parcel_of(session)
+
+    arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
+    chunks = {value: array.chunksize for value, array in arrays.items()}
+    arrays |= {x: da.zeros(x.shape, dtype=x.dtype) for x in trace.values if not x.spec.size}
+    for stage in divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings)):
+        sources = sorted(stage.sources, key=trace.numbers.__getitem__)
+        numbers = tuple(trace.numbers[x] for x in sources)
+        order = Order(specs, trace.digest, trace.numbers[stage.root], numbers)
+        token = tokenize(parcel.key, order, stage.chunk, [arrays[x].name for x in sources])
+        readings = [Reading(arrays[x].name, arrays[x].chunks, stage.sources[x]) for x in sources]
+        layer = StageLayer(
+            f"{_title(stage.root)}-{token}", parcel.key, order, stage.edges, readings
+        )
+        arrays[stage.root] = da.Array(
+            _with_layer(layer, parcel, [arrays[x] for x in sources]),
+            layer.name,
+            tuple(tuple(np.diff(edges).tolist()) for edges in stage.edges),
+            meta=np.empty((0,) * stage.root.rank, stage.root.dtype),
+        )
+    return {name: arrays[value] for name, value in trace.graph.outputs.items()}
+
+
+def _lazy(port: Port, value: Any) -> Any:
+    if port.dtype == TEXT:
+        raise UnsupportedError(f'input "{port.name}" takes strings, which have no chunks. {ADVICE}')
+    if isinstance(value, os.PathLike):
+        return read_zarr(Path(value), port.name)
+    array = da.from_array(value, chunks=value.chunks) if _is_stored(value) else da.asarray(value)
+    if any(map(isnan, array.shape)):
+        raise InputError(f'input "{port.name}" has unknown sizes: call its compute_chunk_sizes()')
+    return array
+
+
+def _is_stored(value: Any) -> bool:
+    return is_chunked(value) and not isinstance(value, da.Array)
+
+
+def _with_ones(array: Any, shape: Shape) -> Any:
+    """Adds the axes of size 1 that it lacks. Dask's reshape might move the chunks' edges."""
+    for axis, size in enumerate(shape):
+        if array.shape[axis : axis + 1] != (size,):
+            array = array[*[slice(None)] * axis, None]
+    return array
+
+
+def _title(root: Value) -> str:
+    """What Dask's dashboard calls a stage."""
+    return f"tilert_{root.nodes[-1].op}" if root.nodes else "tilert"
+
+
+def _with_layer(layer: StageLayer, parcel: Parcel, sources: list[da.Array]) -> HighLevelGraph:
+    below = HighLevelGraph.merge(*(source.dask for source in sources))
+    model = MaterializedLayer({parcel.key: DataNode(parcel.key, parcel)})
+    layers: dict[str, Layer] = {**below.layers, parcel.key: model, layer.name: layer}
+    needs = {parcel.key, *(name for source in sources for name in source.__dask_layers__())}
+    return HighLevelGraph(layers, {**below.dependencies, parcel.key: set(), layer.name: needs})

@@ -1,0 +1,77 @@
+"""A model on its way to Dask's workers, and the graph that they and the client trace from it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+
+from tilert.errors import UnsupportedError
+from tilert.graph.core import NeedsData, ancestors
+from tilert.graph.model import Model
+from tilert.graph.segments import extract, refuse_stand_ins, stand_ins
+from tilert.ops.base import TensorSpec
+from tilert.passes import simplify
+from tilert.passes.text import holds_text
+from tilert.scheduler.storage import own_outputs
+from tilert.session.session import Session, model_and_settings
+from tilert.session.settings import Settings, parse_bytes
+
+TASK_BYTES = 256 << 20
+"""The memory for one task, unless the Session has a `memory_limit`."""
+SCRATCH_SHARE = 0.25
+"""Of a task's memory. The rest is for the pieces that it reads, and the chunk that it gives."""
+ADVICE = "Call Session.run instead; a Session can be sent to Dask's workers, for many inputs."
+
+
+@dataclass(frozen=True)
+class Parcel:
+    key: str
+    """Random, since equal bytes may refer to weights in a file that has changed."""
+    contents: bytes = field(compare=False, repr=False)
+    """The model and the settings."""
+
+
+_parcels: WeakKeyDictionary[Session, Parcel] = WeakKeyDictionary()
+
+
+def parcel_of(session: Session) -> Parcel:
+    if session not in _parcels:
+        contents = cloudpickle.dumps(model_and_settings(session))
+        _parcels.setdefault(session, Parcel(f"tilert-model-{secrets.token_hex(16)}", contents))
+    return _parcels[session]
+
+
+def task_bytes(settings: Settings) -> int:
+    return TASK_BYTES if settings.memory_limit is None else parse_bytes(settings.memory_limit)
+
+
+class Trace:
+    """The graph before it is fitted to a CPU. Processes refer to its values by number."""
+
+    def __init__(self, model: Model, settings: Settings, specs: Sequence[TensorSpec]) -> None:
+        try:
+            whole = model.trace(specs)
+        except NeedsData as error:
+            raise UnsupportedError(f"Dask needs all shapes ahead, but {error}. {ADVICE}") from None
+        if holds_text(whole):
+            raise UnsupportedError(f"a model with strings cannot be cut into chunks. {ADVICE}")
+        graph, sources = extract(whole.outputs, set(whole.inputs.values()))
+        refuse_stand_ins(stand_ins(graph.computed()))
+        simplify(graph, native=settings.kernels == "native")
+        graph.outputs = dict(zip(graph.outputs, own_outputs(graph), strict=True))
+
+        self.graph = graph
+        ports = {value: port for port, value in enumerate(whole.inputs.values())}
+        self.ports = {x: ports[y] for x, y in zip(graph.inputs.values(), sources, strict=True)}
+        """For each input that is used, its position among the model's."""
+        self.values = ancestors(graph.outputs.values())
+        self.numbers = {value: number for number, value in enumerate(self.values)}
+        wiring = [
+            (type(x.op).__name__, str(x.spec), [self.numbers[source] for source in x.inputs])
+            for x in graph.computed()
+        ]
+        self.digest = blake2b(repr(wiring).encode(), digest_size=16).hexdigest()
+        """Equal where two processes mean the same by each number."""

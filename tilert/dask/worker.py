@@ -1,0 +1,186 @@
+"""Computes one chunk, in the thread that Dask calls from.
+
+The pieces are padded out to their tensors' whole shapes, and the chunk is sliced from the whole
+result, so every operator sees the shapes and positions of a local run. All that is one chain: only
+the cells under the chunk are computed, and none of them depends on the padding.
+"""
+
+import pickle
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilert.dask.parcel import SCRATCH_SHARE, Parcel, Trace, task_bytes
+from tilert.errors import InputError, WorkerError
+from tilert.graph.constant import Constant
+from tilert.graph.core import Graph, Value, ancestors, constant_like, convert
+from tilert.graph.model import Model
+from tilert.graph.segments import extract
+from tilert.ops.base import TensorSpec
+from tilert.ops.movers import Reshape, Slice
+from tilert.ops.resampling import Pad
+from tilert.passes import specialise
+from tilert.pool.blas import ONE_BLAS_THREAD
+from tilert.pool.inline import Inline
+from tilert.pool.program import ConstantStore, Program
+from tilert.pool.watch import Watch
+from tilert.region import Array, Region, Shape
+from tilert.scheduler.cost import MEMORY, Room
+from tilert.scheduler.draft import Draft
+from tilert.scheduler.estimate import Choice, Estimate
+from tilert.scheduler.partition import Run
+from tilert.scheduler.plan import Plan
+from tilert.scheduler.schedule import schedule
+from tilert.scheduler.task import Task
+from tilert.session.settings import Settings
+
+CACHED_MODELS = 4
+CACHED_TRACES = 8
+
+_preparing = threading.Lock()
+"""So that of several threads, one reads the model and packs its weights."""
+
+
+class Order(NamedTuple):
+    """A stage, in terms of the trace for `specs`."""
+
+    specs: tuple[TensorSpec, ...]
+    digest: str
+    root: int
+    sources: tuple[int, ...]
+
+
+class Piece(NamedTuple):
+    """What a task needs of a stored tensor."""
+
+    region: Region
+    origins: tuple[Shape, ...]
+    """Of the chunks that it lies in."""
+
+
+def compute_chunk(
+    parcel: Parcel, order: Order, region: Region, pieces: Sequence[Piece], *chunks: Any
+) -> Array:
+    """`chunks` are those of all the pieces, in order."""
+    with _preparing, ONE_BLAS_THREAD:
+        stages = _stages(parcel, order.specs)
+        program = stages.program(order, region, [piece.region for piece in pieces])
+    remaining, inputs = iter(chunks), []
+    for piece, spec in zip(pieces, program.plan.inputs.values(), strict=True):
+        inputs.append(array := np.empty(*spec))
+        for origin in piece.origins:
+            _copy_shared_cells(np.asarray(next(remaining)), origin, array, piece.region)
+    result: Array = Inline().run(program, inputs, Watch())[0]
+    return result.reshape(_shape(region))
+
+
+def _copy_shared_cells(chunk: Array, origin: Shape, piece: Array, region: Region) -> None:
+    taken: list[Any] = []
+    placed: list[Any] = []
+    for first, size, (start, stop) in zip(origin, chunk.shape, region, strict=True):
+        low, high = max(first, start), min(first + size, stop)
+        taken.append(slice(low - first, high - first))
+        placed.append(slice(low - start, high - start))
+    cells = chunk[*taken, ...]
+    is_ready = cells.dtype == piece.dtype
+    piece[*placed, ...] = cells if is_ready else convert(cells, piece.dtype, InputError)
+
+
+@lru_cache(CACHED_MODELS)
+def _opened(parcel: Parcel) -> tuple[Model, Settings, ConstantStore]:
+    model, settings = pickle.loads(parcel.contents)
+    return model, replace(settings, workers=0), ConstantStore()
+
+
+class _Stages:
+    """Those of one trace, fitted to this CPU."""
+
+    def __init__(self, parcel: Parcel, specs: tuple[TensorSpec, ...]) -> None:
+        model, self._settings, self._store = _opened(parcel)
+        self._trace = Trace(model, self._settings, specs)
+        self._target, self._isa = self._settings.resolve()
+        self._graphs: dict[Order, Graph] = {}
+        self._latest: dict[int, Program] = {}
+        """For each root. They keep the packed constants in the store."""
+
+    def program(self, order: Order, region: Region, pieces: Sequence[Region]) -> Program:
+        stage = self._graph(order)
+        tensors = zip(
+            (*stage.inputs.values(), *stage.outputs.values()), (*pieces, region), strict=True
+        )
+        if all(x.shape == _shape(box) for x, box in tensors):
+            plan, recipes = schedule(stage, self._target)
+        else:
+            plan, recipes = self._as_one_chain(_framed(stage, region, pieces))
+        program = self._latest[order.root] = Program(plan, recipes, self._store, self._isa)
+        return program
+
+    def _graph(self, order: Order) -> Graph:
+        if order.digest != self._trace.digest:
+            raise WorkerError(
+                "a Dask worker reads the model differently from the client; "
+                "install the same versions of tilert and onnx on both"
+            )
+        if order not in self._graphs:
+            values = self._trace.values
+            graph, _ = extract({"chunk": values[order.root]}, {values[n] for n in order.sources})
+            specialise(graph, self._target.isa, winograd=self._settings.winograd)
+            self._graphs[order] = graph
+        return self._graphs[order]
+
+    def _as_one_chain(self, graph: Graph) -> tuple[Plan, dict[bytes, Constant]]:
+        """An operator that cannot be cut finely enough takes the memory that it needs."""
+        task = Task(graph, self._target._replace(memory_limit=inf))
+        room = Room(*task.target.caches, inf, SCRATCH_SHARE * task_bytes(self._settings))
+        choice = _strips(task, room, task.target.max_tile_elements)
+        while choice is None:
+            choice = _strips(task, room := room._replace(worker=2 * room.worker), None)
+        return Draft(task, [Run(task.depth_first, choice)], room).finish()
+
+
+_stages = lru_cache(CACHED_TRACES)(_Stages)
+
+
+def _strips(task: Task, room: Room, max_elements: int | None) -> Choice | None:
+    estimate = Estimate(task.work(task.depth_first[-1]), 1, room, max_elements)
+    for link in reversed(task.depth_first):
+        estimate.add(link, task.work(link), link.inputs, MEMORY)
+        for source in link.inputs:
+            estimate.price(source, source.spec, MEMORY)
+    return estimate.best()
+
+
+def _framed(stage: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
+    """A copy of `stage` that takes those pieces of its inputs, and gives `region` of its result.
+
+    A scalar is given with one axis, which a chain needs to advance along.
+    """
+    graph, copies = Graph(), dict[Value, Value]()
+    for (name, source), piece in zip(stage.inputs.items(), pieces, strict=True):
+        x = graph.input(name, TensorSpec(_shape(piece), source.dtype))
+        widths = tuple((low, n - high) for (low, high), n in zip(piece, source.shape, strict=True))
+        if not source.spec.size:  # a chain has no empty links
+            x = graph.constant(np.empty(*source.spec))
+        copies[source] = (
+            x if x.spec == source.spec else graph.add(Pad(widths), x, constant_like(x, 0))
+        )
+    ((name, root),) = stage.outputs.items()
+    for value in ancestors([root]):
+        graph.current = value.nodes
+        if value.constant is not None:
+            copies[value] = graph.constant(value.constant)
+        elif value.op is not None:
+            inputs = tuple(copies[x] for x in value.inputs)
+            copies[value] = Value(graph, value.spec, value.op, inputs)
+    crop = Slice(tuple(range(*bounds) for bounds in region))
+    graph.outputs[name] = graph.add(crop if region else Reshape((1,)), copies[root])
+    return graph
+
+
+def _shape(region: Region) -> Shape:
+    return tuple(stop - start for start, stop in region)
