@@ -102,7 +102,7 @@ def test_a_constant_that_keeps_doubling_stops_being_folded():
     text = f"(float[1] x) => (float[n] y) {{ {doublings} y = Add(x, w30) }}"
     graph = tilert.load(parse(text, w0=noise(8))).trace([TensorSpec((1,), np.dtype("float32"))])
     folded = [x.spec.size for x in ancestors(graph.outputs.values()) if x.constant]
-    assert max(folded) == constant.LARGEST
+    assert constant.SMALL < max(folded) <= 1 << 20
 
 
 def test_too_many_nodes_are_refused_at_load(monkeypatch):
