@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv/oldest
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/has-tilert
 	$(BIN)/tilert demo
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto
+
+# The tests on the oldest release of each dependency that pyproject.toml allows.
+test-oldest: $(OLDEST)/has-test
+	$(OLDEST)/bin/pytest -n auto
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -32,4 +37,10 @@ $(BIN)/pip:
 
 .venv/has-bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	touch $@
+
+$(OLDEST)/has-test: pyproject.toml .ci/oldest.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[test]'
 	touch $@

@@ -1,0 +1,71 @@
+"""What is built for users to install, and what importing it costs."""
+
+import ast
+import re
+import sys
+import tarfile
+import tomllib
+import zipfile
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from hatchling import build
+
+from tests.hosts.programs import printed
+
+ROOT = Path(__file__).parents[1]
+SOURCES = sorted(ROOT.glob("tilert/**/*.py"))
+
+
+def imported_packages(source):
+    for node in ast.walk(ast.parse(source.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def project_name(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def test_importing_tilert_loads_neither_onnx_nor_llvmlite():
+    loaded = printed("-c", "import sys, tilert; print(*sys.modules)").split()
+    assert "tilert" in loaded
+    assert not {"onnx", "llvmlite"} & set(loaded)
+
+
+def test_all_that_tilert_imports_is_declared_with_a_lower_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    requirements = [*project["dependencies"], *extras["large"], *extras["dask"]]
+    assert [x for x in requirements if ">=" not in x.partition(";")[0]] == []
+
+    imported = {name for source in SOURCES for name in imported_packages(source)}
+    declared, providers = set(map(project_name, requirements)), packages_distributions()
+    for name in imported - sys.stdlib_module_names - {"tilert"}:
+        assert declared & set(map(project_name, providers[name])), name
+
+
+def test_the_wheel_is_pure_typed_and_licensed(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    name = build.build_wheel(str(tmp_path))
+    assert name.endswith("-py3-none-any.whl")
+    with zipfile.ZipFile(tmp_path / name) as wheel:
+        about = name.replace("-py3-none-any.whl", ".dist-info")
+        assert b"License-Expression: Apache-2.0" in wheel.read(f"{about}/METADATA")
+        assert b"Apache License" in wheel.read(f"{about}/licenses/LICENSE")
+        files = {ROOT / file for file in wheel.namelist() if not file.startswith(about)}
+    assert files == {*SOURCES, ROOT / "tilert" / "py.typed"}
+
+
+def test_the_source_archive_holds_no_caches_models_or_results(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with tarfile.open(tmp_path / build.build_sdist(str(tmp_path))) as archive:
+        files = {Path(name.partition("/")[2]) for name in archive.getnames()}
+    assert {source.relative_to(ROOT) for source in SOURCES} <= files
+    others = {x.as_posix() for x in files if x.suffix not in (".md", ".py", ".txt")}
+    assert {x for x in others if not re.fullmatch(r"docs/[\w-]+\.(png|svg)", x)} == {
+        *(".ci/run", ".gitignore", "LICENSE", "Makefile", "PKG-INFO"),
+        *("pyproject.toml", "tilert/py.typed"),
+    }
