@@ -1,7 +1,10 @@
 """Finds edges in an image of 100,000 x 100,000 pixels, and computes only a part of the result.
 
-It needs `pip install 'tilert[dask]'`. For a real image, pass `dask.array.from_zarr(...)`, and
-call `to_zarr` on the result.
+    pip install '.[dask]'
+    python examples/huge_image_on_dask.py
+
+The image is noise. For a real one, pass `dask.array.from_zarr(...)`, and call `to_zarr` on the
+result.
 """
 
 import dask.array as da

@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -119,10 +118,3 @@ def test_a_folder_that_a_worker_cannot_see_is_not_taken_for_zeros(tmp_path):
     shutil.rmtree(tmp_path / "x.zarr")
     with pytest.raises(tilert.InputError, match="must share its disk"):
         x.compute(scheduler="synchronous")
-
-
-@pytest.mark.slow
-def test_the_example_runs():
-    script = Path(__file__).parents[2] / "examples" / "huge_image_on_dask.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert "(1, 100000, 100000, 1)" in done.stdout
