@@ -12,6 +12,8 @@ from tests.networks import Network, networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
 from tests.problems import STRATEGIES, Problem, arrays, channels
 from tests.problems.windowed import slides
+from tilert.kernels.native.lean_winograd import STRETCH, lean_tile
+from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op
@@ -70,15 +72,21 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
 @FEWER
 @given(data=st.data())
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
+    isa, lean = KERNEL_SETS[kernels], data.draw(st.booleans())
+    lean = lean and lean_tile(isa, STRETCH, 1) is not None
+    depth = STRETCH * data.draw(st.integers(1, 3)) if lean else data.draw(channels())
     window = tuple(Slide(3, 1, 1, data.draw(PADS), data.draw(PADS)) for _ in range(2))
     pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
-    x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, data.draw(channels()))))
-    filters = data.draw(arrays((data.draw(channels()), 3, 3, x.shape[-1])))
+    x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, depth)))
+    filters = data.draw(arrays((count := data.draw(channels()), 3, 3, depth)))
+    tile = lean_tile(isa, depth, count) if lean else RegisterTile.best(isa, count)
     problem = Problem(windowed.Conv(window), [x, filters])
     graph, inputs = graph_of(problem, constant_weights=True)
-    target = data.draw(targets(KERNEL_SETS[kernels], problem.answer().size))
+    target = data.draw(targets(isa, problem.answer().size))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "best_side", lambda *_: side)
+        minimal = winograd.MinimalConv(tile, window, count, side, lean)
+        patch.setattr(packing, "quickest", lambda *_: minimal)
+        patch.setattr(winograd, "FAR_BYTES", data.draw(st.sampled_from([0, winograd.FAR_BYTES])))
         assert [call.op.side for call in program_of(graph, target).plan.calls()] == [side]
         check(graph, inputs, [problem.answer()], target)
 

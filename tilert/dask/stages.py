@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilert.graph.core import Graph, Value
-from tilert.kernels.native.winograd import SCHEMES
+from tilert.kernels.native.schemes import SCHEMES
 from tilert.ops.base import replace_at
 from tilert.ops.footprint import Follow, Footprint
 from tilert.ops.reductions import BlockReduce

@@ -5,7 +5,10 @@ from math import prod
 
 from tilert.kernels.native import winograd
 from tilert.kernels.native.dense import unroll_for
+from tilert.kernels.native.isa import Isa
 from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.lean_winograd import LeanWinograd, lean_tile
+from tilert.kernels.native.schemes import SCHEMES
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Window
 from tilert.ops.base import TensorSpec
@@ -14,14 +17,20 @@ from tilert.ops.packed import THIN_DEPTH, NativeOnly
 from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, ceil_div, round_up
 
-BATCH_BLOCKS = (18, 48)
-"""The least and the most blocks that share one pass over the weights."""
+MIN_BATCH = 18
+"""The least blocks that share one pass over the weights."""
 BATCH_BYTES = 160 << 10
 """What a batch's transformed inputs and products should fit in."""
 TRANSFORM_FLOPS = 11
 """What a cell of a transformed block costs, per channel, in a contraction's operations."""
-FLOPS_PER_WEIGHT_BYTE = 4
+FLOPS_PER_WEIGHT_BYTE = 6
 """The arithmetic that could be done in the time lost waiting for a byte of weights."""
+FAR_BYTES = 2 << 20
+"""A map this large is not in a core's own cache."""
+BUSY_PRODUCTS = 32 * 32
+"""With fewer for a cell, a register tile is too brief to hide the fetching of pixels."""
+LEAN_SLOWDOWN = 1.35
+"""What transforming the filters on the way costs, where waiting for them would cost nothing."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class MinimalConv(NativeOnly):
     window: Window
     channels: int
     side: int
+    lean: bool
+    """Whether its kernel transforms the filters itself."""
 
     def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
         return x._replace(shape=(*window_outputs(self.window, x), self.channels))
@@ -52,11 +63,16 @@ class MinimalConv(NativeOnly):
         return _cell_flops(x.shape[-1], self.channels) * (1 + 2 / self.side) ** 2 / self.channels
 
     def native(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> Launch:
-        depth, (fewest, most) = x.shape[-1], BATCH_BLOCKS
+        depth, rows = x.shape[-1], self.tile.rows
         block_bytes = 4 * (self.side + 2) ** 2 * (depth + self.tile.width)
-        batch = round_up(min(max(BATCH_BYTES // block_bytes, fewest), most), self.tile.rows)
+        batch = round_up(max(BATCH_BYTES // block_bytes, MIN_BATCH), rows)
+        batch = min(batch, winograd.MAX_BATCH // rows * rows)
+        looks_ahead = (
+            not self.lean and out.nbytes >= FAR_BYTES and depth * self.tile.width >= BUSY_PRODUCTS
+        )
+        kernel = LeanWinograd if self.lean else winograd.Winograd
         return Launch(
-            winograd.Winograd(self.side, self.tile, unroll_for(depth)),
+            kernel(self.side, self.tile, unroll_for(depth), looks_ahead),
             (batch, *(slide.before for slide in self.window)),
             winograd.workspace_bytes(self.side, self.tile, batch, depth),
         )
@@ -67,17 +83,25 @@ def suits(window: Window, depth: int) -> bool:
     return depth > THIN_DEPTH and [slide[:3] for slide in window] == [(3, 1, 1)] * 2
 
 
-def best_side(window: Window, depth: int, out: Shape, tile: RegisterTile) -> int | None:
-    """The quickest size of block for a convolution without groups; None if direct is quicker."""
+def quickest(window: Window, depth: int, out: Shape, isa: Isa) -> MinimalConv | None:
+    """For a convolution without groups; None if the direct one is quicker."""
     if not suits(window, depth):
         return None
-    images, height, width, _ = out
-    channels = round_up(out[-1], tile.width)
-    waiting = 4 * depth * channels * FLOPS_PER_WEIGHT_BYTE
-    costs: dict[int | None, float] = {None: 9 * (2 * depth * channels * prod(out[:-1]) + waiting)}
-    for side in winograd.SCHEMES:
-        count = max(images * ceil_div(height, side) * ceil_div(width, side), tile.rows)
-        costs[side] = (side + 2) ** 2 * (count * _cell_flops(depth, channels, tile.lanes) + waiting)
+    images, height, width, channels = out
+    usual = RegisterTile.best(isa, channels)
+    padded = round_up(channels, usual.width)
+    waiting = 4 * depth * padded * FLOPS_PER_WEIGHT_BYTE
+    costs: dict[MinimalConv | None, float] = {
+        None: 9 * (2 * depth * padded * prod(out[:-1]) + waiting)
+    }
+    for side in SCHEMES:
+        cells, count = (side + 2) ** 2, images * ceil_div(height, side) * ceil_div(width, side)
+        flops = cells * _cell_flops(depth, padded, isa.lanes)
+        stored = MinimalConv(usual, window, channels, side, lean=False)
+        costs[stored] = flops * max(count, usual.rows) + cells * waiting
+        if tile := lean_tile(isa, depth, channels):
+            lean = MinimalConv(tile, window, channels, side, lean=True)
+            costs[lean] = flops * round_up(count, tile.rows) * LEAN_SLOWDOWN + 9 * waiting
     return min(costs, key=costs.__getitem__)
 
 

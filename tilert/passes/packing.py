@@ -15,16 +15,16 @@ from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.padding import pad
 from tilert.kernels.native.addresses import FILLER_UNIT
 from tilert.kernels.native.isa import Isa
+from tilert.kernels.native.schemes import SCHEMES
 from tilert.kernels.native.sliding import sliding_tile
 from tilert.kernels.native.tiling import RegisterTile
-from tilert.kernels.native.winograd import SCHEMES
 from tilert.kernels.window import Slide, Window
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import THIN_DEPTH, Contract, PerChannel, TableResample
 from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import MinimalConv, best_side
+from tilert.ops.winograd import quickest
 from tilert.passes.rewrite import rewrite
 from tilert.region import ceil_div
 
@@ -77,16 +77,17 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
 
 
 def _minimal_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
-    channels, depth = filters.shape[0], filters.shape[-1]
-    tile = RegisterTile.best(isa, channels)
-    side = best_side(op.window, depth, out.shape, tile)
-    if side is None or op.groups > 1 or filters.constant is None:
+    depth = filters.shape[-1]
+    minimal = quickest(op.window, depth, out.shape, isa)
+    if minimal is None or op.groups > 1 or filters.constant is None:
         return None
-    transform = np.kron(*[np.array(SCHEMES[side].filters)] * 2)
+    tile = minimal.tile
+    if minimal.lean:
+        return x.graph.add(minimal, x, _packed_filters(compose.move_axis(filters, -1, 1), 1, tile))
+    transform = np.kron(*[SCHEMES[minimal.side].filter_matrix()] * 2)
     taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))
     cells = compose.matmul(x.graph.constant(transform, FLOAT32), taps)
-    packed = compose.reshape(cells, (taps.shape[0], -1, tile.width))
-    return x.graph.add(MinimalConv(tile, op.window, channels, side), x, packed)
+    return x.graph.add(minimal, x, compose.reshape(cells, (taps.shape[0], -1, tile.width)))
 
 
 def _resample(op: Resample, x: Value) -> Value | None:

@@ -199,6 +199,22 @@ class Builder:
             clobbers = ",".join(f"~{{{bank}{number}}}" for number in range(count))
             self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
 
+    def settle(self, vectors: Sequence["Variable[Number]"]) -> None:
+        """Has these computed by now, before any later load. It emits no instruction.
+
+        In unrolled code LLVM would otherwise hoist loads until it runs out of registers.
+        """
+        kind = {"x86_64": "v", "aarch64": "w"}.get(self._architecture)
+        if kind is None or self.isa.architecture != self._architecture:
+            return  # the vectors may be wider than a register
+        for vector in vectors:
+            value = vector.value
+            signature = ir.FunctionType(value.raw.type, [value.raw.type])
+            raw = self.ir.asm(
+                signature, "", f"={kind},0,~{{memory}}", [value.raw], side_effect=True
+            )
+            vector.value = Number(self, raw, value.dtype, value.lanes)
+
     def relax(self) -> None:
         """Tells the CPU that this is a spin loop."""
         if self._architecture == "x86_64":

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32
 from tilert.kernels.native.sweep import Sweep, Walk
+from tilert.kernels.native.tiling import RegisterTile
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Variable
     from tilert.kernels.native.values import Number, Pointer
 
 LINE_CELLS = 16
+VECTORS_PER_PREFETCH = 2
+"""Of weights. So two register tiles fetch a whole block, and a tile bound by loads fetches none."""
 
 
 def unroll_for(depth: int) -> int:
@@ -31,6 +34,12 @@ class Weights(NamedTuple):
     pace: "Number"
 
 
+def prefetch_pace(k: "Builder", tile: RegisterTile, pixels: "Number") -> "Number":
+    """The cells between prefetches, for the next block to arrive while `pixels` use this one."""
+    prefetches = max(tile.vectors // VECTORS_PER_PREFETCH, 1)
+    return k.ceil_div(k.lift(tile.width * tile.rows), pixels * prefetches).at_most(LINE_CELLS)
+
+
 def multiply(
     k: "Builder",
     sums: Sequence[Sequence["Variable[Number]"]],
@@ -42,15 +51,17 @@ def multiply(
     """Adds each pixel's `depth` channels times their weights to its sums, in order."""
     lanes = sums[0][0].value.lanes
     with k.loop(depth, step=unroll) as channel:
-        weights.ahead.value.prefetch(2)
-        weights.ahead.value += weights.pace
         for offset in range(unroll):
+            for _ in range(len(sums[0]) // VECTORS_PER_PREFETCH):
+                weights.ahead.value.prefetch(2)
+                weights.ahead.value += weights.pace
             row = [(weights.cursor.value + n * lanes).load(lanes) for n in range(len(sums[0]))]
             weights.cursor.value += weights.stride
             for pixel, totals in zip(pixels, sums, strict=True):
                 value = (pixel + channel)[offset].stretched(lanes)
                 for total, weight in zip(totals, row, strict=True):
                     total.value = value.times_plus(weight, total.value)
+                k.settle(totals)
 
 
 @dataclass(frozen=True)
@@ -70,14 +81,12 @@ class Dense(Sweep):
         group_blocks = k.ceil_div(group_channels, tile.width)
 
         with k.loops(out.sizes[: self.batch]) as batch, walk.chunks(batch) as count:
-            pace = k.ceil_div(k.lift(self.unroll * tile.width * tile.rows), count).at_most(
-                LINE_CELLS
-            )
+            pace = prefetch_pace(k, tile, count)
             with k.loop(packed.sizes[-3]) as block:
                 group, within = block // group_blocks, block % group_blocks * tile.width
                 channel = group * group_channels + within
                 channels = (group_channels - within).at_most(out.sizes[-1] - channel)
-                ahead = k.variable(packed.at([*batch, (block + 1) % packed.sizes[-3]]))
+                ahead = k.variable(packed.at([*batch, block + 1]))
                 with tile.groups(k, count) as rows:
                     for is_short in k.branches(rows.is_short):
                         weights = Weights(

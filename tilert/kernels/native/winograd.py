@@ -6,59 +6,23 @@ transformed inputs and the products stay in cache. Weights are transformed befor
 as (channel block, cell and input channel, channels of the block).
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, INT64
-from tilert.kernels.native.dense import LINE_CELLS, Weights, multiply
+from tilert.kernels.native.dense import LINE_CELLS, Weights, multiply, prefetch_pace
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.schemes import SCHEMES, Transform
+from tilert.kernels.native.tiling import RegisterTile, Rows
 from tilert.region import round_up
 
 if TYPE_CHECKING:
     from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Mask, Number
-
-Transform = Callable[[Sequence["Number"]], list["Number"]]
+    from tilert.kernels.native.values import Mask, Number, Pointer
 
 
-class Scheme(NamedTuple):
-    """The three transforms along one axis."""
-
-    filters: tuple[tuple[float, float, float], ...]
-    inputs: Transform
-    outputs: Transform
-
-
-def _inputs_4(d: Sequence["Number"]) -> list["Number"]:
-    a, b = d[2].times_plus(-4, d[4]), d[1].times_plus(-4, d[3])
-    c, e = d[4] - d[2], d[3] - d[1]
-    first, last = (d[0] - d[2]).times_plus(4, c), e.times_plus(-4, d[5] - d[3])
-    return [first, a + b, a - b, e.times_plus(2, c), e.times_plus(-2, c), last]
-
-
-def _outputs_4(m: Sequence["Number"]) -> list["Number"]:
-    s, d, u, v = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [m[0] + s + u, v.times_plus(2, d), u.times_plus(4, s), v.times_plus(8, d) + m[5]]
-
-
-SCHEMES = {
-    2: Scheme(
-        ((1, 0, 0), (1 / 2, 1 / 2, 1 / 2), (1 / 2, -1 / 2, 1 / 2), (0, 0, 1)),
-        lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
-        lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
-    ),
-    4: Scheme(  # evaluated at 0, 1, -1, 2, -2 and infinity
-        (
-            *((1 / 4, 0, 0), (-1 / 6, -1 / 6, -1 / 6), (-1 / 6, 1 / 6, -1 / 6)),
-            *((1 / 24, 1 / 12, 1 / 6), (1 / 24, -1 / 12, 1 / 6), (0, 0, 1)),
-        ),
-        _inputs_4,
-        _outputs_4,
-    ),
-}
-"""By the side of a block of outputs."""
+MAX_BATCH = 48
+"""The blocks that may share one pass over the weights."""
 
 
 def workspace_bytes(side: int, tile: RegisterTile, batch: int, depth: int) -> int:
@@ -73,6 +37,8 @@ class Winograd(WithEpilogue):
     side: int
     tile: RegisterTile
     unroll: int
+    looks_ahead: bool = False
+    """Whether it fetches the next inputs, and the places of its outputs, while it multiplies."""
 
     def emit(self, k: "Builder") -> None:
         side, tile = self.side, self.tile
@@ -82,21 +48,30 @@ class Winograd(WithEpilogue):
         counts = [out.sizes[0], *(k.ceil_div(size, side) for size in out.sizes[1:3])]
         blocks = counts[0] * counts[1] * counts[2]
         step = k.ceil_div(k.ceil_div(blocks, k.ceil_div(blocks, batch)), tile.rows) * tile.rows
-        space = _Space(k, self, step.at_most(blocks).at_least(tile.rows), x.sizes[3])
+        space = Space(k, self, step, x.sizes[3])
 
         def corner(block: "Number") -> list["Number"]:
             image, row, column = k.unravel(block, counts)
             return [image, row * side, column * side]
 
+        def under(corner: list["Number"]) -> list["Number"]:
+            image, *cell = corner
+            return [
+                image,
+                *(out.origin[n] + cell[n - 1] - before[n - 1] - x.origin[n] for n in (1, 2)),
+            ]
+
+        lookahead = Lookahead(k, self, x, out) if self.looks_ahead else None
         with k.loop(blocks, step=step) as first:
             count = (blocks - first).at_most(step)
             with k.loop(count) as block:
-                image, *cell = corner(first + block)
-                starts = [out.origin[n] + cell[n - 1] - before[n - 1] - x.origin[n] for n in (1, 2)]
-                self._transform_inputs(k, space, x, image, starts, block)
+                own = corner(first + block)
+                self._transform_inputs(k, space, x, under(own), block)
+                if lookahead:
+                    lookahead.note(block, under(corner(first + step + block)), own)
             with k.loop(packed.sizes[0]) as number:
-                self._multiply(k, space, packed, number, count, x.sizes[3])
                 channel = number * tile.width
+                self._multiply(k, space, packed, number, count, x.sizes[3], lookahead)
                 for masks in tile.masks(k, out.sizes[3] - channel):
                     with k.loop(count) as block:
                         self._transform_outputs(k, space, block)
@@ -105,13 +80,13 @@ class Winograd(WithEpilogue):
     def _transform_inputs(
         self,
         k: "Builder",
-        space: "_Space",
+        space: "Space",
         x: "Tensor",
-        image: "Number",
-        starts: list["Number"],
+        corner: list["Number"],
         block: "Number",
     ) -> None:
-        span, lanes, transform = self.side + 2, self.tile.lanes, SCHEMES[self.side].inputs
+        image, *starts = corner
+        span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
         columns = k.counting(8) + starts[1]  # a vector holds a row of the block
         with k.loop(span) as row:
             extent = (starts[0] + row).within(x.sizes[1]).choose(x.sizes[2], 0)
@@ -126,27 +101,40 @@ class Winograd(WithEpilogue):
                 results = transform([(cell + channel).load(lanes, mask) for cell in cells])
                 for down, result in enumerate(results):
                     (space.halfway + (column + down * span) * lanes).store(result)
-            target = k.variable(space.inputs + (block * space.row + channel))
             with k.loop(span) as row:
-                for result in transform(space.halfway_row(row)):
-                    target.value.store(result)
-                    target.value += space.input_plane
+                targets = self._input_places(space, block, channel, row)
+                for target, result in zip(targets, transform(space.halfway_row(row)), strict=True):
+                    target.store(result)
+
+    def _input_transform(self) -> Transform:
+        return SCHEMES[self.side].inputs
+
+    def _input_places(
+        self, space: "Space", block: "Number", channel: "Number", row: "Number"
+    ) -> list["Pointer"]:
+        """For a vector of channels, of each cell in one row of a transformed block."""
+        span = self.side + 2
+        first = space.inputs + (block * space.row + channel + row * span * space.input_plane)
+        return [first + space.input_plane * cell for cell in range(span)]
 
     def _multiply(
         self,
         k: "Builder",
-        space: "_Space",
+        space: "Space",
         packed: "Tensor",
         number: "Number",
         count: "Number",
         depth: "Number",
+        lookahead: "Lookahead | None",
     ) -> None:
         tile, stride = self.tile, packed.strides[1]
-        pace = k.ceil_div(k.lift(self.unroll * tile.width * tile.rows), count).at_most(LINE_CELLS)
+        pace = prefetch_pace(k, tile, count)
         with k.loop((self.side + 2) ** 2) as cell:
             own = packed.at([number, cell * depth])
             ahead = k.variable(own + depth * stride)
             with tile.groups(k, count) as rows:
+                if lookahead:
+                    lookahead.fetch(cell, rows, number * tile.width)
                 first = space.inputs + (cell * space.input_plane + rows.first * space.row)
                 products = space.products + (cell * space.product_plane + rows.first * tile.width)
                 for is_short in k.branches(rows.is_short):
@@ -161,7 +149,7 @@ class Winograd(WithEpilogue):
                             self.unroll,
                         )
 
-    def _transform_outputs(self, k: "Builder", space: "_Space", block: "Number") -> None:
+    def _transform_outputs(self, k: "Builder", space: "Space", block: "Number") -> None:
         side, span, tile = self.side, self.side + 2, self.tile
         lanes, transform = tile.lanes, SCHEMES[side].outputs
         with k.loop(tile.width, step=lanes) as channel:
@@ -180,7 +168,7 @@ class Winograd(WithEpilogue):
     def _store(
         self,
         k: "Builder",
-        space: "_Space",
+        space: "Space",
         stores: Stores,
         out: "Tensor",
         corner: list["Number"],
@@ -196,13 +184,42 @@ class Winograd(WithEpilogue):
                 write(space.results + (row * self.side + column) * self.tile.width, rows)
 
 
-class _Space:
+class Lookahead:
+    """Spreads the fetching over the multiplications, which need no memory: a pixel of each block
+    for each cell. The transforms would otherwise wait for every line of a large map.
+    """
+
+    def __init__(self, k: "Builder", kernel: Winograd, x: "Tensor", out: "Tensor") -> None:
+        self._k, self._kernel, self._x, self._out = k, kernel, x, out
+        self._corners = k.buffer(INT64, 2 * MAX_BATCH)
+
+    def note(self, block: "Number", source: list["Number"], target: list["Number"]) -> None:
+        self._corners[2 * block] = self._x.at(source).address()
+        self._corners[2 * block + 1] = self._out.at(target).address()
+
+    def fetch(self, cell: "Number", rows: Rows, channel: "Number") -> None:
+        k, x, out, side = self._k, self._x, self._out, self._kernel.side
+        down, across = cell // (side + 2), cell % (side + 2)
+        is_last = channel + self._kernel.tile.width >= out.sizes[3]
+        # A block's first two columns are the last two of the block before it.
+        with k.when(is_last & (across >= 2)), k.loop(rows.size) as row:
+            corner = self._corners.follow(2 * (rows.first + row), FLOAT32)
+            with k.loop(x.sizes[3], step=LINE_CELLS) as line:
+                (corner + (down * x.strides[1] + across * x.strides[2] + line)).prefetch(2)
+        with k.when((down < side) & (across < side)), k.loop(rows.size) as row:
+            corner = self._corners.follow(2 * (rows.first + row) + 1, out.data.dtype)
+            pixel = corner + (down * out.strides[1] + across * out.strides[2] + channel)
+            for offset in range(0, self._kernel.tile.width, LINE_CELLS):
+                (pixel + offset).prefetch(2)
+
+
+class Space:
     """The workspace. Planes are a line longer than they need be, or they would share cache sets."""
 
     def __init__(self, k: "Builder", kernel: Winograd, rows: "Number", depth: "Number") -> None:
         span, tile = kernel.side + 2, kernel.tile
         self._span, self._lanes = span, tile.lanes
-        self.row = k.ceil_div(depth, LINE_CELLS) * LINE_CELLS
+        self.rows, self.row = rows, k.ceil_div(depth, LINE_CELLS) * LINE_CELLS
         self.input_plane = rows * self.row + LINE_CELLS
         self.product_plane = rows * tile.width + LINE_CELLS
         self.zeros = k.workspace.of(FLOAT32)
