@@ -121,6 +121,15 @@ def concat(values: Sequence[Value], axis: int) -> Value:
     return values[0].graph.add(op, *values) if len(values) > 1 else values[0]
 
 
+def stack(values: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueeze(x, [axis]) for x in values], axis)
+
+
+def unstack(x: Value, axis: int) -> list[Value]:
+    extent = x.shape[axis_of(axis, x.rank)]
+    return [squeeze(sliced(x, {axis: slice(n, n + 1)}), [axis]) for n in range(extent)]
+
+
 def reduce(x: Value, reducer: Reducer, axes: Sequence[int] | None, *, keep: bool = True) -> Value:
     """None stands for all axes. `keep` leaves them in place, with size 1."""
     found = tuple(range(x.rank) if axes is None else sorted(axes_of(axes, x.rank)))

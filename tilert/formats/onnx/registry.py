@@ -74,12 +74,22 @@ IMPORTERS: dict[str, Importer] = {}
 """By "OpType", or "domain::OpType" outside the default domain."""
 
 
-def imports(*op_types: str) -> Callable[[Function], Function]:
+def imports(
+    *op_types: str, extends: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """With `extends`, the importer's `**` parameter takes the attributes of that function."""
+
     def register(function: Function) -> Function:
         signature = inspect.signature(function)
-        keywords = (p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
-        importer = Importer(function, signature, frozenset(keywords))
+        if extends:
+            *own, _ = signature.parameters.values()
+            signature = inspect.Signature([*own, *_keywords(inspect.signature(extends))])
+        importer = Importer(function, signature, frozenset(p.name for p in _keywords(signature)))
         IMPORTERS.update(dict.fromkeys(op_types, importer))
         return function
 
     return register
+
+
+def _keywords(signature: inspect.Signature) -> list[inspect.Parameter]:
+    return [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]

@@ -12,19 +12,15 @@ from tilert.formats import limits
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tracer import Subgraph
 from tilert.graph import compose
+from tilert.graph.compose import stack
 from tilert.graph.core import Value
 from tilert.ops.base import require
-
-
-def stack(values: Sequence[Value], axis: int) -> Value:
-    return compose.concat([compose.unsqueeze(x, [axis]) for x in values], axis)
 
 
 def unstack(x: Value, axis: int) -> list[Value]:
     extent = x.shape[compose.axis_of(axis, x.rank)]
     limits.check(extent, limits.ITERATIONS, "steps in a loop or tensors in a sequence")
-    pieces = compose.split(x, [1] * extent, axis) if extent else []
-    return [compose.squeeze(piece, [axis]) for piece in pieces]
+    return compose.unstack(x, axis)
 
 
 def _holds(condition: Any) -> bool:

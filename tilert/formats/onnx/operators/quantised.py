@@ -1,7 +1,7 @@
 """Quantised operators. Products run in float32, on steps from the zero point."""
 
-from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from tilert.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType, bit_width, kind, type_name
 from tilert.formats.onnx.operators import windows
@@ -117,39 +117,23 @@ def quantised_matmul(
     return quantise(real, y_scale, y_zero, y_zero.dtype, axis=-2)
 
 
-@imports("ConvInteger")
+@imports("ConvInteger", extends=windows.conv)
 def conv_integer(
     context: Context,
     x: Value,
     w: Value,
     x_zero: Value | None = None,
     w_zero: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **window: Any,
 ) -> Value:
     _require_bytes(x, w)
     # In float32, a window of several taps may be computed by a transform that rounds.
     exact = FLOAT32 if prod(w.shape[2:]) == 1 and prod(w.shape[1:]) <= EXACT_DEPTH else FLOAT64
-    sums = windows.conv(
-        context,
-        _steps(x, x_zero, 1, exact),
-        _steps(w, w_zero, 0, exact),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = windows.conv(context, _steps(x, x_zero, 1, exact), _steps(w, w_zero, 0, exact), **window)
     return cast(sums, INT32)
 
 
-@imports("QLinearConv")
+@imports("QLinearConv", extends=windows.conv)
 def quantised_conv(
     context: Context,
     x: Value,
@@ -161,26 +145,10 @@ def quantised_conv(
     y_scale: Value,
     y_zero: Value,
     bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **window: Any,
 ) -> Value:
-    sums = windows.conv(
-        context,
-        _steps(x, x_zero, 1),
-        _steps(w, w_zero, 0),
-        None if bias is None else cast(bias, FLOAT32),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    bias = None if bias is None else cast(bias, FLOAT32)
+    sums = windows.conv(context, _steps(x, x_zero, 1), _steps(w, w_zero, 0), bias, **window)
     factor = compose.reshape(x_scale, ()) * w_scale / compose.reshape(y_scale, ())
     return quantise(dequantise(sums, factor, axis=1), 1, y_zero, y_zero.dtype, axis=1)
 

@@ -3,14 +3,14 @@
 Each dequantises its inputs, does the work of a standard operator in float32, and quantises.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilert.dtypes import FLOAT32
+from tilert.formats.onnx.operators import windows
 from tilert.formats.onnx.operators.linear import gemm
 from tilert.formats.onnx.operators.reductions import over_rows
-from tilert.formats.onnx.registry import IMPORTERS, Context, imports
+from tilert.formats.onnx.registry import Context, imports
 from tilert.graph import activations, compose
 from tilert.graph.core import Value, elementwise
 from tilert.graph.functions import where
@@ -43,6 +43,7 @@ def _import_unary(op_type: str) -> Callable[[Callable[..., Value]], None]:
     """Registers a function of a context, a real tensor and attributes."""
 
     def register(function: Callable[..., Value]) -> None:
+        @imports(f"com.microsoft::{op_type}", extends=function)
         def unary(
             context: Context,
             x: Value,
@@ -54,11 +55,6 @@ def _import_unary(op_type: str) -> Callable[[Callable[..., Value]], None]:
         ) -> Value:
             y = function(context, dequantise(x, x_scale, x_zero), **attributes)
             return quantise(y, y_scale, y_zero, x.dtype)
-
-        *inputs, _ = inspect.signature(unary).parameters.values()
-        keywords = list(inspect.signature(function).parameters.values())[2:]
-        unary.__signature__ = inspect.Signature([*inputs, *keywords])  # type: ignore[attr-defined]
-        imports(f"com.microsoft::{op_type}")(unary)
 
     return register
 
@@ -96,7 +92,7 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    y: Value = IMPORTERS["AveragePool"].function(
+    y = windows.average_pool(
         context,
         compose.move_axis(x, -1, 1) if channels_last else x,
         kernel_shape=kernel_shape,

@@ -148,7 +148,7 @@ class Network:
             )
             projected = compose.matmul(x, compose.transpose(w)) + input_bias
             results.append(self._walk(cell(way), projected, state, backward=backward))
-        y, *final = (_stack(parts, -3) for parts in zip(*results, strict=True))
+        y, *final = (compose.stack(parts, -3) for parts in zip(*results, strict=True))
         y = compose.move_axis(y, 2, 0) if self.layout else y
         return [compose.cast(item, self.x.dtype) for item in (y, *map(self._time_first, final))]
 
@@ -156,8 +156,9 @@ class Network:
         """Past the end of a sequence, its state stands still and its output is 0."""
         count, batch = projected.shape[:2]
         lengths, outputs = self._uneven_lengths(count, batch), {}
-        for time in range(count)[:: -1 if backward else 1]:
-            stepped = step(_item(projected, time), state)
+        moments = list(enumerate(compose.unstack(projected, 0)))
+        for time, moment in moments[:: -1 if backward else 1]:
+            stepped = step(moment, state)
             if lengths is None:
                 state, outputs[time] = stepped, stepped[0]
             else:
@@ -166,7 +167,7 @@ class Network:
                 outputs[time] = where(running, stepped[0], 0)
         if not count:
             return [compose.expand(state[0], (0, *state[0].shape)), *state]
-        return [_stack([outputs[time] for time in range(count)], 0), *state]
+        return [compose.stack([outputs[time] for time in range(count)], 0), *state]
 
     def _uneven_lengths(self, count: int, batch: int) -> Value | None:
         """As a column, unless every sequence is known to have `count` steps."""
@@ -189,15 +190,7 @@ class Network:
             return [compose.expand(widened(self.x.graph.constant(0, self.x.dtype)), shape)] * count
         common_type("f", self.x.spec, value.spec)
         require(value.shape == (count, *shape), f"{name} must hold {count} of shape {shape}")
-        return [widened(_item(value, index)) for index in range(count)]
-
-
-def _item(x: Value, index: int) -> Value:
-    return compose.squeeze(compose.sliced(x, {0: slice(index, index + 1)}), [0])
-
-
-def _stack(values: Sequence[Value], axis: int) -> Value:
-    return compose.concat([compose.unsqueeze(x, [axis]) for x in values], axis)
+        return list(map(widened, compose.unstack(value, 0)))
 
 
 def _activations(

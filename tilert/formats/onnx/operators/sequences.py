@@ -6,7 +6,7 @@ from typing import Any
 from tilert.dtypes import FLOAT32, INT64, DType, type_name
 from tilert.formats import limits
 from tilert.formats.onnx.containers import Nothing, Tensors
-from tilert.formats.onnx.operators.control import stack, unstack
+from tilert.formats.onnx.operators.control import unstack
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.formats.onnx.tracer import Subgraph
@@ -91,7 +91,7 @@ def split(
 
 @imports("ConcatFromSequence")
 def concat(_: Context, sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
-    return (stack if new_axis else compose.concat)(_items(sequence), axis)
+    return (compose.stack if new_axis else compose.concat)(_items(sequence), axis)
 
 
 @imports("SequenceMap")

@@ -120,6 +120,4 @@ def _unroll(step: Callable[[Value], Value], drives: Value, time_major: bool) -> 
     if drives.shape[axis] == 0:
         blank = compose.reduce(drives, "sum", [axis], keep=False)
         return compose.sliced(compose.unsqueeze(step(blank), [axis]), {axis: slice(0)})
-    moments = compose.split_evenly(drives, drives.shape[axis], axis)
-    results = [step(compose.squeeze(drive, [axis])) for drive in moments]
-    return compose.concat([compose.unsqueeze(result, [axis]) for result in results], axis)
+    return compose.stack([step(drive) for drive in compose.unstack(drives, axis)], axis)

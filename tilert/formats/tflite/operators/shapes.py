@@ -53,7 +53,7 @@ def expand_dims(context: Context, x: Value, axis: Value) -> Value:
 @imports("PACK", sees=Sees.CELLS)
 def pack(_: Context, *values: Value, values_count: int = 0, axis: int = 0) -> Value:
     require(values_count == len(values), f"it has {len(values)} inputs, not {values_count}")
-    return compose.concat([compose.unsqueeze(x, [axis]) for x in values], axis)
+    return compose.stack(values, axis)
 
 
 @imports("UNPACK", sees=Sees.CELLS)
