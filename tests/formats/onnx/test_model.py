@@ -186,3 +186,19 @@ def test_a_damaged_file_gives_a_result_or_a_tilert_error():
         except tilert.TilertError:
             refused += 1
     assert 500 < refused < 1000
+
+
+@pytest.mark.parametrize("declared", [onnx.TypeProto(), helper.make_tensor_type_proto(0, None)])
+def test_an_output_added_by_name_alone_gets_its_type(declared):
+    proto = model_of("signs = Less(x, w) y = Where(signs, w, x)", w=np.float32([0]))
+    proto.graph.output.extend(helper.make_value_info(name, declared) for name in ("signs", "w"))
+    session = tilert.Session(proto, workers=0)
+    assert [port.dtype for port in session.outputs] == [np.float32, bool, np.float32]
+    assert_matches(session.run(X)["signs"], X < 0)
+
+
+def test_an_output_whose_type_nothing_tells_is_refused():
+    proto = model_of("z = com.microsoft.Gelu(x) y = Relu(z)")
+    proto.graph.output.add(name="z")
+    with pytest.raises(tilert.ModelError, match='type of output "z"'):
+        tilert.load(proto)

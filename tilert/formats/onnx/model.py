@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from tilert.errors import ModelError, TilertError, UnsupportedError
 from tilert.formats.onnx.body import Step
 from tilert.formats.onnx.reader import Reader, opsets_of
+from tilert.formats.onnx.schemas import typed_outputs
 from tilert.formats.onnx.tensors import port_of
 from tilert.formats.onnx.tracer import Tracer
 from tilert.graph.core import Graph, Node, Value
@@ -29,14 +30,16 @@ class OnnxModel(Model):
         reader = Reader(options, self._path, proto.functions)
         self._body = reader.body(graph, opsets_of(proto.opset_import))
         require(all(self._body.inputs + self._body.outputs), "an input or output has no name")
+        self._body.require_defined()
         inputs: list[Port] = []
         outputs: list[Port] = []
-        for ports, infos in ((inputs, graph.input), (outputs, graph.output)):
-            for info in infos:
-                if ports is outputs or info.name not in self._body.constants:
-                    with reader.noting():
-                        ports.append(port_of(info))
-        self._body.require_defined()
+        for info in graph.input:
+            if info.name not in self._body.constants:
+                with reader.noting():
+                    inputs.append(port_of(info))
+        for info in typed_outputs(proto):
+            with reader.noting():
+                outputs.append(port_of(info))
         reader.refuse_missing()
         super().__init__(inputs, outputs, options)
 

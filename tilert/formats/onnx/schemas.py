@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 import onnx
-from onnx import defs
+from onnx import defs, helper
 from onnx.checker import ValidationError
 from onnx.defs import OpSchema
-from onnx.shape_inference import InferenceError
+from onnx.shape_inference import InferenceError, infer_shapes
 
 from tilert.errors import ModelError, UnsupportedError
 from tilert.ops.base import require
@@ -119,3 +119,28 @@ def definition(
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)
     return function
+
+
+def typed_outputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The model's outputs. People add one by its name alone, to look at a tensor inside."""
+    if all(map(_is_typed, model.graph.output)):
+        return list(model.graph.output)
+    try:
+        graph = infer_shapes(model).graph
+    except (InferenceError, ValidationError, ValueError):
+        graph = model.graph
+    infos = filter(_is_typed, (*graph.input, *graph.value_info, *graph.output))
+    types = {info.name: info.type.tensor_type.elem_type for info in infos}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+
+    def typed(name: str) -> onnx.ValueInfoProto:
+        advice = "declare it, or leave the file as it was and ask for the tensor with outputs="
+        require(types.get(name), f'the type of output "{name}" cannot be inferred: {advice}')
+        return helper.make_tensor_value_info(name, types[name], None)
+
+    return [info if _is_typed(info) else typed(info.name) for info in model.graph.output]
+
+
+def _is_typed(info: onnx.ValueInfoProto) -> bool:
+    form = info.type.WhichOneof("value")
+    return bool(info.type.tensor_type.elem_type if form == "tensor_type" else form)

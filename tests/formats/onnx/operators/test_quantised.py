@@ -6,6 +6,8 @@ import tilert
 from tests.formats.onnx.calls import Call, Stored, noise, run_in_onnx_runtime
 from tests.formats.onnx.suite import EXECUTORS
 from tests.matching import assert_matches
+from tilert.formats import open_model
+from tilert.ops.base import TensorSpec
 
 SCALE, WIDE = np.float32(0.02), np.float32(0.05)
 MIDDLE = np.uint8(120)
@@ -73,6 +75,32 @@ def test_integer_convolutions_are_exact_beyond_float32(channels, taps):
     x, w = noise(1, channels, 9, 9, dtype="uint8"), noise(32, channels, taps, taps, dtype="uint8")
     call = Call("ConvInteger", x | 0xF0, w | 0xF0, np.uint8(3), np.uint8(1), pads=[1] * 4)
     call.assert_as_onnx_runtime(np.int32)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "settings"),
+    [
+        ((2, 100, 1, 7), (4, 100, 3, 3), {"pads": [2, 0, 0, 1]}),
+        ((1, 30, 9, 8), (4, 30, 5, 3), {"strides": [2, 1], "dilations": [1, 2]}),
+        ((1, 20, 6, 6), (20, 1, 3, 3), {"group": 20, "auto_pad": "SAME_UPPER"}),
+        ((1, 100, 11), (3, 100, 7), {}),
+    ],
+)
+def test_common_integer_convolutions_need_no_float64(image, filters, settings):
+    x, w = (noise(*shape, dtype="uint8") | 0xF0 for shape in (image, filters))
+    call = Call("ConvInteger", x, Stored(w), Stored(np.uint8(3)), **settings)
+    call.assert_as_onnx_runtime(np.int32)
+    graph = open_model(call.model(np.int32)).trace([TensorSpec(x.shape, x.dtype)])
+    assert np.dtype("float64") not in {value.dtype for value in graph.computed()}
+
+
+@pytest.mark.parametrize("group", [1, 2])
+def test_stored_integer_filters_are_not_transformed(group):
+    x, w = noise(1, 64, 24, 24, dtype="uint8"), noise(64, 64 // group, 3, 3, dtype="uint8")
+    call = Call("ConvInteger", x | 0xF0, Stored(w | 0xF0), pads=[1] * 4, group=group)
+    model = call.model(np.int32)
+    (expected,) = run_in_onnx_runtime(model, call.inputs)
+    assert_matches(tilert.Session(model, workers=0).run(call.inputs)[0], expected)
 
 
 IMAGE, ROWS = quantised(2, 4, 7, 6), quantised(3, 9)

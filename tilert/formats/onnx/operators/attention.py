@@ -46,7 +46,11 @@ def attention(
     require(past_keys is None or key_counts is None, "nonpad_kv_seqlen does not go with a past")
     require(min(left_window_size, right_window_size) >= -1, "window sizes may not be below -1")
     require(qk_matmul_output_mode in range(4), "qk_matmul_output_mode must be 0, 1, 2 or 3")
-    q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    q, k, v = (
+        split_heads(q, q_num_heads),
+        split_heads(k, kv_num_heads),
+        split_heads(v, kv_num_heads),
+    )
     past = 0
     if past_keys is not None and past_values is not None:
         k, v = compose.concat([past_keys, k], 2), compose.concat([past_values, v], 2)
@@ -65,18 +69,15 @@ def attention(
         weights = where(elementwise("equal", compose.reduce(bias, "max", [-1]), -inf), 0, weights)
 
     y = _grouped_product(weights, cast(v, weights.dtype))
-    if is_packed:
-        batch, heads, queries, size = y.shape
-        y = compose.reshape(compose.move_axis(y, 1, 2), (batch, queries, heads * size))
     return [
-        cast(y, dtype),
+        cast(merge_heads(y) if is_packed else y, dtype),
         k,
         v,
         cast((raw, capped, scores, weights)[qk_matmul_output_mode], dtype),
     ]
 
 
-def _heads(x: Value, count: int | None) -> Value:
+def split_heads(x: Value, count: int | None) -> Value:
     """As (batch, heads, sequence, head size)."""
     if x.rank == 4:
         require(count in (None, x.shape[1]), f"an input does not have {count} heads")
@@ -84,6 +85,11 @@ def _heads(x: Value, count: int | None) -> Value:
     count = count or 0
     require(count > 0, "inputs with 3 axes need q_num_heads and kv_num_heads")
     return compose.move_axis(compose.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), 2, 1)
+
+
+def merge_heads(x: Value) -> Value:
+    batch, heads, length, size = x.shape
+    return compose.reshape(compose.move_axis(x, 1, 2), (batch, length, heads * size))
 
 
 def _grouped_product(a: Value, b: Value) -> Value:

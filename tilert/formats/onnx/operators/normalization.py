@@ -116,7 +116,7 @@ def layer_normalization(
     return cast(y, x.dtype), cast(mean, stash), cast(inverse, stash)
 
 
-@imports("RMSNormalization")
+@imports("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(
     _: Context,
     x: Value,
@@ -125,11 +125,13 @@ def rms_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:
+) -> tuple[Value, Value]:
+    """Only ONNX Runtime's older name for it has the second output."""
     wide = _working(x, stash_type)
     mean_square = compose.reduce(wide * wide, "mean", _axes_from(axis, x))
-    y = wide * norms.inverse_deviation(mean_square, epsilon) * _stretchable(scale, wide)
-    return cast(y, scale.dtype)
+    inverse = norms.inverse_deviation(mean_square, epsilon)
+    y = wide * inverse * _stretchable(scale, wide)
+    return cast(y, scale.dtype), cast(inverse, dtype_of(stash_type))
 
 
 @imports("MeanVarianceNormalization")

@@ -1,5 +1,6 @@
 """Quantised operators. Products run in float32, on steps from the zero point."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -11,8 +12,13 @@ from tilert.graph import compose
 from tilert.graph.compose import cast
 from tilert.graph.core import Value, elementwise
 from tilert.graph.functions import where
+from tilert.graph.padding import pad
 from tilert.graph.quantisation import dequantise, quantise
+from tilert.kernels.window import Slide, Window
+from tilert.ops import winograd
 from tilert.ops.base import common_type, require
+from tilert.ops.windowed import Conv
+from tilert.region import ceil_div
 
 EXACT_DEPTH = 256
 """This many products of 8-bit differences sum to less than 2**24, so float32 is exact."""
@@ -89,13 +95,12 @@ def matmul_integer(
     rows, columns = _steps(a, a_zero, -2), _steps(b, b_zero, -1)
     depth, down = a.shape[-1], max(b.rank - 2, 0)
     require(depth == b.shape[down], f"{depth} columns meet {b.shape[down]} rows")
-    cuts = (slice(start, start + EXACT_DEPTH) for start in range(0, depth or 1, EXACT_DEPTH))
     first, *others = (
         cast(
             compose.matmul(compose.sliced(rows, {-1: cut}), compose.sliced(columns, {down: cut})),
             INT32,
         )
-        for cut in cuts
+        for cut in _cuts(depth, EXACT_DEPTH)
     )
     return sum(others, first)
 
@@ -117,20 +122,55 @@ def quantised_matmul(
     return quantise(real, y_scale, y_zero, y_zero.dtype, axis=-2)
 
 
-@imports("ConvInteger", extends=windows.conv)
+@imports("ConvInteger")
 def conv_integer(
-    context: Context,
+    _: Context,
     x: Value,
     w: Value,
     x_zero: Value | None = None,
     w_zero: Value | None = None,
-    **window: Any,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Value:
     _require_bytes(x, w)
-    # In float32, a window of several taps may be computed by a transform that rounds.
-    exact = FLOAT32 if prod(w.shape[2:]) == 1 and prod(w.shape[1:]) <= EXACT_DEPTH else FLOAT64
-    sums = windows.conv(context, _steps(x, x_zero, 1, exact), _steps(w, w_zero, 0, exact), **window)
-    return cast(sums, INT32)
+    window = windows.read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    image, filters = map(windows.channels_last, (_steps(x, x_zero, 1), _steps(w, w_zero, 0)))
+    Conv(window, group).infer(image.spec, filters.spec)  # the pieces would hide a misfit
+    return windows.channels_first(_exact_conv(image, filters, window, group))
+
+
+def _exact_conv(x: Value, filters: Value, window: Window, groups: int) -> Value:
+    """As int32: the sum of convolutions that are so shallow that float32 does not round."""
+    taps, depth = prod(filters.shape[1:-1]), filters.shape[-1]
+    if groups == 1 and winograd.suits(window, depth):  # its transforms round, so go row by row
+        down, across = window
+        x = pad(x, [(0, 0), (down.before, down.after), (0, 0), (0, 0)])
+        height = x.shape[1] - down.size + 1
+        pieces = [
+            (compose.sliced(x, {1: slice(row, row + height)}), part)
+            for row, part in enumerate(compose.split_evenly(filters, down.size, 1))
+        ]
+        window = (Slide(), across)
+    elif taps * depth <= EXACT_DEPTH:
+        return cast(compose.conv(x, filters, window, groups), INT32)
+    elif groups == 1 and taps <= EXACT_DEPTH:
+        cuts = _cuts(depth, EXACT_DEPTH // taps)
+        pieces = [(compose.sliced(x, {-1: c}), compose.sliced(filters, {-1: c})) for c in cuts]
+    else:
+        return cast(compose.conv(cast(x, FLOAT64), cast(filters, FLOAT64), window, groups), INT32)
+    first, *others = (_exact_conv(*piece, window, groups) for piece in pieces)
+    return sum(others, first)
+
+
+def _cuts(extent: int, most: int) -> list[slice]:
+    """The fewest runs of at most `most` cells, about equal."""
+    size = ceil_div(extent, ceil_div(extent, most)) if extent else 1
+    return [slice(start, start + size) for start in range(0, extent or 1, size)]
 
 
 @imports("QLinearConv", extends=windows.conv)
@@ -153,11 +193,11 @@ def quantised_conv(
     return quantise(dequantise(sums, factor, axis=1), 1, y_zero, y_zero.dtype, axis=1)
 
 
-def _steps(q: Value, zero_point: Value | None, axis: int, dtype: DType = FLOAT32) -> Value:
+def _steps(q: Value, zero_point: Value | None, axis: int) -> Value:
     """q - zero point, so that padding with zeros is right."""
     if zero_point is not None:
         common_type("fiu", q.spec, zero_point.spec)
-    return dequantise(q, 1, zero_point, dtype, axis=axis)
+    return dequantise(q, 1, zero_point, axis=axis)
 
 
 def _require_bytes(*inputs: Value) -> None:

@@ -6,16 +6,20 @@ Each dequantises its inputs, does the work of a standard operator in float32, an
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilert.dtypes import FLOAT32
-from tilert.formats.onnx.operators import windows
+from tilert.dtypes import FLOAT32, UINT8
+from tilert.errors import UnsupportedError
+from tilert.formats.onnx.operators import recurrent, windows
+from tilert.formats.onnx.operators.fused_contrib import embed_layer_norm, plus
 from tilert.formats.onnx.operators.linear import gemm
+from tilert.formats.onnx.operators.quantised import dynamic_quantize_linear
 from tilert.formats.onnx.operators.reductions import over_rows
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph import activations, compose
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where
+from tilert.graph.functions import where, widened
 from tilert.graph.quantisation import dequantise, quantise
 from tilert.ops.base import require
+from tilert.region import ceil_div
 
 
 def _import_binary(op_type: str, function: str) -> None:
@@ -154,3 +158,109 @@ def quantised_gemm(
     if y_scale is None:
         return y
     return quantise(y, y_scale, y_zero, a.dtype if y_zero is None else y_zero.dtype)
+
+
+@imports("com.microsoft::MatMulIntegerToFloat")
+def scaled_product(
+    _: Context,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = compose.matmul(dequantise(a, 1, a_zero, axis=-1), dequantise(b, 1, b_zero, axis=-1))
+    return plus(compose.cast(sums * (widened(a_scale) * widened(b_scale)), a_scale.dtype), bias)
+
+
+@imports("com.microsoft::DynamicQuantizeMatMul")
+def dynamic_product(
+    context: Context,
+    a: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    a, a_scale, a_zero = dynamic_quantize_linear(context, a)
+    return scaled_product(context, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@imports("com.microsoft::DynamicQuantizeLSTM", extends=recurrent.lstm)
+def hybrid_lstm(
+    context: Context,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    hidden: Value | None,
+    cell: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero: Value,
+    r_scale: Value,
+    r_zero: Value,
+    **settings: Any,
+) -> list[Value]:
+    """Only the weights are quantised here. ONNX Runtime also rounds the input and each state."""
+
+    def weights(q: Value, *parameters: Value) -> Value:
+        scale, zero = (compose.reshape(item, (q.shape[0], -1, 1)) for item in parameters)
+        return dequantise(compose.move_axis(q, 1, 2), scale, zero)
+
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    return recurrent.lstm(context, x, w, r, bias, lengths, hidden, cell, peepholes, **settings)
+
+
+@imports("com.microsoft::QEmbedLayerNormalization")
+def quantised_embeddings(
+    context: Context, words: Value, segments: Value | None, *rest: Any, epsilon: float = 1e-12
+) -> list[Value]:
+    """After three tables, a scale and a shift come the mask, their scales and their zero points."""
+    require(len(rest) == 16, "it needs 18 inputs")
+    triples = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    real: list[Any] = [None if q is None else dequantise(q, *parts) for q, *parts in triples]
+    return embed_layer_norm(context, words, segments, *[*real, rest[5]], epsilon=epsilon)
+
+
+@imports("com.microsoft::MatMulNBits")
+def packed_product(
+    _: Context,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    order: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+) -> Value:
+    """`accuracy_level` allows less than float32, and does not demand it."""
+    if order is not None or bits not in (2, 4, 8):
+        raise UnsupportedError("tilert supports weights of 2, 4 or 8 bits, without g_idx")
+    require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
+    blocks = ceil_div(K, block_size)
+    if zeros is None:
+        zeros = compose.expand(a.graph.constant(2 ** (bits - 1), UINT8), (N, blocks))
+    else:
+        zeros = _unpacked(zeros, bits, N, blocks) if zeros.dtype == UINT8 else zeros
+        zeros = compose.reshape(zeros, (N, blocks))
+    scales = compose.reshape(scales, (N, blocks))
+    weights = dequantise(_unpacked(b, bits, N, K), scales, zeros, a.dtype, axis=1, block=block_size)
+    return plus(compose.matmul(a, compose.transpose(weights)), bias)
+
+
+def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Value:
+    """A matrix whose rows each start a byte, and fill bytes from the low bits."""
+    require(packed.dtype == UINT8, "its weights must be packed in uint8")
+    shifts = packed.graph.constant(range(0, 8, bits), UINT8)
+    fields = elementwise("shift_right", compose.reshape(packed, (rows, -1, 1)), shifts)
+    cells = compose.reshape(elementwise("and", fields, (1 << bits) - 1), (rows, -1))
+    return compose.sliced(cells, {1: slice(columns)})
