@@ -20,7 +20,7 @@ import tilert.dask
 from bench import command, tasks
 from bench.contest import Failure
 from bench.workloads import WORKLOADS
-from tilert.dask.stores import write_zarr
+from tilert.dask.cluster import write_zarr
 
 MODELS: dict[str, Callable[[], Any]] = {
     "unet": WORKLOADS["unet"],

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tilert.graph.custom import custom_op
     from tilert.session import Session
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Graph",
     "InputError",
@@ -42,6 +44,7 @@ _HOMES = {
     "Graph": "tilert.graph.builder:Builder",
     "Session": "tilert.session:Session",
     "custom_op": "tilert.graph.custom:custom_op",
+    "dask": "tilert.dask",
     "load": "tilert.formats:load",
     "onnx_backend": "tilert.onnx_backend",
     "ort": "tilert.ort",

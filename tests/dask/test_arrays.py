@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import tilert
 import tilert.dask
 from bench.workloads import WORKLOADS
+from tests.formats.tflite import files
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
 from tilert.dask import stages, worker
@@ -67,6 +68,7 @@ def test_any_network_in_any_chunks_gives_a_sessions_bits(network, overlap, data)
         assert_like_a_session(tilert.Session(network.graph, workers=0), network.input, chunks)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be cut finely enough")
 @settings(max_examples=settings.default.max_examples // 5)
 @given(networks(min_side=10, max_side=24, max_layers=3))
 def test_numpy_kernels_and_a_tight_limit_give_the_same_values(network):
@@ -203,3 +205,59 @@ def test_threads_share_one_reading_of_the_model():
 def test_what_has_no_chunks_is_refused(signature, body, message):
     with pytest.raises(tilert.UnsupportedError, match=message):
         tilert.dask.run(parsed(signature, body), da.ones(4, np.float32))
+
+
+def test_pad_and_outputs_are_a_sessions(unet):
+    x = noise(3, 45, 70)
+    with pytest.raises(tilert.InputError, match="pad=True"):
+        tilert.dask.run(unet, x)
+    with unmerged():
+        padded = tilert.dask.run(unet, da.from_array(x, (3, 24, 40)), pad=True)
+    assert_same_bits(computed(padded)["y"], unet.run(x, pad=True)["y"])
+
+    session = parsed("(float[n] x) => (float[n] y)", "t = Neg(x) y = Abs(t)")
+    ((name, inner),) = computed(tilert.dask.run(session, [1.0, 2.0], outputs=["t"])).items()
+    assert (name, inner.tolist()) == ("t", [-1, -2])
+
+
+def test_a_quantised_output_has_its_real_values_when_asked():
+    x, y = files.Tensor(np.zeros(4, np.int8), 0.5, -3), files.computed("int8", 0.5, -3)
+    session = tilert.Session(files.Operator("RESHAPE", [x, [2, 2]], None, [y]).alone()[0])
+    steps = da.arange(4, chunks=2)
+    for dequantize, expected in (False, [[0, 1], [2, 3]]), (True, [[1.5, 2], [2.5, 3]]):
+        (actual,) = computed(tilert.dask.run(session, steps, dequantize=dequantize)).values()
+        assert actual.tolist() == expected
+
+
+def test_a_chunk_of_another_shape_than_declared_is_an_error():
+    session = parsed("(float[n] x) => (float[n] y)", "y = Neg(x)")
+    x = da.ones(8, np.float32, chunks=4).map_blocks(lambda chunk: chunk[1:], dtype=np.float32)
+    with pytest.raises(tilert.InputError, match=r"shape \(3,\), but its Dask array declares"):
+        computed(tilert.dask.run(session, x))
+
+
+@pytest.mark.parametrize(("value", "message"), [("x.zarr", "Path"), ([[1.0], []], "not an array")])
+def test_what_is_no_array_is_refused(value, message):
+    with pytest.raises(tilert.InputError, match=message):
+        tilert.dask.run(parsed("(float[n] x) => (float[n] y)", "y = Neg(x)"), value)
+
+
+def test_a_task_beyond_the_limit_is_warned_of_and_still_runs():
+    g = tilert.Graph()
+    g.output(g.softmax(g.input("x", (5000,)), name="scores"), "y")
+    x = noise(5000)
+    with pytest.warns(RuntimeWarning, match='node "scores".* beyond the limit of 1.0 KiB'):
+        lazy = tilert.dask.run(tilert.Session(g, memory_limit=1024), da.from_array(x, 1000))
+    assert_same_bits(computed(lazy)["y"], tilert.Session(g, workers=0).run(x)["y"])
+
+
+def test_inputs_may_be_cut_differently():
+    session = parsed(
+        "(float[h, w] a, float[w] b) => (float[h, w] y, float[h] z)",
+        "y = Mul(a, b) z = MatMul(y, b)",
+    )
+    a, b = noise(30, 50), noise(50)
+    lazy = da.from_array(a, ((7, 0, 23), (1, 49))), da.from_array(b, 13)
+    actual, expected = computed(tilert.dask.run(session, lazy)), session.run((a, b))
+    for name in "yz":
+        assert_same_bits(actual[name], expected[name])

@@ -1,11 +1,14 @@
 """`tilert run --scheduler`, and a worker's death, on two worker processes on loopback."""
 
 import os
+import re
 import shutil
 import socket
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import onnx
@@ -18,7 +21,8 @@ import tilert.dask
 from bench.workloads import WORKLOADS
 from tests.matching import assert_same_bits
 from tilert.cli import main
-from tilert.dask.stores import read_zarr, write_zarr
+from tilert.dask.cluster import write_zarr
+from tilert.dask.stores import read_zarr, writing_zarr
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +37,7 @@ def address():
 def command(tmp_path, monkeypatch, capsys):
     """Runs in a folder with unet.onnx and x.zarr, and returns the messages."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tilert.dask.stores.READ_BYTES", 0)
     onnx.save(WORKLOADS["unet"](), "unet.onnx")
     pixels = np.random.default_rng(0).integers(0, 256, (3, 250, 300), np.uint8)
     zarr.create_array("x.zarr", data=pixels, chunks=(1, 100, 128))
@@ -67,7 +72,7 @@ def test_only_zarr_goes_to_a_cluster(command, address):
 
 
 def test_a_killed_worker_costs_no_bits(address, tmp_path):
-    mark = tmp_path / "died"
+    mark, reports = tmp_path / "died", []
 
     def die_once(chunk, block_id):
         if block_id[2] == 5 and not mark.exists():
@@ -80,20 +85,31 @@ def test_a_killed_worker_costs_no_bits(address, tmp_path):
     lazy = da.from_array(x, (1, 3, 512, 16)).map_blocks(die_once, meta=x)
     (y,) = tilert.dask.run(session, lazy).values()
     with Client(address, set_as_default=False) as client:
-        write_zarr({tmp_path / "y.zarr": y}, client)
+        write_zarr({tmp_path / "y.zarr": y}, client, lambda *report: reports.append(report))
     assert mark.exists()
     assert y.npartitions > 1
+    assert reports == [(done + 1, len(reports)) for done in range(max(len(reports), 1))]
     expected = tilert.Session(WORKLOADS["unet"](), workers=0).run(x)[0]
     assert_same_bits(zarr.open_array(tmp_path / "y.zarr")[:], expected)
 
 
-def test_an_unreachable_scheduler_is_a_clear_error(command, monkeypatch):
+@pytest.mark.parametrize(("scheme", "listens"), [("tcp", False), ("tcp", True), ("http", True)])
+def test_an_unreachable_scheduler_is_a_clear_error(command, monkeypatch, scheme, listens):
     monkeypatch.setattr("tilert.dask.cluster.CONNECT_SECONDS", 0.2)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        closed = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-    messages = command(f"x.zarr -o y.zarr --scheduler {closed}", code=2)
-    assert f"cannot reach a Dask scheduler at {closed}" in messages
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        if listens:
+            silent.listen()
+        wrong = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"
+        messages = command(f"x.zarr -o y.zarr --scheduler {wrong}", code=2)
+    assert f"cannot reach a Dask scheduler at {wrong}" in messages
+
+
+def test_a_worker_with_another_tilert_is_named(command, address, monkeypatch):
+    monkeypatch.setattr(tilert, "__version__", "9.0")  # the scheduler is in this process
+    monkeypatch.setattr("tilert.dask.cluster.__version__", "9.0")
+    messages = command(f"x.zarr -o y.zarr --scheduler {address}", code=2)
+    assert re.search(r"worker tcp://\S+ has tilert .*'tilert\[dask\]==9.0'", messages)
 
 
 def test_a_missing_extra_is_named(command, address, monkeypatch):
@@ -106,15 +122,37 @@ def test_a_missing_extra_is_named(command, address, monkeypatch):
 def test_no_two_tasks_write_one_zarr_chunk(tmp_path, monkeypatch):
     written = []
     monkeypatch.setattr(zarr.Array, "__setitem__", lambda _, box, __: written.append(box))
-    write_zarr({tmp_path / "y.zarr": da.ones((2000, 1500), chunks=(300, 700))}, "synchronous")
+    with writing_zarr({tmp_path / "y.zarr": da.ones((2000, 1500), chunks=(300, 700))}) as writes:
+        dask.compute(writes, scheduler="synchronous")
     chunks = zarr.open_array(tmp_path / "y.zarr").chunks
     assert len(written) > 1
     assert not any(x.start % n for box in written for x, n in zip(box, chunks, strict=True))
 
 
-def test_a_folder_that_a_worker_cannot_see_is_not_taken_for_zeros(tmp_path):
-    zarr.create_array(tmp_path / "x.zarr", data=np.ones(4))
-    x = read_zarr(tmp_path / "x.zarr", "x")
-    shutil.rmtree(tmp_path / "x.zarr")
+def test_a_task_that_outlives_a_failed_run_leaves_nothing(tmp_path, monkeypatch):
+    run, write = ExitStack(), zarr.Array.__setitem__
+    writes = run.enter_context(writing_zarr({tmp_path / "y.zarr": da.ones(4)}))
+
+    def fail_and_write(*arguments):
+        run.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+        write(*arguments)
+
+    monkeypatch.setattr(zarr.Array, "__setitem__", fail_and_write)
+    dask.compute(writes, scheduler="synchronous")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_small_chunks_are_read_several_to_a_task(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", shape=(3, 9000, 9000), dtype="u2", chunks=(1, 100, 100))
+    assert read_zarr(tmp_path / "x.zarr", "x").chunksize == (3, 800, 800)
+
+
+@pytest.mark.parametrize("is_opened", [False, True])
+def test_a_folder_that_a_worker_cannot_see_is_not_taken_for_zeros(tmp_path, is_opened):
+    opened = zarr.create_array(path := tmp_path / "x.zarr", data=np.ones(4))
+    g = tilert.Graph()
+    g.output(g.relu(g.input("x", (4,))), "y")
+    y = tilert.dask.run(tilert.Session(g), opened if is_opened else path)["y"]
+    shutil.rmtree(path)
     with pytest.raises(tilert.InputError, match="must share its disk"):
-        x.compute(scheduler="synchronous")
+        y.compute(scheduler="synchronous")

@@ -1,6 +1,8 @@
 """`tilert.dask.run`."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from math import isnan
 from pathlib import Path
 from typing import Any
@@ -12,21 +14,38 @@ from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode
 
 from tilert.dask.layer import Reading, StageLayer
-from tilert.dask.parcel import ADVICE, SCRATCH_SHARE, Parcel, Trace, parcel_of, task_bytes
-from tilert.dask.stages import divide
-from tilert.dask.stores import read_zarr
+from tilert.dask.parcel import (
+    ADVICE,
+    SCRATCH_SHARE,
+    Parcel,
+    Request,
+    Trace,
+    parcel_of,
+    task_bytes,
+    wrapped,
+)
+from tilert.dask.stages import Stage, divide
+from tilert.dask.stores import read_chunked, read_zarr
 from tilert.dask.worker import Order
 from tilert.dtypes import TEXT
 from tilert.errors import InputError, UnsupportedError
-from tilert.graph.arguments import by_port, planned_inputs
+from tilert.graph.arguments import by_port, output_names, planned_inputs
 from tilert.graph.core import Value
 from tilert.graph.model import Port
 from tilert.region import Shape
+from tilert.scheduler.plan import show_bytes
 from tilert.session.session import Session, model_and_settings
 from tilert.storage.chunked import is_chunked
 
 
-def run(session: Session, inputs: Any) -> dict[str, da.Array]:
+def run(
+    session: Session,
+    inputs: Any,
+    *,
+    outputs: Sequence[str] | None = None,
+    pad: bool = False,
+    dequantize: bool = False,
+) -> dict[str, da.Array]:
     """The model's outputs by name, as lazy Dask arrays. It reads and computes nothing.
 
     Args:
@@ -34,22 +53,27 @@ def run(session: Session, inputs: Any) -> dict[str, da.Array]:
             and `spill_dir` do not apply: a task computes in the thread that Dask gives it.
         inputs: A dict, a tuple in the model's order, or one value for a model with one input.
             A value is a Dask array, a Zarr array or its `Path`, or a small NumPy array.
+        outputs, pad, dequantize: As for `Session.run`.
     """
     if not isinstance(session, Session):
         raise InputError(f"the first argument must be a Session, not {type(session).__name__}")
     model, settings = model_and_settings(session)
     given = list(map(_lazy, model.inputs, by_port(model.inputs, inputs)))
     blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in given)
-    specs = tuple(spec for spec, _ in planned_inputs(model, blanks))
-    trace, parcel = Trace(model, settings, specs), parcel_of(session)
+    planned = planned_inputs(wrapped(model, pad=pad, dequantize=dequantize), blanks)
+    specs, names = tuple(spec for spec, _ in planned), output_names(model, outputs)
+    request = Request(specs, names, bool(pad), bool(dequantize))
+    trace, parcel = Trace(model, settings, request), parcel_of(session)
 
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
     chunks = {value: array.chunksize for value, array in arrays.items()}
     arrays |= {x: da.zeros(x.shape, dtype=x.dtype) for x in trace.values if not x.spec.size}
-    for stage in divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings)):
+    stages = divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings))
+    _warn_of_large_tasks(stages, task_bytes(settings))
+    for stage in stages:
         sources = sorted(stage.sources, key=trace.numbers.__getitem__)
         numbers = tuple(trace.numbers[x] for x in sources)
-        order = Order(specs, trace.digest, trace.numbers[stage.root], numbers)
+        order = Order(request, trace.digest, trace.numbers[stage.root], numbers)
         token = tokenize(parcel.key, order, stage.chunk, [arrays[x].name for x in sources])
         readings = [Reading(arrays[x].name, arrays[x].chunks, stage.sources[x]) for x in sources]
         layer = StageLayer(
@@ -67,16 +91,32 @@ def run(session: Session, inputs: Any) -> dict[str, da.Array]:
 def _lazy(port: Port, value: Any) -> Any:
     if port.dtype == TEXT:
         raise UnsupportedError(f'input "{port.name}" takes strings, which have no chunks. {ADVICE}')
+    if isinstance(value, str):
+        raise InputError(f'input "{port.name}" is str. If it names a file, pass a pathlib.Path.')
     if isinstance(value, os.PathLike):
         return read_zarr(Path(value), port.name)
-    array = da.from_array(value, chunks=value.chunks) if _is_stored(value) else da.asarray(value)
+    if is_chunked(value) and not isinstance(value, da.Array):
+        return read_chunked(value)
+    try:
+        array = da.asarray(value)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(f'input "{port.name}" is not an array of numbers: {error}') from error
     if any(map(isnan, array.shape)):
         raise InputError(f'input "{port.name}" has unknown sizes: call its compute_chunk_sizes()')
     return array
 
 
-def _is_stored(value: Any) -> bool:
-    return is_chunked(value) and not isinstance(value, da.Array)
+def _warn_of_large_tasks(stages: Sequence[Stage], limit: int) -> None:
+    """Otherwise the first sign would be workers that die, perhaps hours into a run."""
+    if too_large := [stage for stage in stages if stage.task_bytes > limit]:
+        stage = max(too_large, key=lambda stage: stage.task_bytes)
+        nodes = "".join(f' up to node "{x.name}" ({x.op})' for x in stage.root.nodes[-1:])
+        warnings.warn(
+            f"the work{nodes} cannot be cut finely enough: a task takes "
+            f"{show_bytes(stage.task_bytes)}, beyond the limit of {show_bytes(limit)}",
+            RuntimeWarning,
+            3,
+        )
 
 
 def _with_ones(array: Any, shape: Shape) -> Any:

@@ -1,7 +1,7 @@
 """A stage as a layer of a Dask graph. It holds a table per axis, and makes tasks on demand."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,14 +28,14 @@ class Reading:
             self._axes.append(_Axis(follows, spans.tolist(), edges.tolist()))
 
     def at(self, position: Shape) -> tuple[Piece, list[TaskRef]]:
-        region, numbers, origins = [], [], []
+        region, numbers, places = [], [], []
         for follows, spans, edges in self._axes:
             low, high, first, last = spans[0 if follows is None else position[follows]]
             region.append((low, high))
             numbers.append(range(first, last))
-            origins.append(edges[first:last])
+            places.append(pairwise(edges[first : last + 1]))
         chunks = [TaskRef((self.name, *index)) for index in product(*numbers)]
-        return Piece(tuple(region), tuple(product(*origins))), chunks
+        return Piece(tuple(region), tuple(product(*places))), chunks
 
 
 class _Axis(NamedTuple):

@@ -1,9 +1,9 @@
 """A model on its way to Dask's workers, and the graph that they and the client trace from it."""
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import cloudpickle
@@ -12,6 +12,7 @@ from tilert.errors import UnsupportedError
 from tilert.graph.core import NeedsData, ancestors
 from tilert.graph.model import Model
 from tilert.graph.segments import extract, refuse_stand_ins, stand_ins
+from tilert.graph.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
 from tilert.passes import simplify
 from tilert.passes.text import holds_text
@@ -48,12 +49,27 @@ def task_bytes(settings: Settings) -> int:
     return TASK_BYTES if settings.memory_limit is None else parse_bytes(settings.memory_limit)
 
 
+def wrapped(model: Model, *, pad: bool, dequantize: bool) -> Model:
+    model = Dequantised(model) if dequantize else model
+    return Padded(model) if pad else model
+
+
+class Request(NamedTuple):
+    """All that a trace depends on, beside the Parcel."""
+
+    specs: tuple[TensorSpec, ...]
+    names: tuple[str, ...]
+    pad: bool
+    dequantize: bool
+
+
 class Trace:
     """The graph before it is fitted to a CPU. Processes refer to its values by number."""
 
-    def __init__(self, model: Model, settings: Settings, specs: Sequence[TensorSpec]) -> None:
+    def __init__(self, model: Model, settings: Settings, request: Request) -> None:
+        model = wrapped(model, pad=request.pad, dequantize=request.dequantize)
         try:
-            whole = model.trace(specs)
+            whole = model.trace(request.specs, None, request.names)
         except NeedsData as error:
             raise UnsupportedError(f"Dask needs all shapes ahead, but {error}. {ADVICE}") from None
         if holds_text(whole):

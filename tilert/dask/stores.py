@@ -1,8 +1,10 @@
 """Zarr arrays in folders that the client and all of Dask's workers can reach."""
 
 import secrets
-from collections.abc import Mapping
-from contextlib import ExitStack
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,12 @@ import numpy as np
 
 from tilert import storage
 from tilert.errors import InputError
-from tilert.region import Array, round_up
-from tilert.storage.chunked import ZarrDraft, import_zarr, open_array
+from tilert.region import Array, Shape, round_up
+from tilert.storage.chunked import ZarrDraft, folder_of, import_zarr, is_store, open_array
 from tilert.storage.faults import failing_to
+
+READ_BYTES = 4 << 20
+"""Smaller chunks are read several to a task, since a task costs Dask about a millisecond."""
 
 
 class _Folder:
@@ -31,9 +36,14 @@ class _Folder:
             return np.asarray(open_array(self._reached(), self._name)[box])
 
     def __setitem__(self, box: Any, cells: Array) -> None:
+        """For a draft. A running task outlives a failed run, and must not bring the draft back."""
         with failing_to("write", self._shown):
             array = import_zarr().open_array(self._reached(), mode="r+")
-            array[box] = cells.astype(self.dtype, copy=False)
+            try:
+                array[box] = cells.astype(self.dtype, copy=False)
+            finally:
+                if not is_store(self._path):
+                    shutil.rmtree(self._path, ignore_errors=True)
 
     def _reached(self) -> Path:
         if not self._path.is_dir():
@@ -45,30 +55,49 @@ def read_zarr(path: Path, name: str) -> Any:
     """Of a group, the array that is called `name`, or the only one."""
     if not storage.is_zarr(path):
         raise InputError(f"Dask's workers read Zarr arrays, and {path} is not one")
-    folder = _Folder(path, name, path)
+    return read_chunked(_Folder(path, name, path))
+
+
+def read_chunked(array: Any) -> Any:
+    """A Zarr array, or another that is sliced like one."""
+    if (path := folder_of(array)) is not None:
+        array = _Folder(path, "", path)
     return da.from_array(
-        folder,
-        chunks=folder.chunks,
+        array,
+        chunks=_merged(array.chunks, array.shape, array.dtype.itemsize),
         name=f"read_zarr-{secrets.token_hex(16)}",
-        meta=np.empty((0,) * folder.ndim, folder.dtype),
-        inline_array=True,
+        meta=np.empty((0,) * len(array.shape), array.dtype),
+        inline_array=isinstance(array, _Folder),
     )
 
 
-def write_zarr(arrays: Mapping[Path, Any], scheduler: Any) -> None:
-    """Computes the arrays together. No file appears until all are complete."""
+def _merged(chunk: Shape, shape: Shape, itemsize: int) -> Shape:
+    """Whole chunks, as long each way as they can be."""
+    sizes = list(chunk)
+    while 2 * prod(sizes) * itemsize <= READ_BYTES:
+        if not (short := [axis for axis, size in enumerate(sizes) if size < shape[axis]]):
+            break
+        axis = min(short, key=sizes.__getitem__)
+        sizes[axis] = min(2 * sizes[axis], shape[axis])
+    return tuple(sizes)
+
+
+@contextmanager
+def writing_zarr(arrays: Mapping[Path, Any]) -> Iterator[list[Any]]:
+    """Lazy writes, for the block to compute. The files appear if it succeeds."""
     with ExitStack() as stack:
-        drafts, sources, folders = [], [], list[Any]()
+        drafts, writes = [], []
         for path, array in arrays.items():
             with failing_to("write", path):
                 drafts.append(draft := ZarrDraft(path))
                 stack.callback(draft.discard)
                 draft.slot("", array.shape, array.dtype)
-            folders.append(folder := _Folder(draft.hidden, "", path))
+            folder: Any = _Folder(draft.hidden, "", path)
             # Whole Zarr chunks, so that no two tasks write one.
             sizes = tuple(map(round_up, array.chunksize, folder.chunks))
-            sources.append(array.rechunk(sizes) if array.size and sizes else array)
-        da.store(sources, folders, lock=False, scheduler=scheduler)
+            source = array.rechunk(sizes) if array.size and sizes else array
+            writes.append(da.store(source, folder, lock=False, compute=False))
+        yield writes
         for draft in drafts:
             with failing_to("write", draft.path):
                 draft.publish()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilert.dask.parcel import SCRATCH_SHARE, Parcel, Trace, task_bytes
+from tilert.dask.parcel import SCRATCH_SHARE, Parcel, Request, Trace, task_bytes
 from tilert.errors import InputError, WorkerError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value, ancestors, constant_like, convert
@@ -35,7 +35,6 @@ from tilert.scheduler.draft import Draft
 from tilert.scheduler.estimate import Choice, Estimate
 from tilert.scheduler.partition import Run
 from tilert.scheduler.plan import Plan
-from tilert.scheduler.schedule import schedule
 from tilert.scheduler.task import Task
 from tilert.session.settings import Settings
 
@@ -47,9 +46,9 @@ _preparing = threading.Lock()
 
 
 class Order(NamedTuple):
-    """A stage, in terms of the trace for `specs`."""
+    """A stage, in terms of the trace for `request`."""
 
-    specs: tuple[TensorSpec, ...]
+    request: Request
     digest: str
     root: int
     sources: tuple[int, ...]
@@ -59,8 +58,8 @@ class Piece(NamedTuple):
     """What a task needs of a stored tensor."""
 
     region: Region
-    origins: tuple[Shape, ...]
-    """Of the chunks that it lies in."""
+    chunks: tuple[Region, ...]
+    """Those that it lies in."""
 
 
 def compute_chunk(
@@ -68,22 +67,27 @@ def compute_chunk(
 ) -> Array:
     """`chunks` are those of all the pieces, in order."""
     with _preparing, ONE_BLAS_THREAD:
-        stages = _stages(parcel, order.specs)
+        stages = _stages(parcel, order.request)
         program = stages.program(order, region, [piece.region for piece in pieces])
     remaining, inputs = iter(chunks), []
     for piece, spec in zip(pieces, program.plan.inputs.values(), strict=True):
         inputs.append(array := np.empty(*spec))
-        for origin in piece.origins:
-            _copy_shared_cells(np.asarray(next(remaining)), origin, array, piece.region)
+        for place in piece.chunks:
+            _copy_shared_cells(np.asarray(next(remaining)), place, array, piece.region)
     result: Array = Inline().run(program, inputs, Watch())[0]
     return result.reshape(_shape(region))
 
 
-def _copy_shared_cells(chunk: Array, origin: Shape, piece: Array, region: Region) -> None:
+def _copy_shared_cells(chunk: Array, place: Region, piece: Array, region: Region) -> None:
+    if chunk.shape != _shape(place):
+        raise InputError(
+            f"a chunk of an input has shape {chunk.shape}, but its Dask array declares "
+            f"{_shape(place)}. If it comes from map_blocks, pass that the right `chunks`."
+        )
     taken: list[Any] = []
     placed: list[Any] = []
-    for first, size, (start, stop) in zip(origin, chunk.shape, region, strict=True):
-        low, high = max(first, start), min(first + size, stop)
+    for (first, last), (start, stop) in zip(place, region, strict=True):
+        low, high = max(first, start), min(last, stop)
         taken.append(slice(low - first, high - first))
         placed.append(slice(low - start, high - start))
     cells = chunk[*taken, ...]
@@ -100,23 +104,16 @@ def _opened(parcel: Parcel) -> tuple[Model, Settings, ConstantStore]:
 class _Stages:
     """Those of one trace, fitted to this CPU."""
 
-    def __init__(self, parcel: Parcel, specs: tuple[TensorSpec, ...]) -> None:
+    def __init__(self, parcel: Parcel, request: Request) -> None:
         model, self._settings, self._store = _opened(parcel)
-        self._trace = Trace(model, self._settings, specs)
+        self._trace = Trace(model, self._settings, request)
         self._target, self._isa = self._settings.resolve()
         self._graphs: dict[Order, Graph] = {}
         self._latest: dict[int, Program] = {}
         """For each root. They keep the packed constants in the store."""
 
     def program(self, order: Order, region: Region, pieces: Sequence[Region]) -> Program:
-        stage = self._graph(order)
-        tensors = zip(
-            (*stage.inputs.values(), *stage.outputs.values()), (*pieces, region), strict=True
-        )
-        if all(x.shape == _shape(box) for x, box in tensors):
-            plan, recipes = schedule(stage, self._target)
-        else:
-            plan, recipes = self._as_one_chain(_framed(stage, region, pieces))
+        plan, recipes = self._as_one_chain(_framed(self._graph(order), region, pieces))
         program = self._latest[order.root] = Program(plan, recipes, self._store, self._isa)
         return program
 

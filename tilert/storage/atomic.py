@@ -44,7 +44,8 @@ class Replacement:
     def discard(self) -> None:
         """Does nothing after `publish`."""
         if self.hidden.is_dir():
-            shutil.rmtree(self.hidden, ignore_errors=True)
+            with suppress(OSError):  # moved first, so that other writers see it go all at once
+                shutil.rmtree(self.hidden.rename(self._beside()), ignore_errors=True)
         else:
             self.hidden.unlink(missing_ok=True)
 
