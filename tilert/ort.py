@@ -19,6 +19,27 @@ from tilert.graph.model import Port
 from tilert.region import Array
 from tilert.session import Session
 
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
 __version__ = "1.22.0"
 """The release of ONNX Runtime whose interface this follows. Programs compare against it."""
 

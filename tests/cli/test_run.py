@@ -199,6 +199,37 @@ def test_a_failed_run_leaves_an_existing_output_as_it_was(tilert, model):
     assert Path("y.npy").read_text() == "old"
 
 
+def test_wrong_labels_leave_an_existing_output_as_it_was(tilert, model):
+    model("(float[3] x) => (float[3] y)")
+    np.save("x.npy", np.ones(3))
+    Path("y.npy").write_text("old")
+    Path("labels.txt").write_text("a\nb\n")
+    assert "2 labels" in tilert(f"{RUN} x.npy -o y.npy --labels labels.txt", code=2).err
+    assert Path("y.npy").read_text() == "old"
+
+
+def test_a_lone_array_of_an_archive_does_not_serve_two_inputs(tilert, model):
+    model("(float[3] a, float[3] b) => (float[3] y)", "y = Add(a, b)")
+    np.savez("x.npz", a=np.ones(3))
+    assert 'no array called "b"' in tilert(f"{RUN} x.npz", code=2).err
+    assert "[2, 2, 2]" in tilert(f"{RUN} x.npz x.npz").out
+
+
+def test_a_named_file_may_be_in_the_home_folder(tilert, model, pixels, monkeypatch, tmp_path):
+    model(LAST)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    tilert(f"{RUN} x=~/photo.png -o y=~/y.npy")
+    assert_wrote(pixels[None] / 255, "y.npy")
+
+
+@pytest.mark.filterwarnings("default")
+def test_statistics_for_pixels_of_0_to_1_get_a_warning(tilert, model, pixels):
+    model(FIRST)
+    assert "multiply both by 255" in tilert(f"{RUN} photo.png --mean .5 --std .23,.22,.22").err
+    assert "warning" not in tilert(f"{RUN} photo.png --std 1").err
+
+
 def test_a_tile_that_fails_gives_exit_code_1(tilert, model, pixels, monkeypatch):
     model(FIRST)
     monkeypatch.setattr("tilert.ops.elementwise.evaluate", lambda *_: 1 / 0)
@@ -216,6 +247,8 @@ def test_a_tile_that_fails_gives_exit_code_1(tilert, model, pixels, monkeypatch)
         (f"{RUN} z=photo.png", 'no input "z"'),
         (f"{RUN} photo.png --workers -1", "--workers"),
         (f"{RUN} photo.png --workers 99999", "workers must be"),
+        (f"{RUN} photo.png photo.png --memory-limit lots", "memory_limit must be"),
+        (f"{RUN} photo.png -o y=", "names no file"),
         (f"{RUN} photo.png --mean grey", "--mean takes a number"),
         (f"{RUN} photo.png --std 0", "may not be 0"),
         (f"{RUN} photo.png --mean 1,2", "the input has 3 channels"),

@@ -6,11 +6,13 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
+import tilert
 from tilert.cli import bench, demo, inspect, profile, run, verify
-from tilert.cli.console import BAD_CALL, FAILED, say
+from tilert.cli.console import BAD_CALL, FAILED, say, show
 from tilert.cli.options import with_groups
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
 
@@ -24,6 +26,21 @@ app = typer.Typer(
 )
 for _command in (run.run, inspect.inspect, profile.profile, verify.verify, bench.bench, demo.demo):
     app.command()(with_groups(_command))
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        show(f"tilert {tilert.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Those before the subcommand."""
 
 
 @contextmanager

@@ -51,7 +51,11 @@ def gather(
 def split_name(argument: str, is_whole: Callable[[Path], bool]) -> tuple[str | None, Path]:
     """From `[NAME=]FILE`. `is_whole` recognises a path that has "=" in it."""
     name, equals, rest = argument.partition("=")
-    return (name, Path(rest)) if equals and not is_whole(Path(argument)) else (None, Path(argument))
+    is_named = bool(equals) and not is_whole(Path(argument))
+    if not (rest if is_named else argument):
+        raise InputError(f'the argument "{argument}" names no file')
+    # A shell leaves a "~" alone after most names.
+    return (name, Path(os.path.expanduser(rest))) if is_named else (None, Path(argument))  # noqa: PTH111
 
 
 def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, Path]:
@@ -63,6 +67,8 @@ def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, P
         raise InputError("an input is given twice")
     remaining = [port.name for port in ports if port.name not in files]
     if len(unnamed) == 1 and storage.is_archive(unnamed[0]):
+        if len(remaining) > 1:
+            storage.check_members(unnamed[0], remaining)
         unnamed *= max(1, len(remaining))
     if len(unnamed) > len(remaining):
         names = [port.name for port in ports]

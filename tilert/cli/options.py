@@ -14,6 +14,7 @@ from tilert.formats import open_model
 from tilert.graph.model import Model, Options
 from tilert.graph.wrappers import Padded
 from tilert.session import Session
+from tilert.session.settings import Settings
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite file.")]
 Files = Annotated[
@@ -62,9 +63,15 @@ class Execution:
     ] = True
     max_tile_elements: Annotated[int | None, Option(min=1, help="Caps a tile's output.")] = None
 
+    def __post_init__(self) -> None:
+        """A wrong setting is a bad call, and must not be taken for a fault of each file."""
+        Settings(**self._settings())
+
     def session(self, model: Any) -> Session:
-        settings: dict[str, Any] = vars(self) | {"kernels": self.kernels.value}
-        return Session(model, **settings)
+        return Session(model, **self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        return vars(self) | {"kernels": self.kernels.value}
 
 
 @dataclass(frozen=True)

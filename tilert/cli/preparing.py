@@ -1,5 +1,6 @@
 """Deciding what a file's array needs before a model can take it."""
 
+import warnings
 from collections.abc import Sequence
 from math import isfinite
 
@@ -32,7 +33,10 @@ def prepare_image(
     stored = dict(zip(layout, port.stored_shape or (), strict=False)) or declared
     size = (declared.get("h") or height, declared.get("w") or width)
     if scaling.resize and not (declared.get("h") or declared.get("w")):
-        raise InputError(f'--resize has no size to stretch to: input "{port.name}" takes any')
+        cause = ", given --any-size or --pad" * bool(stored.get("h") or stored.get("w"))
+        raise InputError(
+            f'--resize has no size to stretch to: input "{port.name}" takes any{cause}'
+        )
     if size != (height, width):
         if not scaling.resize:
             raise InputError(
@@ -51,16 +55,22 @@ def prepare_image(
     if kind(port.dtype) == "f" or scaling.mean or scaling.std:
         if dtype != UINT8 and not scaling.std:
             raise InputError(
-                f"a {dtype} image has no usual range: pass --std, such as --std 65535, "
+                f"an image of {dtype} has no usual range: pass --std, such as --std 65535, "
                 "--std 1 to leave its values as they are, or --mean auto --std auto"
             )
         statistics = _statistics(scaling, 255)
         _check_channels(statistics, [channels])
+        if dtype == UINT8 and statistics[1] != "auto" and 0 < max(statistics[1]) < 1:
+            warnings.warn(
+                "--mean and --std are in pixel values, 0 to 255. If yours are for pixels of 0 to "
+                "1, as PyTorch's are, multiply both by 255.",
+                stacklevel=1,
+            )
         steps.append(_describe_scaling(port, "pixel", *statistics))
     elif port.dtype == np.int8 and dtype == UINT8:
         steps.append("pixel - 128")
     elif not np.can_cast(dtype, port.dtype) or port.dtype == TEXT:
-        raise InputError(f'a {dtype} image does not fit in input "{port}"')
+        raise InputError(f'an image of {dtype} does not fit in input "{port}"')
     steps.append(f"as {port.dtype} {layout.upper()}")
     return pixels, Preparation(dtype, (None, None, had), statistics, -1, layout, channels)
 

@@ -9,7 +9,9 @@ from tilert.cli.console import show
 from tilert.dtypes import kind, type_name, working_type
 from tilert.errors import InputError
 from tilert.graph.model import Port
+from tilert.ops.base import TensorSpec
 from tilert.region import Array
+from tilert.storage.piecewise import without_ones
 
 LISTED = 8
 """An array of at most this many elements is printed whole."""
@@ -40,18 +42,25 @@ def read_labels(path: Path) -> list[str]:
     return [line.strip() for line in text.rstrip().split("\n")]
 
 
+def scored_output(
+    ports: Sequence[Port], results: Mapping[str, Array | TensorSpec], labels: Sequence[str]
+) -> Port:
+    """The first with a score for each label."""
+    for port in ports:
+        scores = results[port.name]
+        sizes = without_ones(scores.shape) or (1,)
+        if kind(scores.dtype) != "t" and len(sizes) <= 2 and sizes[-1] == len(labels):
+            return port
+    shapes = ", ".join(f'"{port.name}" is {results[port.name].shape}' for port in ports)
+    raise InputError(f"no output has a score for each of the {len(labels):,} labels: {shapes}")
+
+
 def show_classes(
     ports: Sequence[Port], results: Mapping[str, Array], labels: Sequence[str], top: int
 ) -> None:
-    """The best of each row, as real values, for the first output with a score for each label."""
-    for port in ports:
-        scores = results[port.name]
-        sizes = [size for size in scores.shape if size != 1] or [1]
-        if kind(scores.dtype) != "t" and len(sizes) <= 2 and sizes[-1] == len(labels):
-            break
-    else:
-        shapes = ", ".join(f'"{port.name}" is {results[port.name].shape}' for port in ports)
-        raise InputError(f"no output has a score for each of the {len(labels):,} labels: {shapes}")
+    """The best of each row, as real values."""
+    port = scored_output(ports, results, labels)
+    scores = results[port.name]
     values = scores.astype(np.float64)
     if port.scale is not None and kind(scores.dtype) != "f":
         values = (values - port.zero_point) * port.scale

@@ -19,7 +19,7 @@ from tilert.cli.console import FAILED, counted, describe_executor, say, show
 from tilert.cli.feeds import Feed, assign_files, read_files
 from tilert.cli.options import Execution, Loading, ModelPath, Scaling
 from tilert.cli.preparing import check_scaling
-from tilert.cli.results import read_labels, show_classes, summary
+from tilert.cli.results import read_labels, scored_output, show_classes, summary
 from tilert.errors import InputError, MemoryLimitError
 from tilert.graph.model import Model
 from tilert.graph.wrappers import Dequantised
@@ -153,6 +153,8 @@ class _Runner(ExitStack):
             executor = self._cluster.run(session, feed.arrays, into)
         else:
             plan = session.plan(feed.arrays, into=into)
+            if self._labels and plan.complete:  # before any file is replaced
+                scored_output(printed, plan.outputs, self._labels)
             if plan.disk_bytes:
                 say(f"using {show_bytes(plan.disk_bytes)} of temporary disk space")
             results = session.run(feed.arrays, into=into, progress=True)

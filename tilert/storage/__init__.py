@@ -1,5 +1,6 @@
 """Arrays in files. A file's suffix says its format, and every fault is an InputError."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,15 @@ def read(path: Path, name: str | None = None) -> Array | Source:
         if is_image(path):
             return images.as_saved(images.read(path))
         return arrays.Member(path, name) if is_archive(path) else arrays.read_npy(path)
+
+
+def check_members(path: Path, names: Sequence[str]) -> None:
+    """Raises unless an archive has an array of each name. `read` would take a lone one for any."""
+    with failing_to("read", path):
+        _check_source(path)
+        held = list(arrays.members(path))
+        for name in names:
+            arrays.check_held(held, name)
 
 
 def read_picture(path: Path) -> Array | Source | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 from typing import IO, Any
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile, ZipInfo, is_zipfile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -40,14 +40,11 @@ class Member(Source):
     path: Path
 
     def __init__(self, path: Path, name: str | None) -> None:
-        if not is_zipfile(path):
-            raise InputError("it is not a .npz archive, or is cut off")
-        with ZipFile(path) as archive:
-            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-            self.path, self._entry = path, entries[chosen(list(entries), name)]
-            with archive.open(self._entry) as file:
-                shape, self._is_fortran, self._cell = _read_header(file, self._entry.file_size)
-                self._start = file.tell()
+        entries = members(path)
+        self.path, self._entry = path, entries[chosen(list(entries), name)]
+        with ZipFile(path) as archive, archive.open(self._entry) as file:
+            shape, self._is_fortran, self._cell = _read_header(file, self._entry.file_size)
+            self._start = file.tell()
         super().__init__(shape, self._cell)
 
     def pieces(self) -> Iterator[tuple[Box, Array]]:
@@ -62,10 +59,19 @@ class Member(Source):
                     yield box[order], piece.T if self._is_fortran else piece
 
 
+def members(path: Path) -> dict[str, ZipInfo]:
+    if not is_zipfile(path):
+        raise InputError("it is not a .npz archive, or is cut off")
+    with ZipFile(path) as archive:
+        return {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+
+
 def chosen(names: list[str], name: str | None) -> str:
     """Of the arrays in one file: that called `name`, or the only one."""
-    if len(names) == 1:
-        return names[0]
+    return names[0] if len(names) == 1 else check_held(names, name)
+
+
+def check_held(names: list[str], name: str | None) -> str:
     if name is None or name not in names:
         held = ", ".join(f'"{other}"' for other in names) or "nothing"
         raise InputError(f'it has no array called "{name}"; it holds {held}')
