@@ -34,12 +34,12 @@ CLAIM_SECONDS = 0.15e-6
 """The claim word and the count each pass from core to core, one tile at a time."""
 STAGE_SECONDS = 2e-6
 """For the news that a stage has ended to reach the other workers."""
-JITTER = 0.15
+JITTER = 0.1
 """Cores do not keep pace, so about this share of a tile's time is lost at the end of a stage."""
 
 # Seconds for one core to move a byte, by where the byte lies.
 OWN_CACHE = 1 / 150e9
-SHARED_CACHE = 1 / 30e9
+SHARED_CACHE = 1 / 15e9
 MEMORY = 1 / 6e9
 FRESH_MEMORY = 1 / 2.5e9
 DISK = 1 / 0.3e9
