@@ -110,6 +110,18 @@ def test_a_very_deep_network_does_not_drown_in_overlap():
     assert tilert.Session(g, workers=2, memory_limit="256MiB").plan().recomputed < 0.35
 
 
+@pytest.mark.parametrize(("side", "limit"), [(640, "256MiB"), (896, "512MiB")])
+def test_a_large_global_pool_is_not_repeated_at_every_step(side, limit):
+    g = tilert.Graph()
+    x = g.conv2d(g.input("x", (1, side, side, 12)), np.ones((96, 1, 1, 12), np.float32))
+    gate = g.conv2d(g.mean(x, (1, 2), keepdims=True), np.ones((96, 1, 1, 96), np.float32))
+    g.output(g.conv2d(x * gate, np.ones((24, 3, 3, 96), np.float32), padding="same"))
+    plan = tilert.Session(g, workers=1, memory_limit=limit).plan()
+    jobs = [job for stage in plan.stages for job in stage]
+    gating = [job for job in jobs if any(x.places[0].spec.shape == gate.shape for x in job.calls)]
+    assert {job.steps for job in gating} == {1}
+
+
 def test_the_smallest_limit_is_named_and_works():
     with pytest.raises(
         tilert.MemoryLimitError, match=r"smallest that works is \d+ bytes"

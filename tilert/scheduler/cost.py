@@ -41,11 +41,11 @@ JITTER = 0.1
 OWN_CACHE = 1 / 150e9
 SHARED_CACHE = 1 / 15e9
 MEMORY = 1 / 6e9
-FRESH_MEMORY = 1 / 2.5e9
+FRESH_MEMORY = 1 / 1.2e9
 DISK = 1 / 0.3e9
 
 CORES_PER_SHARED_CACHE = 8
-FRESH_BYTES = 32 << 20
+FRESH_BYTES = 64 << 20
 """An arena for tensors this large is too much to keep, so each run pays for touching it first."""
 PARTIAL_ROW_BYTES = 256
 """What it costs, in bytes moved, to start on a row that is cut short: prefetching begins anew."""

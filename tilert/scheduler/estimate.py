@@ -136,6 +136,9 @@ class Estimate:
             if along is None:  # read anew by every call, as weights are
                 self._working_set = self._working_set + read_bytes
                 self._scratch_traffic = self._scratch_traffic + read_bytes * (calls - 1)
+                if axis is None:  # as a global pool, whose whole work every step would repeat
+                    is_cheap = (calls == 1) | (read_bytes <= self._room.own_cache)
+                    self._allowed = self._allowed & is_cheap
             else:
                 self._buffers = self._buffers + self._table_bytes
             self._want(source, spec, _Wanted(read, oldest, newest))
@@ -151,6 +154,8 @@ class Estimate:
         price = self._room.scratch_price(self._working_set, self._workers)
         tile = self._seconds + self._scratch_traffic * price + sum(self._stored.values())
         seconds = cost.stage_seconds(tile, self._tiles, self._workers)
+        # Or each worker would rather make a large tensor for itself than share one.
+        seconds = seconds + np.maximum(self._buffers - cost.FRESH_BYTES, 0) * cost.FRESH_MEMORY
         seconds = seconds * (
             1 + LONG_TILE_PENALTY * np.log2(np.maximum(tile / LONG_TILE_SECONDS, 1))
         )
