@@ -24,7 +24,8 @@ class Speed(NamedTuple):
 
 
 NATIVE = Speed(1e-6, 40e9, 90e9)
-NUMPY = Speed(30e-6, 4e9, 70e9)
+NUMPY = Speed(200e-6, 4e9, 70e9)
+"""A call is slow because the tile before it has pushed the interpreter out of the cache."""
 CUSTOM = Speed(300e-6, 10e6, 10e6)
 """A guess at a user's function: slow enough to be spread well, and to be called on large tiles."""
 

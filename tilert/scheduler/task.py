@@ -70,7 +70,8 @@ class Task:
             return most
         if any(x.op and x.op.untrusted for x in self.computed):
             return most  # nothing says how long the user's function takes
-        seconds = sum(uncut(self.work(x)).seconds for x in self.computed if x.spec.size)
+        works = [self.work(x) for x in self.computed if x.spec.size]
+        seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in works)  # what they can share
         useful = seconds / SECONDS_WORTH_A_WORKER
         affordable = max(self.target.memory_limit / BYTES_WORTH_A_WORKER, 1)
         return max(least, int(min(useful, affordable, most)) if useful >= 2 else 0)
