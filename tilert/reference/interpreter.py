@@ -26,6 +26,8 @@ def apply(op: Op, *inputs: Array) -> Array:
         wide = (x.astype(FLOAT64) if kind(x.dtype) == "f" else x for x in inputs)
         result = np.asarray(define(op, *wide), spec.dtype if kind(spec.dtype) == "t" else None)
         assert result.shape == spec.shape, f"{op} is defined with shape {result.shape}, not {spec}"
+        if result.dtype != spec.dtype and kind(result.dtype) in "iu" and result.itemsize == 1:
+            result = result.astype(np.int16)  # ml_dtypes lacks some casts between its integers
         return result.astype(spec.dtype, copy=False)
 
 
