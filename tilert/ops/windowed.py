@@ -103,7 +103,8 @@ class Conv(Op):
         depthwise = filters.shape[-1] == 1 and x.shape[-1] == out.shape[-1]
         patches = 0 if depthwise else pixels * taps * x.shape[-1]
         copies = 2 * (x.nbytes + out.nbytes) + padding_bytes(self.window, out, x)
-        return copies + patches * x.dtype.itemsize
+        buffers = min(out.size, np.getbufsize())  # in which NumPy gathers a strided operand
+        return copies + (patches + buffers) * x.dtype.itemsize
 
     def compute(self, out: Tile, x: Tile, filters: Tile) -> None:
         if filters.data.size:

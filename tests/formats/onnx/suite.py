@@ -13,6 +13,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
@@ -23,7 +24,9 @@ import tilert
 FOLDER = Path(__file__).parent
 UNSUPPORTED = FOLDER / "unsupported.txt"
 DISPUTED = FOLDER / "disputed.txt"
-CACHE = FOLDER.parents[2] / ".pytest_cache" / f"onnx-{onnx.__version__}-node-cases.pickle"
+MAKERS = "-".join(module.__version__ for module in (onnx, np, ml_dtypes))
+"""The libraries that compute the expected values."""
+CACHE = FOLDER.parents[2] / ".pytest_cache" / f"node-cases-{MAKERS}.pickle"
 
 
 def in_session(model, inputs, **settings):
