@@ -7,6 +7,7 @@ from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.packing import pack
 from tilert.passes.padding import fold_padding
 from tilert.passes.pools import split_large_pools
+from tilert.passes.products import split_long_products
 from tilert.passes.recompute import recompute_cheap_values
 from tilert.passes.reductions import split_long_reductions
 from tilert.passes.scales import fold_scales
@@ -21,6 +22,7 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
 
 def simplify(graph: Graph, *, native: bool) -> None:
     """The first half, which comes out the same for every instruction set."""
+    split_long_products(graph)
     cancel_transposes(graph)
     fold_padding(graph)
     fold_scales(graph)

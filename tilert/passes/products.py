@@ -1,0 +1,100 @@
+"""Sums the long axis of a matrix product or a convolution in fixed blocks.
+
+A kernel keeps one running float32 sum for each output. Over all pixels of a large image, that sum
+grows until a further term hardly changes it: at 16 million terms it is 2% off. So each block gets
+a product of its own, and the blocks' results are added in float64. They can also go to different
+tiles, so the long axis is never needed whole.
+
+A Gram matrix of 48 channels over 1,000,000 pixels becomes:
+
+    (48, 1000000) @ (1000000, 48)  ->  sum over axis 0 of (4000, 48, 250) @ (4000, 250, 48)
+"""
+
+from functools import reduce
+from math import prod
+from operator import add
+
+from tilert.dtypes import FLOAT32, FLOAT64
+from tilert.graph import compose
+from tilert.graph.core import Graph, Value
+from tilert.graph.padding import pad
+from tilert.ops.base import replace_at
+from tilert.ops.matmul import MatMul
+from tilert.ops.windowed import Conv
+from tilert.passes.rewrite import rewrite
+from tilert.region import ceil_div
+
+LONG_PRODUCT = 8192
+"""Terms for each output, beyond which a matrix product is split."""
+BLOCK_TERMS = (256, 4096)
+"""The least and the most terms of a block. Even 256 equal terms, the worst case, sum to within
+4e-6. Larger blocks serve only products whose blocks' results would outweigh their inputs."""
+LONG_CONVOLUTION = 1 << 16
+"""Terms for each output, beyond which a convolution is split. Trained layers have fewer."""
+MAX_CONVOLUTION_PARTS = 256
+"""Each part is a node, and takes time to plan."""
+
+
+def split_long_products(graph: Graph) -> None:
+    def rule(value: Value, inputs: list[Value]) -> Value | None:
+        if not _is_long(value):
+            return None
+        if isinstance(value.op, Conv):
+            return _convolution_in_parts(value.op, value, *inputs)
+        return _blocked_product(*inputs)
+
+    if any(map(_is_long, graph.computed())):
+        rewrite(graph, rule)
+
+
+def _is_long(value: Value) -> bool:
+    if isinstance(value.op, Conv) and value.dtype == FLOAT32:
+        terms, most = prod(value.inputs[1].shape[1:]), LONG_CONVOLUTION
+    elif isinstance(value.op, MatMul):
+        terms, most = value.inputs[0].shape[-1], LONG_PRODUCT
+    else:
+        return False
+    return terms > most and value.spec.size > 0
+
+
+def _blocked_product(a: Value, b: Value) -> Value:
+    (rows, terms), columns = a.shape[-2:], b.shape[-1]
+    block = _block_terms(rows, terms, columns)
+    count, zeros = ceil_div(terms, block), (0, -terms % block)
+    a = pad(a, [*[(0, 0)] * (a.rank - 1), zeros])
+    b = pad(b, [*[(0, 0)] * (b.rank - 2), zeros, (0, 0)])
+    left = compose.move_axis(compose.reshape(a, (*a.shape[:-1], count, block)), -2, -3)
+    right = compose.reshape(b, (*b.shape[:-2], count, block, columns))
+    return compose.reduce(a.graph.add(MatMul(), left, right), "sum", [-3], keep=False)
+
+
+def _block_terms(rows: int, terms: int, columns: int) -> int:
+    """A block that divides `terms` needs no padding, so one up to half as long is preferred."""
+    least, most = BLOCK_TERMS
+    longest = min(max(4 * rows * columns // (rows + columns), least), most)
+    return next((n for n in range(longest, longest // 2, -1) if terms % n == 0), longest)
+
+
+def _convolution_in_parts(op: Conv, out: Value, x: Value, filters: Value) -> Value:
+    """Cuts the filter along its longest summed axis. Each part sees its own stretch of `x`."""
+    axes = range(1, filters.rank if op.groups == 1 else filters.rank - 1)
+    axis = max(axes, key=lambda axis: filters.shape[axis], default=0)
+    if not axis:
+        return x.graph.add(op, x, filters)
+    extent = filters.shape[axis]
+    parts = min(ceil_div(prod(filters.shape[1:]), LONG_PRODUCT), MAX_CONVOLUTION_PARTS)
+    step, results = ceil_div(extent, parts), []
+    for first in range(0, extent, step):
+        cut = {axis: slice(first, min(first + step, extent))}
+        taps = compose.sliced(filters, cut)
+        if axis == filters.rank - 1:
+            part, window = compose.sliced(x, cut), op.window
+        else:
+            whole = op.window[axis - 1]
+            slide = whole._replace(size=taps.shape[axis], before=0, after=0)
+            start = first * whole.dilation - whole.before
+            stop = start + slide.reach(0, out.shape[axis])[1]
+            part = pad(x, replace_at(((0, 0),) * x.rank, axis, (-start, stop - x.shape[axis])))
+            window = replace_at(op.window, axis - 1, slide)
+        results.append(compose.cast(x.graph.add(Conv(window, op.groups), part, taps), FLOAT64))
+    return compose.cast(reduce(add, results), FLOAT32)
