@@ -3,8 +3,12 @@
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
+
+WAITING_SECONDS = 0.05
+"""How often a thread that waits for a lock looks at its timeout."""
 
 
 def in_child(repair: Callable[[], object]) -> None:
@@ -24,6 +28,18 @@ def awaited_lock() -> "threading.RLock":
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
     return lock
+
+
+@contextmanager
+def holding(lock: "threading.RLock", pause: Callable[[], object]) -> Iterator[None]:
+    """Like `with lock`, but calls `pause` while it waits, which may raise to give up."""
+    try:
+        while not lock.acquire(timeout=WAITING_SECONDS):
+            pause()
+        yield
+    finally:
+        with suppress(RuntimeError):  # an RLock knows whether this thread got it
+            lock.release()
 
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import ctypes
 import sys
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tilert.kernels.native.compiler import address_of
 from tilert.kernels.native.driver import Driver, Frame, Invoke, Outcome
 from tilert.pool.link import Linked
 from tilert.pool.memory import Block
-from tilert.pool.program import Image
+from tilert.pool.program import Image, Pause
 from tilert.region import Array, Shape, Tile
 from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
 
@@ -24,8 +24,6 @@ NAP_SECONDS = 100e-6
 
 LONG_TILE_SECONDS = 0.1
 """Longer tiles are stepped through from Python, where the caller wants to hear from the run."""
-
-Pause: TypeAlias = Callable[[], object]
 
 # Plain numbers: looking up a member of an enum takes as long as calling a kernel.
 _RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))

@@ -57,7 +57,8 @@ class Inline:
         try:
             disk = self._memory[:0]
             if layout.disk_bytes:
-                disk = Block.on_disk(layout.disk_bytes, watch.spill_folder()).data
+                spill = Block.on_disk(layout.disk_bytes, watch.spill_folder())
+                disk = spill.data
                 executor.bind(SPILL, [disk])
             for port, stretch in enumerate(layout.ports):
                 if stretch:

@@ -8,16 +8,31 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 
+from tilert import forking
 from tilert.errors import MemoryLimitError
 from tilert.host import disk_backed_folder, fill_standard_descriptors
+from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.scheduler.plan import ALIGNMENT, show_bytes
+from tilert.storage.mapping import map_file, map_over
+
+KEPT_DESCRIPTORS = 32
+"""The most sealed blocks that keep their descriptor. macOS allows a process 256 in all."""
+PRIVATE_COPY_BYTES = 2 << 20
+"""The piece by which a result moves to private memory. It is whole pages on every system."""
+
+_descriptors = forking.awaited_lock()
+"""Held while a block's descriptor is duplicated or given up."""
+_sealed: WeakSet["Block"] = WeakSet()
+"""The sealed blocks that still have their descriptor."""
 
 
 class Block:
@@ -30,17 +45,17 @@ class Block:
         self, nbytes: int, descriptor: int | None, name: str | None = None, writable: bool = True
     ) -> None:
         """Maps the start of a file, and takes its descriptor over."""
-        self.nbytes, self.descriptor, self.writable = nbytes, descriptor, writable
-        self.name = name or f"tilert-{secrets.token_hex(8)}"
-        if descriptor is not None:
-            weakref.finalize(self, os.close, descriptor).atexit = False
-        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-        file = -1 if descriptor is None else descriptor
+        self.nbytes, self.writable = nbytes, writable
+        self.name = name or new_name()
+        self._keep(descriptor)
         if sys.platform == "win32":
-            mapping = mmap.mmap(file, nbytes, tagname=self.name, access=access)
+            access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+            file = -1 if descriptor is None else descriptor
+            self._mapping = mmap.mmap(file, nbytes, tagname=self.name, access=access)
         else:
-            mapping = mmap.mmap(file, nbytes, access=access)
-        self.data: Array = np.frombuffer(mapping, np.uint8)
+            assert descriptor is not None
+            self._mapping: mmap.mmap = map_file(descriptor, nbytes, writable=writable)
+        self.data: Array = np.frombuffer(self._mapping, np.uint8)
 
     @classmethod
     def in_memory(cls, nbytes: int) -> "Block":
@@ -74,6 +89,78 @@ class Block:
                 "Choose another spill_dir, or raise memory_limit."
             ) from error
 
+    @contextmanager
+    def shared(self) -> Iterator[int | None]:
+        """A descriptor to send to another process. None on Windows.
+
+        A sealed block that has given up its own moves to a new file, at the same address.
+        """
+        if sys.platform == "win32":
+            yield None
+            return
+        with _descriptors:
+            descriptor = None if self._descriptor is None else os.dup(self._descriptor)
+        descriptor = self._move() if descriptor is None else descriptor
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def seal(self) -> None:
+        """Promises that the contents stay as they are, so the descriptor may be given up.
+
+        A process has a block for every plan with constants of its own. Only the newest and the
+        largest keep their descriptors, since those would cost the most to move.
+        """
+        with _descriptors:
+            if len(others := list(_sealed)) >= KEPT_DESCRIPTORS:
+                smallest = min(others, key=attrgetter("nbytes"))
+                _sealed.remove(smallest)
+                smallest.close_descriptor()
+            _sealed.add(self)
+
+    def close_descriptor(self) -> None:
+        """The bytes stay mapped."""
+        self._close()
+        self._keep(None)
+
+    def take(self, start: int, spec: TensorSpec) -> Array:
+        """Moves the tensor at `start`, a multiple of the page size, to this process's own memory.
+
+        A forked child would share the block itself with its parent. Each piece is given back to
+        the system as soon as it is copied, so the tensor is never held twice.
+        """
+        shared = self.data[start : start + spec.nbytes]
+        if sys.platform == "win32":  # it has no fork, and no way to give a piece back
+            return shared.view(spec.dtype).reshape(spec.shape)
+        with memory_for("an output"):
+            result = np.empty(*spec)
+        private = result.reshape(-1).view(np.uint8)
+        for first in range(0, spec.nbytes, PRIVATE_COPY_BYTES):
+            piece = shared[first : first + PRIVATE_COPY_BYTES]
+            private[first : first + piece.size] = piece
+            if sys.platform == "linux":
+                with suppress(OSError):  # not every file system can
+                    self._mapping.madvise(mmap.MADV_REMOVE, start + first, piece.size)
+        return result
+
+    def _keep(self, descriptor: int | None) -> None:
+        self._descriptor = descriptor
+        self._close: Callable[[], object] = lambda: None
+        if descriptor is not None:
+            self._close = finalizer = weakref.finalize(self, os.close, descriptor)
+            finalizer.atexit = False
+
+    def _move(self) -> int:
+        """Returns a descriptor of the new file, which the caller closes."""
+        twin = Block.in_memory(self.nbytes)
+        assert twin._descriptor is not None
+        twin.data[:] = self.data
+        map_over(self._mapping, twin._descriptor, writable=self.writable)
+        self._keep(os.dup(twin._descriptor))
+        self.seal()
+        return os.dup(twin._descriptor)
+
 
 @contextmanager
 def memory_for(purpose: str) -> Iterator[None]:
@@ -93,25 +180,9 @@ def private_bytes(nbytes: int) -> Array:
     return raw[start : start + nbytes]
 
 
-def file_behind(array: Array, *, writable: bool) -> tuple[Block, int] | None:
-    """The file that a dense array provably is a shared mapping of, and the array's offset there."""
-    base: object = array
-    while isinstance(base, np.ndarray | memoryview):
-        base = base.base if isinstance(base, np.ndarray) else base.obj
-    if not isinstance(base, mmap.mmap):
-        return None
-    address = array.ctypes.data
-    with suppress(OSError, ValueError):  # only Linux tells, and the file may be gone
-        for line in Path("/proc/self/maps").read_bytes().splitlines():
-            span, mode, offset, _, inode, *path = line.split(maxsplit=5)
-            start, stop = (int(edge, 16) for edge in span.split(b"-"))
-            if start <= address and address + array.nbytes <= stop and mode.endswith(b"s") and path:
-                with Path(os.fsdecode(path[0])).open("r+b" if writable else "rb") as file:
-                    if os.fstat(file.fileno()).st_ino == int(inode):
-                        first = int(offset, 16) + address - start
-                        descriptor = os.dup(file.fileno())
-                        return Block(first + array.nbytes, descriptor, None, writable), first
-    return None
+def new_name() -> str:
+    """What messages to workers call a piece of shared memory."""
+    return f"tilert-{secrets.token_hex(8)}"
 
 
 def _memory_file() -> int | None:

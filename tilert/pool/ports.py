@@ -14,7 +14,7 @@ import numpy as np
 from tilert.errors import MemoryLimitError
 from tilert.host import available_memory
 from tilert.ops.base import TensorSpec
-from tilert.pool.memory import Block, file_behind
+from tilert.pool.user_files import UserFile, file_behind
 from tilert.region import Array, round_up
 from tilert.scheduler.plan import ALIGNMENT, Plan, show_bytes
 from tilert.storage.piecewise import Sink, Source
@@ -91,8 +91,8 @@ def is_dense(value: Input | Output | None, spec: TensorSpec) -> bool:
 
 def shareable(
     value: Input | Output | None, spec: TensorSpec, *, writable: bool
-) -> tuple[Block, int] | None:
-    """A block through which workers can reach it, and where it starts there."""
+) -> tuple[UserFile, int] | None:
+    """A file through which workers can reach it, and where it starts there."""
     if spec.nbytes >= LARGE_BYTES and isinstance(value, np.ndarray) and is_dense(value, spec):
         return file_behind(value, writable=writable)
     return None

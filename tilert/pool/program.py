@@ -1,14 +1,17 @@
 """A Plan with all that running it takes: machine code, and constants in shared memory."""
 
 import pickle
-from collections.abc import Mapping
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import accumulate, count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tilert.forking import cached_property, holding
 from tilert.kernels.native.compiler import Code, compile_kernel
 from tilert.kernels.native.driver import Driver, Invoke
 from tilert.kernels.native.isa import Isa
@@ -17,9 +20,12 @@ from tilert.ops.base import TensorSpec
 from tilert.pool.memory import Block
 from tilert.pool.ports import Arrangement, Kind, arrange
 from tilert.region import Array, round_up
-from tilert.scheduler.plan import ALIGNMENT, Plan
+from tilert.scheduler.plan import ALIGNMENT, Job, Plan
 
 SHARED_TABLE_BYTES = 4096
+
+Pause: TypeAlias = Callable[[], object]
+"""Called now and then during long work. It may raise, as when a timeout has passed."""
 
 _numbers = count()
 
@@ -62,36 +68,60 @@ class ConstantStore:
 
     def __init__(self) -> None:
         self._stored: WeakValueDictionary[bytes, _Stored] = WeakValueDictionary()
+        self.reset()
 
-    def get(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
-        found = {key: stored for key in recipes if (stored := self._stored.get(key))}
+    def reset(self) -> None:
+        """Frees the lock, as a forked child must: the thread that held it is not there."""
+        self._making = threading.RLock()
+
+    def get(self, recipes: Mapping[bytes, Recipe], pause: Pause) -> dict[bytes, _Stored]:
+        """Makes those that are missing. `pause` is called while another thread is making some."""
+        if len(found := self._found(recipes)) == len(recipes):
+            return found
+        with holding(self._making, pause):
+            return self._complete(recipes)
+
+    def _found(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
+        return {key: stored for key in recipes if (stored := self._stored.get(key))}
+
+    def _complete(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
+        found = self._found(recipes)
         if missing := {key: recipe for key, recipe in recipes.items() if key not in found}:
             bounds = pack([recipe.spec.nbytes for recipe in missing.values()])
-            block = Block.in_memory(bounds[-1][1])
+            block, made = Block.in_memory(bounds[-1][1]), {}
             for (key, recipe), (start, stop) in zip(missing.items(), bounds, strict=True):
                 typed(block.data[start:stop], recipe.spec)[...] = recipe.array()
-                found[key] = self._stored[key] = _Stored(block, start, stop)
+                made[key] = _Stored(block, start, stop)
+            block.seal()
+            self._stored.update(made)
+            found |= made
         return found
 
 
 class Program:
     def __init__(
-        self, plan: Plan, recipes: Mapping[bytes, Recipe], store: ConstantStore, isa: Isa | None
+        self,
+        plan: Plan,
+        recipes: Mapping[bytes, Recipe],
+        store: ConstantStore,
+        isa: Isa | None,
+        pause: Pause = lambda: None,
     ) -> None:
-        """`isa` is None only where nothing can be compiled; NumPy kernels use the driver too."""
+        """`isa` is None only where nothing can be compiled; NumPy kernels use the driver too.
+
+        `pause` is called between kernels and while waiting for another thread, and may raise.
+        """
         self.number = next(_numbers)
         self.plan = plan
-        self._constants = store.get(recipes)
+        code: dict[Kernel, Code] = {}
+        if isa:
+            launches = (call.launch.kernel for call in plan.calls() if call.launch)
+            for kernel in {Driver(), Invoke(), *launches}:
+                code[kernel] = compile_kernel(kernel, isa, pause)
+        self._constants = store.get(recipes, pause)
         self.blocks = {stored.block.name: stored.block for stored in self._constants.values()}
-        kernels = {
-            Driver(),
-            Invoke(),
-            *(call.launch.kernel for call in plan.calls() if call.launch),
-        }
         self.image = Image(
-            plan,
-            {kernel: compile_kernel(kernel, isa) for kernel in kernels} if isa else {},
-            {key: stored.extent for key, stored in self._constants.items()},
+            plan, code, {key: stored.extent for key, stored in self._constants.items()}
         )
         self.port_specs = (*plan.inputs.values(), *plan.outputs.values())
         self.uses_numpy = not all(call.launch for call in plan.calls())
@@ -105,11 +135,20 @@ class Program:
 
     def work_done(self, tiles: int) -> tuple[int, int]:
         """The estimated microseconds of the first `tiles`, and of all."""
-        done = total = 0
-        for job, first, _ in self.plan.numbered():
-            done += min(max(tiles - first, 0), job.tiles) * job.tile_microseconds
-            total += job.tiles * job.tile_microseconds
-        return done, total
+        firsts, jobs, before = self._work
+        if not jobs:
+            return 0, 0
+        number = bisect_right(firsts, tiles) - 1
+        within = min(tiles - firsts[number], jobs[number].tiles)
+        return before[number] + within * jobs[number].tile_microseconds, before[-1]
+
+    @cached_property
+    def _work(self) -> tuple[list[int], list[Job], list[int]]:
+        """Each job's first tile, the job, and the microseconds of all jobs before it."""
+        numbered = list(self.plan.numbered())
+        jobs = [job for job, _, _ in numbered]
+        before = accumulate((job.tiles * job.tile_microseconds for job in jobs), initial=0)
+        return [first for _, first, _ in numbered], jobs, list(before)
 
     def shipped(self) -> "Shipped":
         """The image for workers. Its large tables go into a block, which joins `blocks`."""
@@ -133,6 +172,7 @@ class Program:
                 for table, (start, stop) in zip(tables, bounds, strict=True):
                     block.data[start:stop] = np.frombuffer(table, np.uint8)
                     extents.append(Extent(block.name, start, stop))
+                block.seal()
             self._shipped = Shipped(pickled, extents)
         return self._shipped
 
@@ -146,9 +186,9 @@ class Shipped(NamedTuple):
         return image
 
 
-def pack(sizes: list[int]) -> tuple[tuple[int, int], ...]:
+def pack(sizes: list[int], alignment: int = ALIGNMENT) -> tuple[tuple[int, int], ...]:
     """The bounds of aligned stretches, one after another."""
-    starts = accumulate((round_up(size, ALIGNMENT) for size in sizes), initial=0)
+    starts = accumulate((round_up(size, alignment) for size in sizes), initial=0)
     return tuple((start, start + size) for start, size in zip(starts, sizes, strict=False))
 
 

@@ -4,9 +4,9 @@ from weakref import WeakValueDictionary
 
 from tilert.pool import channel
 from tilert.pool.crew import Crew
-from tilert.pool.memory import Block
 from tilert.pool.process import Worker, import_paths
 from tilert.pool.program import Program
+from tilert.pool.user_files import Shared
 from tilert.pool.watch import Watch
 
 
@@ -14,11 +14,11 @@ class Supplies:
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
         self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
-        self._blocks: WeakValueDictionary[str, Block] = WeakValueDictionary()
+        self._blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
         """Those that workers were sent, and that the caller still has."""
 
     def send(
-        self, workers: list[Worker], program: Program, blocks: dict[str, Block], watch: Watch
+        self, workers: list[Worker], program: Program, blocks: dict[str, Shared], watch: Watch
     ) -> channel.Failed | None:
         """Returns once all have loaded the program, or one has failed."""
         number = program.number
@@ -32,7 +32,8 @@ class Supplies:
         for worker in workers:
             for block in (block for name, block in blocks.items() if name not in worker.blocks):
                 attach = channel.Attach(block.name, block.nbytes, block.writable)
-                self._crew.tell(worker, channel.encode(attach), watch, block.descriptor)
+                with block.shared() as descriptor:
+                    self._crew.tell(worker, channel.encode(attach), watch, descriptor)
                 worker.blocks.add(block.name)
             if number not in worker.programs and number not in worker.loading:
                 self._crew.tell(worker, load, watch)

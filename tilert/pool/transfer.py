@@ -1,5 +1,6 @@
 """The shared memory of a run in workers, and the copies into and out of it."""
 
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from tilert.pool.memory import Block
 from tilert.pool.ports import Input, Kind, Output, Stretch, check_room, copy_in, copy_out, shareable
-from tilert.pool.program import Extent, Program, typed
+from tilert.pool.program import Extent, Program, pack, typed
+from tilert.pool.user_files import Shared, UserFile
 from tilert.pool.watch import Watch
+from tilert.region import Array
 
-Files: TypeAlias = dict[int, tuple[Block, int]]
-"""For each port that workers can reach where it lies: its block, and where it starts there."""
+Files: TypeAlias = dict[int, tuple[UserFile, int]]
+"""For each port that workers can reach where it lies: its file, and where it starts there."""
 
 
 def files_behind(program: Program, inputs: Sequence[Input], into: Sequence[Output | None]) -> Files:
@@ -41,47 +44,58 @@ class Transfer:
         layout = program.arrangement(
             tuple(Kind.DIRECT if port in files else kind for port, kind in enumerate(kinds))
         )
-        self._copied, self._first_output = layout.ports, len(plan.inputs)
+        self._specs, self._first_output = specs, len(plan.inputs)
         memory = reserve(layout.memory_bytes)
         disk = (
             Block.on_disk(layout.disk_bytes, watch.spill_folder()) if layout.disk_bytes else memory
         )
-        self.blocks = {memory.name: memory, disk.name: disk}
-        """All but the first last for one run only."""
+        own = {memory.name: memory, disk.name: disk}
 
         def extent(stretch: Stretch) -> Extent:
             return Extent((disk if stretch.on_disk else memory).name, stretch.start, stretch.stop)
 
-        ports = []
-        for port, name in enumerate([*plan.inputs, *plan.outputs]):
-            if stretch := layout.ports[port]:
-                ports.append(extent(stretch))
-                continue
-            if port not in files:  # an output too large to copy: the caller gets the block itself
-                check_room(name, specs[port])
-            block, start = files.get(port) or (Block.in_memory(specs[port].nbytes), 0)
+        ports = {port: extent(stretch) for port, stretch in enumerate(layout.ports) if stretch}
+        self._copies: dict[int, Array] = {
+            port: typed(place.within(own), specs[port]) for port, place in ports.items()
+        }
+        """The ports that lie beside the arena or in the spill file."""
+        self.blocks: dict[str, Shared] = {**own}
+        """All but the first last for one run only."""
+        for port, (file, start) in files.items():
+            self.blocks[file.name] = file
+            ports[port] = Extent(file.name, start, start + specs[port].nbytes)
+        self._results: dict[int, tuple[Block, int]] = {}
+        """The outputs that are too large to be held twice, and where each starts in their block."""
+        if large := [port for port in range(len(specs)) if port not in ports]:
+            names = [*plan.inputs, *plan.outputs]
+            for port in large:
+                check_room(names[port], specs[port])
+            bounds = pack([specs[port].nbytes for port in large], mmap.ALLOCATIONGRANULARITY)
+            block = Block.in_memory(bounds[-1][1])
             self.blocks[block.name] = block
-            ports.append(Extent(block.name, start, start + specs[port].nbytes))
-        self.extents = [extent(layout.done), extent(layout.arena), extent(layout.spill), *ports]
-        self.done = self.extents[0].within(self.blocks)
-        self._arrays = [
-            typed(port.within(self.blocks), spec) for port, spec in zip(ports, specs, strict=True)
-        ]
+            for port, (start, stop) in zip(large, bounds, strict=True):
+                self._results[port], ports[port] = (block, start), Extent(block.name, start, stop)
+        self.extents = [extent(layout.done), extent(layout.arena), extent(layout.spill)]
+        self.extents += [ports[port] for port in range(len(specs))]
+        self.done = self.extents[0].within(own)
 
     def copy_in(self, inputs: Sequence[Input]) -> None:
         for port, value in enumerate(inputs):
-            if self._copied[port]:
-                copy_in(value, self._arrays[port])
+            if port in self._copies:
+                copy_in(value, self._copies[port])
 
     def copy_out(self, into: Sequence[Output | None]) -> list[Any]:
         outputs = []
-        for port in range(self._first_output, len(self._arrays)):
-            array, output = self._arrays[port], into[port - self._first_output] if into else None
-            if self._copied[port]:
-                output = copy_out(array, output)
-            outputs.append(array if output is None else output)
+        for port in range(self._first_output, len(self._specs)):
+            output = into[port - self._first_output] if into else None
+            if port in self._copies:
+                output = copy_out(self._copies[port], output)
+            elif port in self._results:
+                block, start = self._results[port]
+                output = block.take(start, self._specs[port])
+            outputs.append(output)
         return outputs
 
     def release(self) -> None:
         """Lets go of the memory now, though an exception's traceback may keep this object."""
-        self.blocks, self._arrays, self.done = {}, [], np.empty(0, np.uint8)
+        self.blocks, self._copies, self._results, self.done = {}, {}, {}, np.empty(0, np.uint8)

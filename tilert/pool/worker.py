@@ -58,6 +58,7 @@ class Server:
                 self._bind(message)
             case channel.Attach(name, nbytes, writable):
                 self._blocks[name] = Block(nbytes, self._link.receive_descriptor(), name, writable)
+                self._blocks[name].close_descriptor()
             case channel.Load(program, image, paths):
                 sys.path += [path for path in paths if path not in sys.path]
                 self._executors[program] = Executor(image.unpack(self._blocks), self._blocks)

@@ -14,7 +14,7 @@ from tilert.pool.inline import Inline
 from tilert.pool.memory import memory_for
 from tilert.pool.pool import POOL
 from tilert.pool.ports import Input, Output
-from tilert.pool.program import ConstantStore, Program
+from tilert.pool.program import ConstantStore, Pause, Program
 from tilert.pool.watch import Watch
 from tilert.scheduler.schedule import schedule
 from tilert.scheduler.task import Target
@@ -27,7 +27,7 @@ class Engine:
         self.target, self.isa, self.winograd = target, isa, winograd
         self.store = ConstantStore()
         self.lock = threading.RLock()
-        """Held while a program is made, or the cache of them is touched."""
+        """Held only for a moment, while a cache of plans is touched."""
         self._idle: list[Inline] = []
         self._is_closed = False
         finalize(self, POOL.leave, id(self))
@@ -52,11 +52,10 @@ class Engine:
             if self._is_closed:  # by another thread, perhaps before this run took anything
                 self.close()
 
-    def program(self, compiled: "Compiled") -> Program:
+    def program(self, compiled: "Compiled", watch: Watch) -> Program:
         if compiled.is_new and compiled.plan.stages:
             POOL.warm(id(self), compiled.plan.workers)
-        with self.lock:
-            return compiled.program()
+        return compiled.program(watch.remaining)
 
     def close(self) -> None:
         self._is_closed = True
@@ -83,13 +82,14 @@ class Compiled:
     def is_new(self) -> bool:
         return self._program is None
 
-    def program(self) -> Program:
-        """Call it with the engine's lock."""
+    def program(self, pause: Pause = lambda: None) -> Program:
+        """Threads may race to make it: they share its kernels and constants, and one wins."""
+        recipes = self._recipes  # read first, since the winner drops them after it has won
         if self._program is None:
             # More threads would spin on the workers' cores afterwards.
             with ONE_BLAS_THREAD, memory_for("the model's constants"):
-                self._program = Program(self.plan, self._recipes, self._store, self._isa)
-            self._recipes = {}
+                program = Program(self.plan, recipes, self._store, self._isa, pause)
+            self._program, self._recipes = self._program or program, {}
         return self._program
 
 
@@ -97,6 +97,7 @@ def _unlock_after_fork() -> None:
     """Another thread may have held a lock, and that thread is not in the child."""
     for engine in _engines:
         engine.lock = threading.RLock()
+        engine.store.reset()
 
 
 forking.in_child(_unlock_after_fork)

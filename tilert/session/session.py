@@ -30,6 +30,7 @@ from tilert.session.engine import Engine
 from tilert.session.progress import Report, Tally, reporting
 from tilert.session.segments import Nested, Request, Segment, Segments
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
+from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source
 
 
@@ -207,7 +208,8 @@ class Session:
             values = [_interruptible(value, watch) for value in values]
         request, pending = Request(specs, names, watch.timeout is not None), dict(into or {})
         execute = partial(self._execute, watch, pending)
-        arrays = (segments or self._segments()).run(request, values, execute)
+        with guarding(values):
+            arrays = (segments or self._segments()).run(request, values, execute)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         for name, destination in pending.items():  # what is computed with strings is held whole
             copy_out(result := results[name], destination(TensorSpec(result.shape, result.dtype)))
@@ -221,12 +223,13 @@ class Session:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, Nested):
             return segment.compiled.run(inputs, partial(self._execute, watch, {}))
-        program = self._engine.program(segment.compiled)
+        program = self._engine.program(segment.compiled, watch)
         outputs = program.plan.outputs.items() if pending and segment.final else ()
         targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
         if isinstance(watch.progress, Tally):
             watch.progress.start_plan()
-        return self._engine.execute(program, inputs, watch, targets)
+        with guarding(targets):
+            return self._engine.execute(program, inputs, watch, targets)
 
 
 def model_and_settings(session: Session) -> tuple[Model, Settings]:

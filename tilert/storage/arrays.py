@@ -17,6 +17,7 @@ from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.atomic import Draft
 from tilert.storage.faults import failing_to
+from tilert.storage.mapping import map_array
 from tilert.storage.piecewise import Box, Sink, Source, boxes
 
 _WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
@@ -30,8 +31,8 @@ def saved_type(dtype: DType) -> DType:
 def read_npy(path: Path) -> Array:
     """Memory-mapped and read-only."""
     with path.open("rb") as file:
-        _read_header(file, path.stat().st_size)
-    return np.lib.format.open_memmap(path, mode="r")
+        shape, is_fortran, dtype = _read_header(file, path.stat().st_size)
+        return map_array(path, dtype, file.tell(), shape, "F" if is_fortran else "C")
 
 
 class Member(Source):
@@ -97,7 +98,7 @@ class NpyDraft(Draft):
                 raise InputError(f"{error.strerror}; it takes {start + nbytes:,} bytes") from error
         if not nbytes:
             return np.empty(shape, dtype)
-        return np.memmap(self.hidden, dtype, "r+", start, shape)
+        return map_array(self.hidden, dtype, start, shape, writable=True)
 
 
 class NpzDraft(Draft):

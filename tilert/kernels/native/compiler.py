@@ -1,13 +1,15 @@
 """From a Kernel to machine code, and from there to an address. llvmlite loads at first use."""
 
 import os
+import threading
+from collections.abc import Callable
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
-from tilert import debug
+from tilert import debug, forking
 from tilert.errors import InputError, UnsupportedError
 from tilert.kernels.native import disk_cache
 from tilert.kernels.native.isa import ISAS, Isa
@@ -19,6 +21,11 @@ class Code(NamedTuple):
 
     symbol: str
     contents: bytes
+
+
+_compiled: dict[tuple[Kernel, Isa], Code] = {}
+_compiling: dict[tuple[Kernel, Isa], "threading.RLock"] = {}
+forking.in_child(_compiling.clear)
 
 
 def host_isa() -> Isa:
@@ -35,8 +42,20 @@ def host_isa() -> Isa:
     return ISAS[name]
 
 
-@cache
-def compile_kernel(kernel: Kernel, isa: Isa) -> Code:
+def compile_kernel(kernel: Kernel, isa: Isa, pause: Callable[[], object] = lambda: None) -> Code:
+    """Threads that want the same kernel compile it once; others do not wait for them.
+
+    `pause` is called during that wait and after a kernel that was new to this process.
+    """
+    if (key := (kernel, isa)) not in _compiled:
+        with forking.holding(_compiling.setdefault(key, threading.RLock()), pause):
+            if key not in _compiled:
+                _compiled[key] = _compile(kernel, isa)
+        pause()
+    return _compiled[key]
+
+
+def _compile(kernel: Kernel, isa: Isa) -> Code:
     from tilert.kernels.native import llvm
 
     key = blake2b(repr((kernel, isa, _environment())).encode(), digest_size=16).hexdigest()
