@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from tilert.ops.base import TensorSpec
 from tilert.pool.ports import LARGE_BYTES, Kind, Output, is_dense, shareable
 from tilert.region import Array
 from tilert.storage.chunked import ChunkSink, is_chunked
-from tilert.storage.overlap import overlap
+from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
 
 
@@ -39,18 +38,7 @@ class Destinations:
     def __init__(self, into: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> None:
         """`names` are the outputs, and `inputs` are as the caller gave them."""
         self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
-        for name, place in self._given.items():
-            if shared := [other for other, x in inputs.items() if overlap(place, x)]:
-                raise InputError(
-                    f'into for output "{name}" overlaps input {quoted(shared)}; '
-                    "write it somewhere else"
-                )
-        for (name, first), (other, second) in combinations(self._given.items(), 2):
-            if not _share_an_archive(first, second) and overlap(first, second):
-                raise InputError(
-                    f'outputs "{name}" and "{other}" would be written to the same place; '
-                    "only a .npz file holds several arrays"
-                )
+        _refuse_overlap(self._given, inputs)
 
     def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Kind:
         """How a run would reach an output, in workers or in the calling thread."""
@@ -110,7 +98,8 @@ def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
                 "Pass a dict by name, or a tuple in that order."
             )
         into = dict(zip(names, places, strict=True))
-    if unknown := [name for name in into if name not in names]:
+    known = set(names)
+    if unknown := [name for name in into if name not in known]:
         raise InputError(f"into has {quoted(unknown)}, but the outputs are {quoted(names)}")
     return {name: place for name, place in into.items() if place is not None}
 
@@ -130,9 +119,29 @@ def _checked(name: str, place: Any) -> Any:
     return place
 
 
-def _share_an_archive(first: Any, second: Any) -> bool:
-    are_members = all(isinstance(x, Entry) and storage.is_archive(x.path) for x in (first, second))
-    return are_members and first.name != second.name
+def _refuse_overlap(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
+    """Differently named members of one archive do not overlap, so the first stands for them all."""
+    written: dict[str, Any] = {}
+    archives: dict[str, set[str]] = {}
+    for name, place in outputs.items():
+        if isinstance(place, Entry) and storage.is_archive(place.path):
+            members = archives.setdefault(os.path.realpath(place), set())
+            is_further_member = bool(members) and place.name not in members
+            members.add(place.name)
+            if is_further_member:
+                continue
+        written[name] = place
+    if (pair := find_overlap(list(written.values()), list(inputs.values()))) is None:
+        return
+    name, other = ([*written, *inputs][position] for position in pair)
+    if pair[1] >= len(written):
+        raise InputError(
+            f'into for output "{name}" overlaps input "{other}"; write it somewhere else'
+        )
+    raise InputError(
+        f'outputs "{name}" and "{other}" would be written to the same place; '
+        "only a .npz file holds several arrays"
+    )
 
 
 def _fitted(name: str, place: Any, spec: TensorSpec) -> Output:

@@ -1,10 +1,17 @@
-"""Whether writing to one array or file could change another."""
+"""Whether writing to one array or file could change another.
+
+A place is an array, a Zarr array, a Source or a path. Places are indexed by their files and sorted
+by their bytes, so that only those that lie close together are compared.
+"""
 
 import mmap
 import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,55 +23,140 @@ from tilert.storage.piecewise import Source
 MAX_WORK = 1 << 20
 """The exact answer for strided arrays can take exponential time. Beyond this, they overlap."""
 
-
-def overlap(first: Any, second: Any) -> bool:
-    """For arrays, Zarr arrays and paths. A folder overlaps all that is in it."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return _share_cells(first, second)
-    if is_chunked(first) and is_chunked(second):
-        stores = [getattr(x, "store", x) for x in (first, second)]
-        if stores[0] is stores[1]:
-            return getattr(first, "path", "") == getattr(second, "path", "")
-    return _nested(_location(first), _location(second))
+Pair = tuple[int, int]
 
 
-def _share_cells(first: Array, second: Array) -> bool:
-    one, other = _mapping(first), _mapping(second)
-    if one is None or other is None or one is other:
-        try:
-            return bool(np.shares_memory(first, second, max_work=MAX_WORK))  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
-    starts, stops = zip(_span(first, one), _span(second, other), strict=True)
-    return _nested(_location(one), _location(other)) and max(starts) < min(stops)
+def find_overlap(written: Sequence[Any], read: Sequence[Any]) -> Pair | None:
+    """The positions in `[*written, *read]` of two places that overlap, the lower one first.
+
+    Places that are only read may overlap each other. A folder overlaps all that is in it.
+    """
+    places = [*written, *read]
+    pairs = chain(_sharing_a_file(places, len(written)), _sharing_bytes(places, len(written)))
+    return next(((min(pair), max(pair)) for pair in pairs), None)
+
+
+def _sharing_a_file(places: Sequence[Any], written: int) -> Iterator[Pair]:
+    """Pairs of which at least one place is a whole file, folder or Zarr array."""
+    wholes: dict[Hashable, list[int]] = defaultdict(list)
+    mapped: dict[Hashable, list[int]] = defaultdict(list)
+    inside: dict[Hashable, list[int]] = defaultdict(list)
+    identities = [_identities(place) for place in places]
+    folders = [[up for x in own if isinstance(x, Path) for up in x.parents] for own in identities]
+    for number, place in enumerate(places):
+        for identity in identities[number]:
+            (mapped if isinstance(place, np.ndarray) else wholes)[identity].append(number)
+        for folder in folders[number]:
+            inside[folder].append(number)
+    for number in range(written):
+        found = [wholes[identity] for identity in (*identities[number], *folders[number])]
+        if not isinstance(places[number], np.ndarray):
+            found += [index[x] for index in (mapped, inside) for x in identities[number]]
+        yield from ((number, other) for other in chain(*found) if other != number)
+
+
+def _identities(place: Any) -> list[Hashable]:
+    """Keys of which two places share one if they are in the same file or Zarr array."""
+    found: list[Hashable] = []
+    if is_chunked(place):
+        found.append(("store", id(getattr(place, "store", place)), getattr(place, "path", "")))
+    for file in _files(place):
+        found.append(Path(os.path.realpath(file)))
+        with suppress(OSError):
+            status = file.stat()
+            found.append(("inode", status.st_dev, status.st_ino))
+    return found
+
+
+def _files(place: Any) -> Sequence[Path]:
+    if isinstance(place, np.ndarray):
+        name = getattr(_mapping(place), "filename", None)
+    elif isinstance(place, Source):
+        return getattr(place, "files", [place.path] if place.path else [])
+    else:
+        name = place if isinstance(place, os.PathLike) else folder_of(place)
+    return [Path(name)] if name else []
 
 
 def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
-    """The memmap that it is a view of."""
+    """The memmap that an array is a view of."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
 
 
-def _span(array: Array, mapping: "np.memmap[Any, Any]") -> list[int]:
-    """Where its bytes start and stop in the file."""
-    return [edge - mapping.ctypes.data + mapping.offset for edge in byte_bounds(array)]
+class _Span(NamedTuple):
+    """The bytes from an array's first to its last, in memory or in a file."""
+
+    start: int
+    stop: int
+    number: int
+    array: Array
 
 
-def _location(value: Any) -> Path | None:
-    if isinstance(value, np.ndarray):
-        name = getattr(_mapping(value), "filename", None)
-        return Path(name) if name else None
-    if isinstance(value, os.PathLike):
-        return Path(value)
-    return value.path if isinstance(value, Source) else folder_of(value)
+def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
+    """Pairs of arrays. Two mappings of one file meet in that file, and not in memory."""
+    spaces: dict[Hashable, list[_Span]] = defaultdict(list)
+    for number, array in enumerate(places):
+        if isinstance(array, np.ndarray) and array.size:
+            start, stop = byte_bounds(array)
+            spaces["memory"].append(_Span(start, stop, number, array))
+            if (mapping := _mapping(array)) is not None:
+                shift = mapping.offset - mapping.ctypes.data
+                for identity in _identities(array):
+                    spaces[identity].append(_Span(start + shift, stop + shift, number, array))
+    for spans in spaces.values():
+        for group in _entangled(spans):
+            for first in (span for span in group if span.number < written):
+                for second in group:
+                    if first.number < second.number and _share_cells(first, second):
+                        yield first.number, second.number
 
 
-def _nested(first: Path | None, second: Path | None) -> bool:
-    if first is None or second is None:
-        return False
-    with suppress(OSError):
-        if first.samefile(second):
-            return True
-    first, second = Path(os.path.realpath(first)), Path(os.path.realpath(second))
-    return first.is_relative_to(second) or second.is_relative_to(first)
+def _entangled(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
+    """Groups of two or more arrays, such that arrays of different groups share no byte.
+
+    The columns of a 3x2 matrix of bytes have the spans 0-5 and 1-6, which intersect. Modulo their
+    stride of 2 they have the spans 0-1 and 1-2, which shows that they are disjoint.
+    """
+    for group in _intersecting((span.start, span.stop, span) for span in spans):
+        if len(group) == 1:
+            continue
+        for period in sorted({abs(stride) for stride in group[0].array.strides} - {0})[::-1]:
+            folded = [_folded(span, group[0].start, period) for span in group]
+            if all(stop <= period for _, stop, _ in folded):
+                if len(parts := _intersecting(folded)) > 1:
+                    yield from chain.from_iterable(map(_entangled, parts))
+                    break
+        else:
+            yield group
+
+
+def _folded(span: _Span, origin: int, period: int) -> tuple[int, int, _Span]:
+    """Where an array's bytes start and stop, modulo `period`. A stop beyond that wraps around."""
+    axes = zip(span.array.shape, span.array.strides, strict=True)
+    reach = sum((size - 1) * abs(stride) for size, stride in axes if stride % period)
+    start = (span.start - origin) % period
+    return start, start + reach + span.array.itemsize, span
+
+
+def _intersecting(intervals: Iterable[tuple[int, int, _Span]]) -> list[list[_Span]]:
+    """Groups spans whose (start, stop) intervals are connected."""
+    groups: list[list[_Span]] = []
+    reached = 0
+    for start, stop, span in sorted(intervals, key=lambda interval: interval[0]):
+        if start >= reached:
+            groups.append([])
+        groups[-1].append(span)
+        reached = max(reached, stop)
+    return groups
+
+
+def _share_cells(first: _Span, second: _Span) -> bool:
+    one, other = _mapping(first.array), _mapping(second.array)
+    if one is not None and other is not None and one is not other:
+        return max(first.start, second.start) < min(first.stop, second.stop)
+    try:
+        return bool(np.shares_memory(first.array, second.array, max_work=MAX_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
