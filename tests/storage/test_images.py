@@ -120,6 +120,13 @@ def test_a_cut_off_or_false_image_is_an_input_error(tmp_path, suffix):
         picture(path)
 
 
+def test_further_frames_are_never_dropped_in_silence(tmp_path):
+    frames = [Image.fromarray(x) for x in (RGB, ~RGB)]
+    frames[0].save(tmp_path / "x.png", save_all=True, append_images=frames[1:])
+    with pytest.warns(RuntimeWarning, match="only its first frame"):
+        np.testing.assert_array_equal(picture(tmp_path / "x.png"), RGB)
+
+
 def test_jpeg_refuses_alpha(tmp_path):
     with pytest.raises(InputError, match="JPEG has no alpha"):
         write({tmp_path / "x.jpg": {"x": DEEP.astype(np.uint8)}})

@@ -14,8 +14,9 @@ from PIL import Image
 
 from tests.writing import write
 from tilert import InputError, storage
-from tilert.storage import piecewise, tiff
+from tilert.storage import piecewise
 from tilert.storage.chunked import Chunks, ChunkSink
+from tilert.storage.tiff import writing
 
 CELLS = np.random.default_rng(0).integers(0, 2**16, (5, 3, 40, 50), np.uint16)
 RGB = np.moveaxis(CELLS[0], 0, -1)
@@ -162,7 +163,7 @@ def test_lzw_is_read(tmp_path):
 )
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_a_tiff_is_written_in_tiles_and_keeps_its_shape(tmp_path, shape, dtype, monkeypatch):
-    monkeypatch.setattr(tiff, "BIG_BYTES", 100_000)
+    monkeypatch.setattr(writing, "BIG_BYTES", 100_000)
     cells = np.resize(CELLS, shape).astype(dtype)
     write({tmp_path / "x.tif": {"x": cells}})
     with tifffile.TiffFile(tmp_path / "x.tif") as file:

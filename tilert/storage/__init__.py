@@ -12,6 +12,7 @@ from tilert.storage import arrays, chunked, images, tiff
 from tilert.storage.atomic import Draft
 from tilert.storage.faults import failing_to
 from tilert.storage.piecewise import Sink, Source
+from tilert.storage.tiff.writing import TiffDraft
 
 SUFFIXES = (".npy", ".npz", ".zarr", *images.FORMATS)
 
@@ -90,6 +91,14 @@ def read_picture(path: Path) -> Array | Source | None:
         return tiff.read(path, as_picture=True) if is_tiff(path) else images.read(path)
 
 
+def masks_pixels(path: Path, cells: Array | Source) -> bool:
+    """Whether a TIFF mask or a PNG colour key hides some of the `cells` that were read from it."""
+    if not is_image(path):
+        return False
+    with failing_to("read", path):
+        return tiff.masks_pixels(path) if is_tiff(path) else images.has_keyed_pixels(path, cells)
+
+
 def reopen(path: Path, name: str) -> Any:
     """Like `read`, but a Zarr array is given as one."""
     return chunked.open_array(path, name) if is_zarr(path) else read(path, name)
@@ -138,7 +147,7 @@ def _draft(path: Path) -> Draft:
     if is_zarr(path):
         return chunked.ZarrDraft(path)
     if is_tiff(path) and tiff.has_tifffile():
-        return tiff.TiffDraft(path)
+        return TiffDraft(path)
     if is_image(path):
         return images.ImageDraft(path)
     return arrays.NpzDraft(path) if is_archive(path) else arrays.NpyDraft(path)

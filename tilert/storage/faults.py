@@ -1,11 +1,20 @@
-"""Whatever goes wrong with a file becomes an InputError that names it."""
+"""Whatever goes wrong with a file becomes an InputError or a warning that names it."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilert.errors import InputError, RunTimeout
 
 EXTRA = "pip install 'tilert[large]'"
+NOTABLE_BYTES = 64 << 20
+"""Holding this much of a file outside the memory limit is worth a warning."""
+
+
+def warn_if_notable(nbytes: int, message: str) -> None:
+    """Warns with `message` if `nbytes`, which are held outside the memory limit, are many."""
+    if nbytes >= NOTABLE_BYTES:
+        warnings.warn(message, RuntimeWarning, 2)
 
 
 @contextmanager

@@ -15,7 +15,9 @@ import numpy as np
 from tilert.dtypes import UINT8, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
+from tilert.storage import pillow_tiff
 from tilert.storage.atomic import Draft
+from tilert.storage.piecewise import Source
 
 FORMATS = {
     ".png": "PNG",
@@ -39,7 +41,10 @@ def read(path: Path) -> Array:
     with _opened(path) as image:
         layouts = {_layout(tile) for tile in image.tile}
         is_narrowed = image.mode in ("RGB", "RGBA") and any(";16" in x[:-1] for x in layouts)
+        is_animated = image.format == "PNG" and image.is_animated
         pixels = _pixels(image)
+    if is_animated:
+        warnings.warn(f"{path} is animated; only its first frame is read", RuntimeWarning, 2)
     if not is_narrowed:
         return pixels
     # Pillow keeps the high byte of a 16-bit colour. Told the other byte order, it keeps the low.
@@ -50,6 +55,20 @@ def read(path: Path) -> Array:
         pixels, low = pixels[..., ::3], low[..., 1::2]
     wide: Array = pixels.astype(np.uint16) << 8 | low
     return wide
+
+
+def has_keyed_pixels(path: Path, pixels: Array | Source) -> bool:
+    """Whether some of its `pixels` have the one colour that a grey or RGB PNG marks as transparent.
+
+    The transparency of a palette is not counted, since `read` gives it as an alpha channel.
+    """
+    with _opened(path) as image:
+        if image.mode == "P" or (key := image.info.get("transparency")) is None:
+            return False
+        # Pillow stretches greys of 2 and 4 bits to 8, but leaves their key as it is stored.
+        if levels := {"L;2": 3, "L;4": 15}.get(_layout(image.tile[0])):
+            key = (key & levels) * 255 // levels
+    return any((row == key).all(-1).any() for row in np.asarray(pixels))
 
 
 def as_saved(pixels: Array) -> Array:
@@ -114,8 +133,6 @@ def _opened(path: Path) -> Iterator[Any]:
             if image.width * image.height * BYTES_A_PIXEL > psutil.virtual_memory().available:
                 size = f"{image.width}x{image.height}"
                 raise InputError(f"an image of {size} does not fit in memory; save it as .npy")
-            if image.format == "TIFF" and (pages := getattr(image, "n_frames", 1)) > 1:
-                raise InputError(f"it has {pages} pages, and Pillow gives only one")
             yield image
     except UnidentifiedImageError:
         raise InputError("it is not a PNG, JPEG, BMP or TIFF image that Pillow can read") from None
@@ -126,13 +143,14 @@ def _opened(path: Path) -> Iterator[Any]:
 def _pixels(image: Any) -> Array:
     from PIL import ImageOps
 
+    stored_type = pillow_tiff.checked_type(image) if image.format == "TIFF" else None
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "1":
         image = image.convert("L")
     elif image.mode not in _PLAIN_MODES:
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     pixels = np.atleast_3d(np.asarray(image))
-    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    return pixels.astype(stored_type or pixels.dtype.newbyteorder("="), copy=False)
 
 
 def _layout(tile: Any) -> str:

@@ -124,10 +124,10 @@ def _entangled(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
             continue
         for period in sorted({abs(stride) for stride in group[0].array.strides} - {0})[::-1]:
             folded = [_folded(span, group[0].start, period) for span in group]
-            if all(stop <= period for _, stop, _ in folded):
-                if len(parts := _intersecting(folded)) > 1:
-                    yield from chain.from_iterable(map(_entangled, parts))
-                    break
+            parts = _intersecting(folded)
+            if len(parts) > 1 and all(stop <= period for _, stop, _ in folded):
+                yield from chain.from_iterable(map(_entangled, parts))
+                break
         else:
             yield group
 

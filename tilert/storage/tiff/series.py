@@ -1,0 +1,118 @@
+"""What a TIFF file holds, judged by its series: tifffile's term for pages that form one array."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilert.errors import InputError
+
+_ASIDES = ("Thumbnail", "Label", "Macro", "Map", "Overview")
+"""What slide scanners add to a file, beside the slide."""
+_UNDESCRIBED = ("generic", "uniform")
+"""The kinds of series that tifffile guesses from the pages, where no metadata describes one."""
+_BUILT_IN_CODECS = ("NONE", "ADOBE_DEFLATE", "DEFLATE", "LZMA", "PACKBITS")
+"""The compressions that tifffile decodes without imagecodecs."""
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """Raises where pages are lost. tifffile only logs that, and carries on with the rest."""
+    import tifffile
+
+    def note(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        is_error = record.levelno >= logging.ERROR and "TiffTag" not in message
+        if is_error or "OME series failed to read" in message:
+            faults.append(message.removesuffix(". Missing data are zeroed"))
+        return False
+
+    faults: list[str] = []
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(note)
+    try:
+        with tifffile.TiffFile(path) as file:
+            if not file.series or not len(file.pages) or faults:
+                raise ValueError(faults[0] if faults else "it has no pages")
+            yield file
+    finally:
+        logger.removeFilter(note)
+
+
+def main_series(file: Any) -> list[Any]:
+    """The series that make the array. There are several if pages were added one by one."""
+    found = [x for x in _all_series(file) if not _is_mask(x.keyframe) and x.name not in _ASIDES]
+    first, *others = [x for x in found if not x.keyframe.is_reduced] or file.series[:1]
+    if any((x.shape, x.dtype) != (first.shape, first.dtype) for x in others):
+        raise InputError("its pages differ in size or type; save those that you want on their own")
+    return [first, *others]
+
+
+def mask_pages(file: Any) -> list[Any]:
+    """The full-size transparency masks, in which 0 hides a pixel."""
+    masks = [x for x in _all_series(file) if _is_mask(x.keyframe) and not x.keyframe.is_reduced]
+    return [page for series in masks for page in series]
+
+
+def is_picture(stacks: list[Any]) -> bool:
+    """Whether the series are one plane of up to 4 channels. One page may stand for many planes."""
+    page = stacks[0].keyframe
+    is_one_page = sum(series.size for series in stacks) == page.size
+    return bool(is_one_page and page.imagedepth == 1 and page.samplesperpixel <= 4)
+
+
+def _has_display_table(stacks: list[Any]) -> bool:
+    """Whether the samples are grey values, which a lookup table or an inversion only displays.
+
+    That is so in the files of microscopy, and beyond 8 bits. A stack with one palette for all its
+    pages is a volume of values too. In any other file, a palette gives a picture its colours.
+    """
+    first, page = stacks[0], stacks[0].keyframe
+    if _name(page.photometric) not in ("PALETTE", "MINISWHITE") or page.bitspersample < 8:
+        return False
+    if page.parent.is_imagej or first.kind == "ome" or page.bitspersample > 8:
+        return True
+    if is_picture(stacks):
+        return False
+    if len(stacks) == 1 and first.kind not in _UNDESCRIBED:
+        return True
+    tables = (other.aspage().colormap for series in stacks for other in series)
+    return page.colormap is not None and all(np.array_equal(x, page.colormap) for x in tables)
+
+
+def obstacle(stacks: list[Any]) -> str:
+    """Why the samples cannot be taken as tifffile gives them. It is empty if they can."""
+    import tifffile
+
+    for page in (series.keyframe for series in stacks):
+        colours, codec, bits = _name(page.photometric), _name(page.compression), page.bitspersample
+        is_jpeg = colours == "YCBCR" and codec == "JPEG" and page.planarconfig == 1
+        is_direct = colours in ("MINISBLACK", "RGB") or is_jpeg
+        if not (is_direct or _has_display_table(stacks)) or (bits < 8 and is_picture(stacks)):
+            return f"its colours are {colours} of {bits} bits; save it as grey or RGB"
+        if page.tags.valueof("Orientation", 1) != 1:
+            return "it is stored turned or mirrored; save it upright"
+        is_plain = page.predictor in (1, 2) and bits in (1, 8, 16, 32, 64)
+        if not (is_plain and codec in _BUILT_IN_CODECS) and not find_spec("imagecodecs"):
+            return f"its coding ({codec}) is read piece by piece only after pip install imagecodecs"
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            return f"tifffile cannot decode its compression ({codec}); save it with deflate or LZW"
+    return ""
+
+
+def _all_series(file: Any) -> list[Any]:
+    """In a generic series, tifffile takes any page of half the size for a level of a pyramid."""
+    return [x for top in file.series for x in (top.levels if top.kind == "generic" else [top])]
+
+
+def _is_mask(page: Any) -> bool:
+    return bool(page.is_mask) or _name(page.photometric) == "MASK"
+
+
+def _name(tag_value: Any) -> str:
+    """tifffile gives an enum for a value that it knows, and else a number."""
+    return str(getattr(tag_value, "name", tag_value))
