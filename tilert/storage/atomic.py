@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from tilert.dtypes import DType
 from tilert.region import Array, Shape
+from tilert.storage.interrupts import uninterrupted
 from tilert.storage.piecewise import Sink
 
 
@@ -30,24 +31,30 @@ class Replacement:
         """The permissions of what it replaces are kept."""
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, self.hidden)
-        if not self._target.is_dir():
+        if self._target.is_dir():
+            uninterrupted(self._swap_folders)
+        else:
             self.hidden.replace(self._target)
-            return
-        old = self._target.rename(self._beside())
-        try:
-            self.hidden.rename(self._target)
-        except BaseException:
-            old.rename(self._target)
-            raise
-        shutil.rmtree(old, ignore_errors=True)
 
     def discard(self) -> None:
         """Does nothing after `publish`."""
         if self.hidden.is_dir():
-            with suppress(OSError):  # moved first, so that other writers see it go all at once
-                shutil.rmtree(self.hidden.rename(self._beside()), ignore_errors=True)
+            uninterrupted(self._remove_folder)
         else:
             self.hidden.unlink(missing_ok=True)
+
+    def _swap_folders(self) -> None:
+        old = self._target.rename(self._beside())
+        try:
+            self.hidden.rename(self._target)
+        except OSError:
+            old.rename(self._target)
+            raise
+        shutil.rmtree(old, ignore_errors=True)
+
+    def _remove_folder(self) -> None:
+        with suppress(OSError):  # It is moved first, so that other writers see it go all at once.
+            shutil.rmtree(self.hidden.rename(self._beside()), ignore_errors=True)
 
     def _beside(self) -> Path:
         return self._target.with_name(f".tilert-{secrets.token_hex(8)}.part")

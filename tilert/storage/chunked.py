@@ -1,7 +1,10 @@
 """Zarr arrays, and others that are sliced like them. Each chunk is read or written once."""
 
 import json
+import os
 from collections.abc import Iterator
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,8 @@ from tilert.errors import InputError
 from tilert.region import Array, Shape, ceil_div
 from tilert.storage.arrays import check_type, chosen, saved_type
 from tilert.storage.atomic import Draft
-from tilert.storage.faults import EXTRA, failing_to
+from tilert.storage.faults import EXTRA, failing_to, warn_if_notable
+from tilert.storage.interrupts import uninterrupted
 from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Sink, Source, boxes
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -67,11 +71,44 @@ class Chunks(Source):
         is_text = kind(array.dtype) == "t"
         super().__init__(tuple(array.shape), TEXT if is_text else array.dtype)
         self._array, self.path = array, folder_of(array)
+        self._first_fingerprint: list[int] = []
+        """Filled by the first read. It is a list so that reshaped copies share it."""
 
     def pieces(self) -> Iterator[tuple[Box, Array]]:
-        with failing_to("read", self.path or "a chunked array"):
+        """Raises if chunks change meanwhile. Zarr itself reads a removed one as fill values."""
+        place = self.path or "a chunked array"
+        _warn_of_huge_chunks(self._array, place)
+        with failing_to("read", place):
+            if self.path and not self._first_fingerprint:
+                self._first_fingerprint.append(_fingerprint(self.path))
             for box in boxes(self._stored_shape, self.dtype.itemsize, self._array.chunks):
                 yield box, np.asarray(self._array[box])
+            if self.path and _fingerprint(self.path) != self._first_fingerprint[0]:
+                raise InputError("it changed while it was read; run again once it is written")
+
+
+def _fingerprint(folder: str | Path) -> int:
+    """A number that changes when a file below `folder` is added, removed or written.
+
+    It is a sum, so it depends on no order and takes no memory for each file.
+    """
+    total = 0
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                total += _fingerprint(entry.path)
+            else:
+                status = entry.stat()
+                total += hash(f"{entry.path} {status.st_size} {status.st_mtime_ns} {status.st_ino}")
+    return total
+
+
+def _warn_of_huge_chunks(array: Any, place: object) -> None:
+    warn_if_notable(
+        prod(array.chunks) * array.dtype.itemsize,
+        f"{place} has chunks of shape {array.chunks}, and each is held whole, outside the memory "
+        "limit; use smaller chunks",
+    )
 
 
 class ChunkSink(Sink):
@@ -83,20 +120,24 @@ class ChunkSink(Sink):
         array = self._array
         cells: Any = source.reshape(array.shape)
         unit = getattr(array, "shards", None) or array.chunks
+        _warn_of_huge_chunks(array, self._place)
         with failing_to("write", self._place):
             for box in boxes(cells.shape, array.dtype.itemsize, unit):
-                array[box] = self._shown(cells[*box, ...]).astype(array.dtype, copy=False)
+                piece = self._shown(cells[*box, ...]).astype(array.dtype, copy=False)
+                # Zarr writes in threads of its own, which an interrupt here would leave running.
+                uninterrupted(partial(array.__setitem__, box, piece))
 
 
 class ZarrDraft(Draft):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        array = import_zarr().create_array(
+        create = partial(
+            import_zarr().create_array,
             self.hidden,
             shape=shape,
             dtype=str if dtype == TEXT else saved_type(dtype),
             chunks=_chunk_shape(shape, saved_type(dtype).itemsize),
         )
-        return ChunkSink(array, self.path)
+        return ChunkSink(uninterrupted(create), self.path)
 
     def finish(self) -> None:
         """Its chunks are whole files already."""
