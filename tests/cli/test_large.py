@@ -2,6 +2,8 @@
 
 import signal
 import tracemalloc
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import zarr
 
 from tests.matching import assert_matches
 from tilert.pool.watch import Watch
+from tilert.storage.atomic import Replacement
 
 GREY = "(float[1,1,H,W] x) => (float[1,1,H,W] y)"
 SLIDE = np.random.default_rng(0).integers(0, 2**16, (70, 90), np.uint16)
@@ -103,9 +106,35 @@ def test_a_mistake_is_explained_and_writes_nothing(tilert, model, flags, code, m
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.zarr"]
 
 
-def test_a_terminated_command_removes_its_unfinished_output(tilert, model, monkeypatch):
+@pytest.fixture
+def signalled(model, monkeypatch):
+    """Gives a signal a disposition, and has it raised twice while the command's output is open."""
     model(GREY)
     np.save("x.npy", SLIDE)
-    monkeypatch.setattr(Watch, "report", lambda *_: signal.raise_signal(signal.SIGTERM))
-    tilert("run model.onnx x.npy --std 1 -o y.npy", code=128 + signal.SIGTERM)
+    discard = Replacement.discard
+    with ExitStack() as stack:
+
+        def arrange(name, disposition):
+            if (number := getattr(signal, name, None)) is None:
+                pytest.skip(f"this system has no {name}")
+            stack.callback(signal.signal, number, signal.signal(number, disposition))
+            send = partial(signal.raise_signal, number)
+            monkeypatch.setattr(Watch, "report", lambda *_: send())
+            monkeypatch.setattr(Replacement, "discard", lambda draft: send() or discard(draft))
+            return number
+
+        yield arrange
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGUSR1"])
+def test_a_signalled_command_removes_its_unfinished_output(tilert, signalled, name):
+    number = signalled(name, signal.SIG_DFL)
+    tilert("run model.onnx x.npy --std 1 -o y.npy --kernels numpy", code=128 + number)
     assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "x.npy"]
+    assert signal.getsignal(number) == signal.SIG_DFL
+
+
+def test_an_ignored_hangup_stays_ignored(tilert, signalled):
+    signalled("SIGHUP", signal.SIG_IGN)
+    tilert("run model.onnx x.npy --std 1 -o y.npy --kernels numpy")
+    np.testing.assert_array_equal(np.load("y.npy")[0, 0], SLIDE)

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -145,6 +146,16 @@ def test_labels_name_the_best_classes(tilert, model):
     Path("labels.txt").write_text("[red]\nb\r\nc\x1b\n")
     lines = tilert(f"{RUN} x.npy --labels labels.txt --top 2").out.splitlines()
     assert [line.split()[:2] for line in lines] == [["c\\x1b", "0.500000"], ["[red]", "0.250000"]]
+
+
+def test_a_label_that_stdout_cannot_encode_is_escaped(tilert, model, monkeypatch):
+    model("(float[2] x) => (float[2] y)")
+    np.save("x.npy", [1.0, 2])
+    Path("labels.txt").write_text("caf\xe9\n\u72ac\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    tilert(f"{RUN} x.npy --labels labels.txt")
+    lines = stdout.buffer.getvalue().splitlines()
+    assert [line.split()[0] for line in lines] == [b"\\u72ac", b"caf\xe9"]
 
 
 @pytest.mark.parametrize("inputs", ["a.npy b.npy", "b=b.npy a=a.npy", "b=b.npy a.npy", "both.npz"])

@@ -1,19 +1,18 @@
 """The `tilert` command. Each subcommand is a module with a function of its name."""
 
-import signal
+import io
 import sys
-import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 import tilert
 from tilert.cli import bench, demo, inspect, profile, run, verify
-from tilert.cli.console import BAD_CALL, FAILED, say, show
+from tilert.cli.console import BAD_CALL, FAILED, say, show, warn
 from tilert.cli.options import with_groups
+from tilert.cli.signals import unwinding_on_signals
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
 
 app = typer.Typer(
@@ -43,23 +42,12 @@ def _options(
     """Those before the subcommand."""
 
 
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that unfinished output files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit."""
-    with warnings.catch_warnings(), _unwinding_on_sigterm():
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Python sets this for stderr only.
+    with warnings.catch_warnings(), unwinding_on_signals():
+        warnings.showwarning = lambda message, *_, **__: warn(message)
         try:
             app(arguments, prog_name="tilert")
         except (TilertError, MemoryError, OSError) as error:

@@ -1,15 +1,16 @@
 """A model with the command's steps before and after it, as nodes that are tiled with the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tilert.cli.clipping import flagged_pixels
 from tilert.cli.layout import plausible_layouts
 from tilert.dtypes import FLOAT32, FLOAT64, UINT8, DType, kind
 from tilert.errors import InputError
-from tilert.graph import compose, layers
+from tilert.graph import compose
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.model import Model, Port
 from tilert.graph.quantisation import quantise
@@ -37,6 +38,18 @@ class Preparation:
     """For an image, the axes that the model takes."""
     channels: int = 0
     """For an image, how many the model takes."""
+    finite_only: bool = False
+    """Whether "auto" statistics leave out NaN and infinities."""
+
+    @property
+    def drops_alpha(self) -> bool:
+        had = self.shape[-1] if self.layout and self.shape else None
+        return had in (2, 4) and had != self.channels
+
+    @property
+    def measures_floats(self) -> bool:
+        """Whether it takes the mean or the deviation of values that may not be finite."""
+        return kind(self.dtype) == "f" and "auto" in (self.statistics or ())
 
     def apply(self, x: Value, port: Port) -> Value:
         x = compose.cast(_recoloured(x, self.channels) if self.layout else x, self._working(port))
@@ -61,11 +74,28 @@ class Preparation:
             trailing = [1] * (x.rank - 1 - self.channel_axis % max(1, x.rank))
             return constant_like(x, np.reshape(numbers, (-1, *trailing) if numbers[1:] else ()))
 
-        centre = compose.reduce(x, "mean", None) if mean == "auto" else given(mean)
+        average = _finite_mean(x) if self.finite_only else _mean
+        centre = average(x) if mean == "auto" else given(mean)
         if std != "auto":
             return (x - centre) / given(std)
-        spread = layers.deviation(x, axis=None, keepdims=True)
+        centred = x - average(x)
+        spread = elementwise("sqrt", average(centred * centred))
         return (x - centre) / compose.clip(spread, np.finfo(x.dtype).tiny)  # a blank image gives 0
+
+
+def _mean(values: Value) -> Value:
+    return compose.reduce(values, "mean", None)
+
+
+def _finite_mean(x: Value) -> Callable[[Value], Value]:
+    """A function that averages a tensor over the cells in which `x` is finite."""
+
+    def mean_with_zeros(values: Value | float) -> Value:
+        is_finite = elementwise("less", elementwise("abs", x), np.inf)
+        return _mean(elementwise("where", is_finite, values, constant_like(x, 0)))
+
+    share = compose.clip(mean_with_zeros(1), np.finfo(x.dtype).tiny)
+    return lambda values: mean_with_zeros(values) / share
 
 
 def _recoloured(pixels: Value, channels: int) -> Value:
@@ -86,7 +116,7 @@ class Product(NamedTuple):
 
     tensor: str
     image_scale: float | None = None
-    """If set, it wants an image of clip(round(y * image_scale))."""
+    """If set, it wants an image of clip(round(y * image_scale)), as `flagged_pixels` gives it."""
     may_be_stack: bool = False
     """Whether a tensor that is no single picture will do, in its own shape."""
     copy: int = 0
@@ -145,7 +175,7 @@ class Adapted(Wrapper):
             y = compose.cast(_as_image(y, product), FLOAT32)
             if (port := self._declared.get(product.tensor)) and port.scale is not None:
                 y = (y - port.zero_point) * port.scale
-            node.outputs = (y := quantise(y * product.image_scale, 1, None, UINT8),)
+            node.outputs = (y := flagged_pixels(y * product.image_scale),)
         return y
 
 

@@ -24,6 +24,10 @@ def say(remark: object) -> None:
     print(_harmless(remark), file=sys.stderr, flush=True)
 
 
+def warn(message: object) -> None:
+    say(f"warning: {message}")
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 0) -> None:
     """The first `left` columns are aligned to the left, and the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from tilert import storage
 from tilert.cli.adapted import Adapted, Preparation, Product
 from tilert.cli.console import counted, say
+from tilert.cli.losses import check_statistics, warn_of_transparency
 from tilert.cli.options import Scaling
 from tilert.cli.preparing import COLOURS, prepare_array, prepare_image, show_size
 from tilert.dtypes import TEXT, kind, type_name
@@ -77,8 +79,13 @@ def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, P
     return {port.name: path for port, path in zip(ports, by_port(ports, files), strict=True)}
 
 
-def read_files(model: Model, files: Mapping[str, Path], scaling: Scaling) -> Feed:
-    """If some are images, the scaling is for those alone."""
+def read_files(
+    model: Model, files: Mapping[str, Path], scaling: Scaling, *, is_remote: bool = False
+) -> Feed:
+    """If some are images, the scaling is for those alone.
+
+    `is_remote` says that a cluster will read the files, so this process must not scan them.
+    """
     pictures = {name: storage.read_picture(path) for name, path in files.items()}
     has_images = any(picture is not None for picture in pictures.values())
     if scaling.resize and not has_images:
@@ -86,19 +93,27 @@ def read_files(model: Model, files: Mapping[str, Path], scaling: Scaling) -> Fee
     feed = Feed({}, {}, [])
     for port in model.inputs:
         path, picture, steps = files[port.name], pictures[port.name], list[str]()
-        array = storage.read(path, port.name) if picture is None else picture
+        array = stored = storage.read(path, port.name) if picture is None else picture
         source = f"{type_name(array.dtype)} {array.shape}"
+        preparation: Preparation | None
         try:
             if picture is not None:
                 size, colours = show_size(*array.shape[:2]), COLOURS[array.shape[2]]
                 source = f"{size} {array.dtype.name} {colours} image"
-                array, feed.preparations[port.name] = prepare_image(port, array, scaling, steps)
-            elif preparation := prepare_array(
-                port, array, Scaling() if has_images else scaling, steps
-            ):
-                feed.preparations[port.name] = preparation
+                array, preparation = prepare_image(port, array, scaling, steps)
+            else:
+                preparation = prepare_array(
+                    port, array, Scaling() if has_images else scaling, steps
+                )
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        warn_of_transparency(path, stored, preparation)
+        if preparation and preparation.measures_floats:
+            has_gaps = is_remote or check_statistics(path, array, preparation)
+            preparation = replace(preparation, finite_only=has_gaps)
+            steps += ["NaN and infinities left out of the statistics"] * has_gaps
+        if preparation:
+            feed.preparations[port.name] = preparation
         feed.arrays[port.name] = array
         feed.notes.append(f'input "{port.name}": {", ".join([source, *steps])}')
     return feed

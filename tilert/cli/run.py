@@ -14,8 +14,9 @@ from typer import Argument, Exit, Option
 from tilert import storage
 from tilert.cli import destinations
 from tilert.cli.adapted import Product
+from tilert.cli.clipping import ImageEntry
 from tilert.cli.cluster import Cluster
-from tilert.cli.console import FAILED, counted, describe_executor, say, show
+from tilert.cli.console import FAILED, counted, describe_executor, say, show, warn
 from tilert.cli.feeds import Feed, assign_files, read_files
 from tilert.cli.options import Execution, Loading, ModelPath, Scaling
 from tilert.cli.preparing import check_scaling
@@ -87,7 +88,7 @@ def run(
             destinations.for_one_run(loaded, outputs),
         )
         destinations.refuse_overwriting(given.values(), [targets])
-        runner.run(read_files(loaded, given, scaling), targets)
+        runner.run(runner.read(given), targets)
 
 
 def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> list[Path]:
@@ -109,7 +110,7 @@ def _run_series(runner: "_Runner", sources: Sequence[Path]) -> None:
     skipped = 0
     for source, files in zip(sources, targets, strict=True):
         try:
-            feed = read_files(model, {model.inputs[0].name: source}, runner.scaling)
+            feed = runner.read({model.inputs[0].name: source})
             runner.run(feed, files, heading=source)
         except (InputError, MemoryLimitError) as error:
             say(f"skipped: {error}" if str(source) in str(error) else f"skipped: {source}: {error}")
@@ -132,12 +133,15 @@ class _Runner(ExitStack):
     ) -> None:
         super().__init__()
         self.model = Dequantised(model) if reporting.dequantize else model
-        self.reporting, self.scaling = reporting, scaling
+        self.reporting, self._scaling = reporting, scaling
         self._execution = execution
         self._labels = read_labels(reporting.labels) if reporting.labels else None
         self._cluster = None if scheduler is None else self.enter_context(Cluster(scheduler))
         self._sessions: dict[object, Session] = {}
         self._notes: list[str] = []
+
+    def read(self, files: Mapping[str, Path]) -> Feed:
+        return read_files(self.model, files, self._scaling, is_remote=self._cluster is not None)
 
     def run(self, feed: Feed, files: destinations.Destinations, heading: object = None) -> None:
         for note in feed.notes if feed.notes != self._notes else ():
@@ -146,7 +150,12 @@ class _Runner(ExitStack):
         printed = self.model.outputs if self._labels or not files else ()
         shown = [Product(port.name) for port in printed]
         written = self._products(files, Counter(port.name for port in printed))
-        into = {product.name: Entry(path, product.tensor) for product, path in written.items()}
+        into = {
+            product.name: (Entry if product.image_scale is None else ImageEntry)(
+                path, product.tensor
+            )
+            for product, path in written.items()
+        }
         session, start = self._session(feed, [*shown, *written]), perf_counter()
         results: Mapping[str, Array] = {}
         if self._cluster is not None:
@@ -168,6 +177,9 @@ class _Runner(ExitStack):
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
         for path, scale in {path: x.image_scale for x, path in written.items()}.items():
             say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:g}))"))
+        for entry in into.values():
+            for loss in entry.losses() if isinstance(entry, ImageEntry) else ():
+                warn(loss)
 
     def _products(
         self, files: destinations.Destinations, copies: Counter[str]

@@ -31,6 +31,10 @@ class Entry:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def slot(self, writer: storage.Writer, spec: TensorSpec) -> Output:
+        """Where the output goes. A subclass may convert it on its way to the file."""
+        return writer.slot(self.path, self.name, *spec)
+
 
 class Destinations:
     """Making one checks all that can be known without the outputs' shapes, and creates nothing."""
@@ -57,7 +61,7 @@ class Destinations:
         def destination(name: str, place: Any) -> Callable[[TensorSpec], Output]:
             def output(spec: TensorSpec) -> Output:
                 if isinstance(place, Entry):
-                    slot = writer.slot(place.path, place.name, *spec)
+                    slot = place.slot(writer, spec)
                 else:
                     slot = _fitted(name, place, spec)
                 return slot.watched(pause) if isinstance(slot, Sink) else slot
