@@ -1,11 +1,12 @@
 """A TIFF gives the values that were saved, or is refused, whichever packages are installed."""
 
+import io
 import sys
 
 import numpy as np
 import pytest
 import tifffile
-from PIL import ExifTags
+from PIL import ExifTags, Image
 
 from tilert import InputError, storage
 from tilert.storage import faults, piecewise
@@ -190,6 +191,16 @@ def test_jpeg_tiles_give_rgb(path, uninstall):
     tifffile.imwrite(path, colour, compression="jpeg", tile=(16, 16))
     uninstall()
     np.testing.assert_allclose(np.asarray(storage.read(path), int), colour, atol=2)
+
+
+def test_uncompressed_ycbcr_is_right_or_refused(path):
+    Image.new("RGB", (16, 16), (200, 100, 20)).convert("YCbCr").save(path)
+    path.write_bytes(path.read_bytes() + bytes(256))  # so that reading too far does not fail
+    if Image.open(io.BytesIO(path.read_bytes())).convert("RGB").getcolors()[0][0] < 256:
+        with pytest.raises(InputError, match="YCbCr"):
+            storage.read(path)
+    else:
+        np.testing.assert_allclose(storage.read(path), np.full((16, 16, 3), (200, 100, 20)), atol=2)
 
 
 def test_cmyk_of_16_bits_is_not_cut_to_8(path):

@@ -65,8 +65,8 @@ def has_keyed_pixels(path: Path, pixels: Array | Source) -> bool:
     with _opened(path) as image:
         if image.mode == "P" or (key := image.info.get("transparency")) is None:
             return False
-        # Pillow stretches greys of 2 and 4 bits to 8, but leaves their key as it is stored.
-        if levels := {"L;2": 3, "L;4": 15}.get(_layout(image.tile[0])):
+        # Pillow stretches greys of 1, 2 and 4 bits to 8, but leaves their key as it is stored.
+        if levels := {"1": 1, "L;2": 3, "L;4": 15}.get(_layout(image.tile[0])):
             key = (key & levels) * 255 // levels
     return any((row == key).all(-1).any() for row in np.asarray(pixels))
 

@@ -67,7 +67,8 @@ def checked_type(image: Any) -> DType | None:
     is_mapped = bits == 8 and tags.get(_PHOTOMETRIC) in (_WHITE_IS_ZERO, _PALETTE)
     if is_mapped and _DESCRIBES_MICROSCOPY.search(str(tags.get(_DESCRIPTION, ""))):
         raise InputError("Pillow would give the colours of its lookup table, and not its values")
-    if image.mode == "YCbCr" and not is_compressed:
+    if image.mode == "RGB" and not is_compressed and image.tile[0].args[0] == "RGBX":
+        # Older releases of Pillow expect a fourth byte in each pixel of YCbCr.
         raise InputError("Pillow would garble its uncompressed YCbCr samples")
     if tags.get(_PLANAR_CONFIGURATION) == 2 and (bands > 1 or not is_compressed):
         is_plain = bits == 8 and image.mode in ("L", "P", "RGB", "RGBA", "CMYK")
