@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import zarr
 
+import tilert
 from tests.writing import write
 from tilert import InputError, storage
 from tilert.storage import faults, piecewise
@@ -41,6 +42,25 @@ def test_a_second_read_gives_the_cells_of_the_first_or_an_error(tmp_path):
     CHANGES["chunk removed"](path)
     with pytest.raises(InputError, match="it changed"):
         np.asarray(source)
+
+
+def test_the_shards_of_a_destination_count_against_the_limit():
+    g, x = tilert.Graph(), np.tile(CELLS, (64, 16))
+    g.output(g.input("x", x.shape, "uint8") + 1, "y")
+    y = zarr.create_array({}, shape=x.shape, dtype="u1", chunks=(512, 512), shards=x.shape)
+
+    def session(limit):
+        return tilert.Session(g, workers=0, kernels="numpy", memory_limit=limit)
+
+    with pytest.raises(tilert.MemoryLimitError, match="smaller shards") as refusal:
+        session("6MiB").run(x, into=y)
+    assert y.nchunks_initialized == 0
+    smallest = refusal.value.smallest_limit
+    assert smallest > 2 * x.nbytes
+    with pytest.raises(tilert.MemoryLimitError):
+        session(smallest - 1).plan(x, into=y)
+    session(smallest).run(x, into=y)
+    np.testing.assert_array_equal(y, x + 1)
 
 
 def test_huge_chunks_get_a_warning(tmp_path, monkeypatch):

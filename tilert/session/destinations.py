@@ -16,7 +16,7 @@ from tilert.graph.arguments import quoted
 from tilert.ops.base import TensorSpec
 from tilert.pool.ports import LARGE_BYTES, Kind, Output, is_dense, shareable
 from tilert.region import Array
-from tilert.storage.chunked import ChunkSink, is_chunked
+from tilert.storage.chunked import ChunkSink, is_chunked, shard_write_bytes
 from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
 
@@ -43,6 +43,8 @@ class Destinations:
         """`names` are the outputs, and `inputs` are as the caller gave them."""
         self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
         _refuse_overlap(self._given, inputs)
+        self.reserved_bytes = max(map(shard_write_bytes, self._given.values()), default=0)
+        """The part of the memory limit that writing takes. Outputs are written one at a time."""
 
     def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Kind:
         """How a run would reach an output, in workers or in the calling thread."""

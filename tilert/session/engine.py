@@ -16,8 +16,8 @@ from tilert.pool.pool import POOL
 from tilert.pool.ports import Input, Output
 from tilert.pool.program import ConstantStore, Pause, Program
 from tilert.pool.watch import Watch
-from tilert.scheduler.schedule import schedule
 from tilert.scheduler.task import Target
+from tilert.session.shards import schedule_beside_shards
 
 _engines: WeakSet["Engine"] = WeakSet()
 
@@ -66,7 +66,9 @@ class Engine:
 class Compiled:
     """A graph's plan. Its constants are made, and its kernels compiled, only for a run."""
 
-    def __init__(self, engine: Engine, graph: Graph, *, isolated: bool) -> None:
+    def __init__(
+        self, engine: Engine, graph: Graph, *, isolated: bool, reserved_bytes: int = 0
+    ) -> None:
         """`isolated` asks for a worker however small the work, if the user left the choice."""
         self._store, self._isa = engine.store, engine.isa
         self._program: Program | None = None
@@ -75,7 +77,7 @@ class Compiled:
             target = target._replace(min_workers=1)
         with memory_for("planning"):
             optimise(graph, target.isa, winograd=engine.winograd)
-            self.plan, self._recipes = schedule(graph, target)
+            self.plan, self._recipes = schedule_beside_shards(graph, target, reserved_bytes)
         debug.show(debug.Level.PLANS, lambda: self.plan)
 
     @property

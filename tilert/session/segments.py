@@ -39,6 +39,8 @@ class Request(NamedTuple):
     specs: tuple[TensorSpec, ...]
     names: tuple[str, ...]
     isolated: bool
+    reserved_bytes: int = 0
+    """The part of the memory limit that is kept for writing the outputs."""
 
 
 class Segment(NamedTuple):
@@ -174,7 +176,7 @@ class _Tracer:
         self._arrays = len(progress.request.specs)
 
     def finish(self) -> list[Array]:
-        specs, names, _ = self._progress.request
+        specs, names, *_ = self._progress.request
         graph = self._segments.model.trace(specs, self._evaluate, names)
         return self._cut(graph, list(graph.outputs.values()), graph.outputs, final=True)
 
@@ -202,8 +204,12 @@ class _Tracer:
             self._replays -= 1
             return [progress.arrays[number].copy() for number in picks]
         unknown = stand_ins(ancestors(part.outputs.values()))
-        form = Nested if holds_text(part) else Compiled
-        compiled = form(self._segments.engine, part, isolated=progress.request.isolated)
+        engine, (*_, isolated, reserved) = self._segments.engine, progress.request
+        compiled = (
+            Nested(engine, part, isolated=isolated)
+            if holds_text(part)
+            else Compiled(engine, part, isolated=isolated, reserved_bytes=reserved * final)
+        )
         segment = Segment(next(_numbers), compiled, reads, picks, spent, final, unknown)
         self._segments.remember(progress.key, segment)
         results = progress.advance(segment)

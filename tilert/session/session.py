@@ -126,7 +126,8 @@ class Session:
         destinations = self._destinations(into, names, inputs)
         with reporting(progress) as watch.progress:
             with destinations.opened(lambda _: watch.remaining()) as targets:
-                results = self._walk(values, names, watch, targets, segments)
+                reserved = destinations.reserved_bytes
+                results = self._walk(values, names, watch, targets, segments, reserved)
                 results |= dict.fromkeys(targets)  # Windows cannot rename a file that is mapped
         return Outputs(results | destinations.results())
 
@@ -138,7 +139,8 @@ class Session:
         segments, names = self._segments(pad), output_names(self._model, None)
         given = planned_inputs(self._model if inputs is None else segments.model, inputs)
         destinations = self._destinations(into, names, tuple(value for _, value in given))
-        segment = segments.first(Request(tuple(spec for spec, _ in given), names, isolated=False))
+        input_specs = tuple(spec for spec, _ in given)
+        segment = segments.first(Request(input_specs, names, False, destinations.reserved_bytes))
         plan = segment.compiled.plan
         pooled = bool(plan.workers and plan.stages)
         specs = [*plan.inputs.values(), *plan.outputs.values()]
@@ -200,13 +202,15 @@ class Session:
         watch: Watch,
         into: Mapping[str, Destination] | None = None,
         segments: Segments | None = None,
+        reserved_bytes: int = 0,
     ) -> dict[str, Any]:
         watch.spill_dir = self._settings.spill_dir
         ports = zip(values, self.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if watch.timeout is not None:
             values = [_interruptible(value, watch) for value in values]
-        request, pending = Request(specs, names, watch.timeout is not None), dict(into or {})
+        request = Request(specs, names, watch.timeout is not None, reserved_bytes)
+        pending = dict(into or {})
         execute = partial(self._execute, watch, pending)
         with guarding(values):
             arrays = (segments or self._segments()).run(request, values, execute)

@@ -111,6 +111,17 @@ def _warn_of_huge_chunks(array: Any, place: object) -> None:
     )
 
 
+def shard_write_bytes(array: Any) -> int:
+    """The memory that writing to an array takes beyond a piece's, if it is sharded.
+
+    Zarr assembles a shard in memory, and would rewrite all of it for each part that it was given.
+    """
+    if not (shard := getattr(array, "shards", None)):
+        return 0
+    cells = prod(map(min, shard, array.shape))
+    return max(int(PIECE_COPIES * cells * array.dtype.itemsize) - PIECE_BYTES, 0)
+
+
 class ChunkSink(Sink):
     def __init__(self, array: Any, place: object) -> None:
         """`place` is what messages call it."""
