@@ -1,11 +1,13 @@
 import os
 import sys
+import zipfile
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tilert
 from tilert import InputError
 from tilert.session.destinations import Destinations, Entry
 from tilert.storage.overlap import find_overlap
@@ -56,6 +58,17 @@ def test_an_archive_takes_each_name_once():
     into = {"a": Entry(Path("y.npz"), "x"), "b": "y.npz", "c": Entry(Path("y.npz"), "b")}
     with pytest.raises(InputError, match="the same place"):
         Destinations(into, list(into), {})
+
+
+def test_an_archive_of_many_outputs_is_opened_only_a_few_times(monkeypatch):
+    g, openings, start = tilert.Graph(), [], zipfile.ZipFile.__init__
+    x = g.input("x", (2,), "int32")
+    for number in range(20):
+        g.output(x + number, f"y{number}")
+    monkeypatch.setattr(zipfile.ZipFile, "__init__", lambda *a: openings.append(start(*a)))
+    results = tilert.Session(g, workers=0, kernels="numpy").run([1, 2], into="y.npz")
+    assert len(openings) <= 3
+    np.testing.assert_array_equal(results["y7"], [8, 9])
 
 
 def tiles(count):

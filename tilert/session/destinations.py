@@ -76,10 +76,14 @@ class Destinations:
 
     def results(self) -> dict[str, Any]:
         """What the caller gets for each: the very array, or the file, opened."""
-        return {
-            name: storage.reopen(place.path, place.name) if isinstance(place, Entry) else place
-            for name, place in self._given.items()
-        }
+        results = dict(self._given)
+        files: dict[Path, dict[str, str]] = {}
+        for name, place in self._given.items():
+            if isinstance(place, Entry):
+                files.setdefault(place.path, {})[name] = place.name
+        for path, members in files.items():
+            results.update(zip(members, storage.reopen(path, list(members.values())), strict=True))
+        return results
 
 
 def kind_of(value: Any, spec: TensorSpec, *, pooled: bool, writable: bool = False) -> Kind:

@@ -70,7 +70,7 @@ def read(path: Path, name: str | None = None) -> Array | Source:
             return cells
         if is_image(path):
             return images.as_saved(images.read(path))
-        return arrays.Member(path, name) if is_archive(path) else arrays.read_npy(path)
+        return arrays.read_members(path, [name])[0] if is_archive(path) else arrays.read_npy(path)
 
 
 def check_members(path: Path, names: Sequence[str]) -> None:
@@ -99,9 +99,14 @@ def masks_pixels(path: Path, cells: Array | Source) -> bool:
         return tiff.masks_pixels(path) if is_tiff(path) else images.has_keyed_pixels(path, cells)
 
 
-def reopen(path: Path, name: str) -> Any:
-    """Like `read`, but a Zarr array is given as one."""
-    return chunked.open_array(path, name) if is_zarr(path) else read(path, name)
+def reopen(path: Path, names: Sequence[str]) -> Sequence[Any]:
+    """Like `read` for each name, but a Zarr array is given as one."""
+    if is_zarr(path):
+        return [chunked.open_array(path, name) for name in names]
+    if is_archive(path):
+        with failing_to("read", path):
+            return arrays.read_members(path, names)
+    return [read(path, name) for name in names]
 
 
 def check_destination(path: Path) -> None:

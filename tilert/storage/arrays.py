@@ -3,7 +3,9 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -36,15 +38,14 @@ def read_npy(path: Path) -> Array:
 
 
 class Member(Source):
-    """The array of a .npz archive that is called `name`, or the only one."""
+    """An array of a .npz archive."""
 
     path: Path
 
-    def __init__(self, path: Path, name: str | None) -> None:
-        entries = members(path)
-        self.path, self._entry = path, entries[chosen(list(entries), name)]
-        with ZipFile(path) as archive, archive.open(self._entry) as file:
-            shape, self._is_fortran, self._cell = _read_header(file, self._entry.file_size)
+    def __init__(self, path: Path, archive: ZipFile, entry: ZipInfo) -> None:
+        self.path, self._entry = path, entry
+        with archive.open(entry) as file:
+            shape, self._is_fortran, self._cell = _read_header(file, entry.file_size)
             self._start = file.tell()
         super().__init__(shape, self._cell)
 
@@ -58,6 +59,14 @@ class Member(Source):
                     data = file.read(prod(shape) * self._cell.itemsize)
                     piece: Array = np.ndarray(shape, self._cell, data)
                     yield box[order], piece.T if self._is_fortran else piece
+
+
+def read_members(path: Path, names: Sequence[str | None]) -> list[Member]:
+    """For each name, the array that is called so, or the only one."""
+    entries = members(path)
+    found = [entries[x if x and x in entries else chosen(list(entries), x)] for x in names]
+    with ZipFile(path) as archive:
+        return [Member(path, archive, entry) for entry in found]
 
 
 def members(path: Path) -> dict[str, ZipInfo]:
@@ -83,7 +92,7 @@ class NpyDraft(Draft):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
         """A mapping, whose space is claimed now: one that meets a full disk kills the process."""
         if dtype == TEXT:
-            return _Stream(self, None)
+            return _Stream(self.path, lambda: self.hidden.open("xb"))
         dtype = saved_type(dtype)
         with self.hidden.open("xb") as file:
             _write_header(file, shape, dtype)
@@ -102,26 +111,36 @@ class NpyDraft(Draft):
 
 
 class NpzDraft(Draft):
+    """The archive stays open, since opening it reads the entries of all its members."""
+
+    _archive: ZipFile | None = None
+
     def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
         """Unlike `np.savez`, it takes any name."""
-        return _Stream(self, f"{name}.npy")
+        self._archive = self._archive or ZipFile(self.hidden, "x")
+        return _Stream(self.path, partial(self._archive.open, f"{name}.npy", "w", force_zip64=True))
+
+    def finish(self) -> None:
+        if self._archive:
+            self._archive.close()
+        super().finish()
+
+    def discard(self) -> None:
+        if self._archive:
+            with suppress(OSError, ValueError):  # The disk is full, or a member is half written.
+                self._archive.close()
+        super().discard()
 
 
 class _Stream(Sink):
-    """Writes a draft from start to end, or adds a member to it."""
+    """Writes a .npy file, or a member of an archive, from start to end."""
 
-    def __init__(self, draft: Draft, member: str | None) -> None:
-        self._draft, self._member = draft, member
+    def __init__(self, path: Path, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
+        self._path, self._opener = path, opener
 
     def write_from(self, source: Array) -> None:
-        with failing_to("write", self._draft.path):
-            if self._member is None:
-                with self._draft.hidden.open("xb") as file:
-                    self._write(file, source)
-                return
-            with ZipFile(self._draft.hidden, "a") as archive:
-                with archive.open(self._member, "w", force_zip64=True) as member:
-                    self._write(member, source)
+        with failing_to("write", self._path), self._opener() as file:
+            self._write(file, source)
 
     def _write(self, file: IO[bytes], array: Any) -> None:
         if array.dtype == TEXT:
