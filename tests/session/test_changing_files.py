@@ -11,6 +11,7 @@ import pytest
 import tifffile
 
 import tilert
+from tests.writing import write
 from tilert import InputError
 
 X = np.random.default_rng(0).standard_normal((600, 600)).astype(np.float32)
@@ -58,6 +59,16 @@ def test_an_input_that_is_saved_again_is_refused_and_nothing_is_written(form, wo
             session.run(x, into=Path("y.npy"), progress=once(lambda: np.save("x.npy", -X)))
         assert list(Path().iterdir()) == [Path("x.npy")]
         np.testing.assert_array_equal(session.run(x)[0], -2 * X)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".tif"])
+def test_an_input_that_is_saved_again_while_it_is_staged_is_refused(suffix):
+    path = Path(f"x{suffix}")
+    write({path: {"x": X}})
+    source = tilert.storage.read(path).watched(once(lambda: write({path: {"x": -X}})))
+    with pytest.raises(InputError, match=f"x{suffix} changed while it was in use"):
+        doubler().run(source)
+    np.testing.assert_array_equal(doubler().run(path)[0], -2 * X)
 
 
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: Path("new.npy").replace(path)])

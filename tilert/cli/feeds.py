@@ -20,6 +20,7 @@ from tilert.graph.arguments import by_port, fitted_shape, quoted
 from tilert.graph.model import Model, Port
 from tilert.pool.ports import Input
 from tilert.region import Array, Shape
+from tilert.storage.guard import guarding
 
 
 class Feed(NamedTuple):
@@ -96,22 +97,23 @@ def read_files(
         array = stored = storage.read(path, port.name) if picture is None else picture
         source = f"{type_name(array.dtype)} {array.shape}"
         preparation: Preparation | None
-        try:
-            if picture is not None:
-                size, colours = show_size(*array.shape[:2]), COLOURS[array.shape[2]]
-                source = f"{size} {array.dtype.name} {colours} image"
-                array, preparation = prepare_image(port, array, scaling, steps)
-            else:
-                preparation = prepare_array(
-                    port, array, Scaling() if has_images else scaling, steps
-                )
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        warn_of_transparency(path, stored, preparation)
-        if preparation and preparation.measures_floats:
-            has_gaps = is_remote or check_statistics(path, array, preparation)
-            preparation = replace(preparation, finite_only=has_gaps)
-            steps += ["NaN and infinities left out of the statistics"] * has_gaps
+        with guarding([array]):
+            try:
+                if picture is not None:
+                    size, colours = show_size(*array.shape[:2]), COLOURS[array.shape[2]]
+                    source = f"{size} {array.dtype.name} {colours} image"
+                    array, preparation = prepare_image(port, array, scaling, steps)
+                else:
+                    preparation = prepare_array(
+                        port, array, Scaling() if has_images else scaling, steps
+                    )
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            warn_of_transparency(path, stored, preparation)
+            if preparation and preparation.measures_floats:
+                has_gaps = is_remote or check_statistics(path, array, preparation)
+                preparation = replace(preparation, finite_only=has_gaps)
+                steps += ["NaN and infinities left out of the statistics"] * has_gaps
         if preparation:
             feed.preparations[port.name] = preparation
         feed.arrays[port.name] = array

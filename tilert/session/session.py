@@ -123,7 +123,7 @@ class Session:
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
             return Outputs(self._walk(values, names, watch, {}, segments))
-        destinations = self._destinations(into, names, inputs)
+        destinations = self._destinations(into, names, inputs, values)
         with reporting(progress) as watch.progress:
             with destinations.opened(lambda _: watch.remaining()) as targets:
                 reserved = destinations.reserved_bytes
@@ -138,7 +138,8 @@ class Session:
         """
         segments, names = self._segments(pad), output_names(self._model, None)
         given = planned_inputs(self._model if inputs is None else segments.model, inputs)
-        destinations = self._destinations(into, names, tuple(value for _, value in given))
+        values = [value for _, value in given]
+        destinations = self._destinations(into, names, tuple(values), values)
         input_specs = tuple(spec for spec, _ in given)
         segment = segments.first(Request(input_specs, names, False, destinations.reserved_bytes))
         plan = segment.compiled.plan
@@ -191,9 +192,19 @@ class Session:
             self._variants[key] = Segments(Padded(model) if pad else model, self._engine)
         return self._variants[key]
 
-    def _destinations(self, into: Any, names: Sequence[str], inputs: Any) -> Destinations:
-        given = zip(self.inputs, by_port(self.inputs, inputs), strict=True)
-        return Destinations(into, names, {port.name: value for port, value in given})
+    def _destinations(
+        self, into: Any, names: Sequence[str], inputs: Any, opened: Sequence[Input | None]
+    ) -> Destinations:
+        """`inputs` are as the caller gave them. Only once opened is a file known to have parts."""
+        ports = zip(self.inputs, by_port(self.inputs, inputs), opened, strict=True)
+        return Destinations(
+            into,
+            names,
+            {
+                port.name: value if isinstance(value, Source) and value.other_files else given
+                for port, given, value in ports
+            },
+        )
 
     def _walk(
         self,

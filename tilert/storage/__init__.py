@@ -1,9 +1,10 @@
 """Arrays in files. A file's suffix says its format, and every fault is an InputError."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tilert.dtypes import DType
 from tilert.errors import InputError
@@ -11,10 +12,15 @@ from tilert.region import Array, Shape
 from tilert.storage import arrays, chunked, images, tiff
 from tilert.storage.atomic import Draft
 from tilert.storage.faults import failing_to
+from tilert.storage.guard import unchanged
+from tilert.storage.mapping import Mapping, memmap_of
 from tilert.storage.piecewise import Sink, Source
+from tilert.storage.stamps import Stamp
 from tilert.storage.tiff.writing import TiffDraft
 
 SUFFIXES = (".npy", ".npz", ".zarr", *images.FORMATS)
+
+Cells = TypeVar("Cells", bound=Array | Source | None)
 
 
 def is_image(path: Path) -> bool:
@@ -62,15 +68,33 @@ def read(path: Path, name: str | None = None) -> Array | Source:
 
     Only pictures that Pillow decodes are held whole. Of several arrays, `name` picks one.
     """
+    return _stamped(path, partial(_read, path, name))
+
+
+def _read(path: Path, name: str | None) -> Array | Source:
+    if is_zarr(path):
+        return chunked.Chunks(chunked.open_array(path, name))
+    if is_tiff(path) and (cells := tiff.read(path, as_picture=False)) is not None:
+        return cells
+    if is_image(path):
+        return images.as_saved(images.read(path))
+    return arrays.read_members(path, [name])[0] if is_archive(path) else arrays.read_npy(path)
+
+
+def _stamped(path: Path, opener: Callable[[], Cells]) -> Cells:
+    """What `opener` gives, knowing the state that its files were in. Zarr keeps track itself."""
     with failing_to("read", path):
         _check_source(path)
         if is_zarr(path):
-            return chunked.Chunks(chunked.open_array(path, name))
-        if is_tiff(path) and (cells := tiff.read(path, as_picture=False)) is not None:
-            return cells
-        if is_image(path):
-            return images.as_saved(images.read(path))
-        return arrays.read_members(path, [name])[0] if is_archive(path) else arrays.read_npy(path)
+            return opener()
+        stamps = [(path.absolute(), stamp := Stamp.of(path))]
+        with unchanged(stamps):
+            cells = opener()
+        if isinstance(cells, Source):
+            cells.stamps = (*stamps, *((other, Stamp.of(other)) for other in cells.other_files))
+        elif cells is not None and (memmap := memmap_of(cells)) is not None:
+            cast(Mapping, memmap.base).stamp = stamp
+        return cells
 
 
 def check_members(path: Path, names: Sequence[str]) -> None:
@@ -86,9 +110,8 @@ def read_picture(path: Path) -> Array | Source | None:
     """As (height, width, channels). None if the file holds an array, or a stack of pictures."""
     if not is_image(path):
         return None
-    with failing_to("read", path):
-        _check_source(path)
-        return tiff.read(path, as_picture=True) if is_tiff(path) else images.read(path)
+    reader = partial(tiff.read, as_picture=True) if is_tiff(path) else images.read
+    return _stamped(path, partial(reader, path))
 
 
 def masks_pixels(path: Path, cells: Array | Source) -> bool:
@@ -103,10 +126,10 @@ def reopen(path: Path, names: Sequence[str]) -> Sequence[Any]:
     """Like `read` for each name, but a Zarr array is given as one."""
     if is_zarr(path):
         return [chunked.open_array(path, name) for name in names]
-    if is_archive(path):
-        with failing_to("read", path):
+    with failing_to("read", path):
+        if is_archive(path):
             return arrays.read_members(path, names)
-    return [read(path, name) for name in names]
+        return [_read(path, name) for name in names]
 
 
 def check_destination(path: Path) -> None:

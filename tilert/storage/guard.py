@@ -1,7 +1,7 @@
-"""Turns a mapped file that changes during a run into an InputError.
+"""Turns a file that changes during a run into an InputError.
 
 A file that is written again would give a mix of old and new cells, so its stamp is compared
-afterwards. A file that is cut off is worse: touching a page beyond its end raises SIGBUS, which
+afterwards. A mapped file that is cut off is worse: a read beyond its end raises SIGBUS, which
 ends the process. While files are guarded, a handler therefore maps zeros over any that has changed.
 The interrupted read then goes on, and the comparison refuses its result.
 """
@@ -10,7 +10,7 @@ import ctypes
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -41,24 +41,41 @@ def guarding(values: Iterable[object]) -> AbstractContextManager[None]:
     return _guard(files) if files else _UNGUARDED
 
 
+def unchanged(stamps: Iterable[tuple[Path, Stamp]]) -> AbstractContextManager[None]:
+    """For reading files by name: they must still have these stamps afterwards."""
+
+    def changed() -> Iterator[Path]:
+        for path, stamp in stamps:
+            with suppress(OSError):
+                if Stamp.of(path) == stamp:
+                    continue
+            yield path
+
+    return _refusing(changed)
+
+
 @contextmanager
 def _guard(files: list["_MappedFile"]) -> Iterator[None]:
     try:
         _BUS_ERRORS.add(files)
-        yield
-    except Exception:  # a changed file is the likely cause, as when it has killed the workers
-        _check(files)
-        raise
-    else:
-        _check(files)
+        with _refusing(lambda: (x.path for x in files if x.blanked_by or x.is_spoilt())):
+            yield
     finally:
         _BUS_ERRORS.remove(files)
 
 
-def _check(files: list["_MappedFile"]) -> None:
-    for file in files:
-        if file.blanked_by or file.is_spoilt():
-            raise InputError(f"{file.path} changed while it was in use; run again")
+@contextmanager
+def _refusing(changed: Callable[[], Iterator[Path]]) -> Iterator[None]:
+    def check() -> None:
+        if path := next(changed(), None):
+            raise InputError(f"{path} changed while it was in use; run again")
+
+    try:
+        yield
+    except Exception:  # a changed file is the likely cause, as when it has killed the workers
+        check()
+        raise
+    check()
 
 
 class _MappedFile:

@@ -73,7 +73,6 @@ def map_array(
     """Like `numpy.memmap`, for the array that starts `offset` bytes into a file."""
     with path.open("r+b" if writable else "rb") as file:
         mapping = map_file(file.fileno(), offset + prod(shape) * dtype.itemsize, writable=writable)
-        mapping.stamp = None if writable else Stamp.of(file.fileno())
     array: Any = np.ndarray.__new__(np.memmap, shape, dtype, mapping, offset, order=order)
     array._mmap, array.filename = mapping, path.resolve()
     array.offset, array.mode = offset, "r+" if writable else "r"

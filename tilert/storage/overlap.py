@@ -4,7 +4,6 @@ A place is an array, a Zarr array, a Source or a path. Places are indexed by the
 by their bytes, so that only those that lie close together are compared.
 """
 
-import mmap
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -18,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tilert.region import Array
 from tilert.storage.chunked import folder_of, is_chunked
+from tilert.storage.mapping import memmap_of
 from tilert.storage.piecewise import Source
 
 MAX_WORK = 1 << 20
@@ -70,19 +70,12 @@ def _identities(place: Any) -> list[Hashable]:
 
 def _files(place: Any) -> Sequence[Path]:
     if isinstance(place, np.ndarray):
-        name = getattr(_mapping(place), "filename", None)
+        name = getattr(memmap_of(place), "filename", None)
     elif isinstance(place, Source):
-        return getattr(place, "files", [place.path] if place.path else [])
+        return place.files
     else:
         name = place if isinstance(place, os.PathLike) else folder_of(place)
     return [Path(name)] if name else []
-
-
-def _mapping(array: Any) -> "np.memmap[Any, Any] | None":
-    """The memmap that an array is a view of."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
 
 
 class _Span(NamedTuple):
@@ -101,7 +94,7 @@ def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
         if isinstance(array, np.ndarray) and array.size:
             start, stop = byte_bounds(array)
             spaces["memory"].append(_Span(start, stop, number, array))
-            if (mapping := _mapping(array)) is not None:
+            if (mapping := memmap_of(array)) is not None:
                 shift = mapping.offset - mapping.ctypes.data
                 for identity in _identities(array):
                     spaces[identity].append(_Span(start + shift, stop + shift, number, array))
@@ -153,7 +146,7 @@ def _intersecting(intervals: Iterable[tuple[int, int, _Span]]) -> list[list[_Spa
 
 
 def _share_cells(first: _Span, second: _Span) -> bool:
-    one, other = _mapping(first.array), _mapping(second.array)
+    one, other = memmap_of(first.array), memmap_of(second.array)
     if one is not None and other is not None and one is not other:
         return max(first.start, second.start) < min(first.stop, second.stop)
     try:

@@ -12,6 +12,8 @@ import numpy as np
 
 from tilert.dtypes import DType, type_name
 from tilert.region import Array, Shape
+from tilert.storage.guard import unchanged
+from tilert.storage.stamps import Stamp
 
 PIECE_BYTES = 8 << 20
 """The memory that a copy may take, unless one stored chunk is larger."""
@@ -40,11 +42,19 @@ class Source(Piecewise, ABC):
     """An array that is read only on demand. `numpy.asarray` reads it whole."""
 
     path: Path | None = None
+    other_files: tuple[Path, ...] = ()
+    """Those that hold some of its cells besides `path`, as for an OME-TIFF."""
+    stamps: tuple[tuple[Path, Stamp], ...] = ()
+    """The state of its files when it was opened. Reading it fails once they have changed."""
 
     def __init__(self, shape: Shape, dtype: DType, stored_shape: Shape | None = None) -> None:
         """`stored_shape` has the same cells in the same order. Pieces are boxes of it."""
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
         self._stored_shape = shape if stored_shape is None else stored_shape
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path, *self.other_files) if self.path else ()
 
     @abstractmethod
     def pieces(self) -> Iterator[tuple[Box, Array]]:
@@ -58,9 +68,10 @@ class Source(Piecewise, ABC):
     def read_into(self, target: Array) -> None:
         """Fills a dense array of as many elements, and of a type that the values convert to."""
         cells: Any = target.reshape(self._stored_shape)
-        for box, piece in self.pieces():
-            with np.errstate(all="ignore"):
-                np.copyto(cells[*box, ...], self._shown(piece), casting="unsafe")
+        with unchanged(self.stamps):
+            for box, piece in self.pieces():
+                with np.errstate(all="ignore"):
+                    np.copyto(cells[*box, ...], self._shown(piece), casting="unsafe")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         array = np.empty(self.shape, self.dtype if dtype is None else dtype)

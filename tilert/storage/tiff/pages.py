@@ -13,6 +13,7 @@ from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.arrays import check_type
 from tilert.storage.faults import failing_to, warn_if_notable
+from tilert.storage.mapping import map_array
 from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Source, boxes
 from tilert.storage.tiff import series
 
@@ -32,7 +33,7 @@ def cells(path: Path, stacks: list[Any], *, as_picture: bool) -> Array | Source:
     stored = np.dtype(first.parent.byteorder + first.dtype.char)
     if first.dataoffset + prod(shape) * stored.itemsize > path.stat().st_size:
         raise ValueError("its pixels end early")
-    mapped: Array = np.memmap(path, stored, "r", first.dataoffset, shape)
+    mapped = map_array(path, stored, first.dataoffset, shape)
     return np.moveaxis(mapped.reshape(planes, height, width), 0, -1) if planes_last else mapped
 
 
@@ -43,8 +44,6 @@ class _Pages(Source):
     """
 
     path: Path
-    files: tuple[Path, ...]
-    """`path`, and the other files of an OME-TIFF."""
 
     def __init__(self, path: Path, stacks: list[Any], shape: Shape, *, planes_last: bool) -> None:
         page = stacks[0].keyframe
@@ -53,7 +52,7 @@ class _Pages(Source):
         self.path, self._planes_last = path, planes_last
         owners = dict.fromkeys(other.parent for other in self._pages(stacks))
         others = (Path(x.filehandle.path) for x in owners if x is not stacks[0].parent)
-        self.files = (path, *others)
+        self.other_files = tuple(others)
         warn_if_notable(
             0 if page.is_final else prod(page.chunks) * self.dtype.itemsize,
             f"{path} has strips or tiles of shape {page.chunks}, and each is decoded whole, "
