@@ -1,14 +1,28 @@
 """How much of this machine the process may use."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from math import ceil
 from pathlib import Path
+from typing import NamedTuple
 
 FILE_CACHES = "inactive_file", "active_file"
+"""The entries of memory.stat that count cached files, which the system drops when it needs room."""
+MEMORY_LIMITS = "memory.max", "memory.high", "memory.limit_in_bytes"
+"""Beyond memory.high a process is not killed, but it is throttled almost to a halt."""
+
+
+class _Mount(NamedTuple):
+    folder: Path
+    kind: str
+    """The type of file system, such as "tmpfs" or "cgroup2"."""
+    options: list[str]
+    subtree: Path = Path("/")
+    """The part of the file system that appears at `folder`."""
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -28,19 +42,20 @@ def available_memory(root: Path = Path("/")) -> int:
     """The least of what the system has free and what any cgroup's limit leaves."""
     import psutil
 
-    limits = [psutil.virtual_memory().available]
+    free = [psutil.virtual_memory().available]
     for group in _cgroups(root, "memory"):
-        for names in (
-            ("memory.max", "memory.current"),
-            ("memory.limit_in_bytes", "memory.usage_in_bytes"),
-        ):
-            if len(numbers := _numbers(group, *names)) == 2:
-                stats = dict(line.split()[:2] for line in _text(group / "memory.stat").splitlines())
-                # Version 1 counts the groups below this one only in its totals.
-                caches = (stats.get(f"total_{x}") or stats.get(x, 0) for x in FILE_CACHES)
-                reclaimable = sum(map(int, caches))
-                limits.append(max(numbers[0] - numbers[1] + reclaimable, 0))
-    return min(limits)
+        stats = {
+            name: int(count)
+            for name, count in re.findall(r"(?m)^(\w+) (\d+)$", _text(group / "memory.stat"))
+        }
+        limits = [limit for name in MEMORY_LIMITS for limit in _numbers(group, name)]
+        if "hierarchical_memory_limit" in stats:  # it covers ancestors that a container cannot see
+            limits.append(stats["hierarchical_memory_limit"])
+        usage = sum(_numbers(group, "memory.current", "memory.usage_in_bytes"))
+        # Version 1 counts the groups below this one only in its totals.
+        cached = sum(stats.get(f"total_{name}", stats.get(name, 0)) for name in FILE_CACHES)
+        free += [max(limit - max(usage - cached, 0), 0) for limit in limits]
+    return min(free)
 
 
 @cache
@@ -55,8 +70,7 @@ def cache_sizes() -> tuple[int, int]:
 
 def disk_backed_folder() -> Path:
     """The temporary folder, or another if that one is itself held in memory."""
-    mounts = [line.split()[1:3] for line in _text(Path("/proc/self/mounts")).splitlines()]
-    types = {Path(folder): kind for folder, kind in mounts}
+    types = {mount.folder: mount.kind for mount in _mounts(Path("/"))}
     candidates = [Path("/var/tmp")]
     with suppress(OSError):  # there may be no such folders
         candidates.insert(0, Path(tempfile.gettempdir()))
@@ -77,16 +91,53 @@ def fill_standard_descriptors() -> None:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and its ancestors, for versions 1 and 2."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount, group = root / "sys/fs/cgroup" / controllers, Path(name.lstrip("/"))
-            yield from (mount / folder for folder in (group, *group.parents))
+    """The folders of this process's cgroup and its ancestors, for versions 1 and 2.
+
+    A container may have only a subtree mounted. With /docker/1 mounted at /sys/fs/cgroup, the
+    group /docker/1/job has the folders /sys/fs/cgroup/job and /sys/fs/cgroup.
+    """
+    mounts = [x for x in _mounts(root) if x.kind.startswith("cgroup")] or _usual_mounts(root)
+    for controllers, name in re.findall(
+        r"(?m)^\d+:([^:]*):(.*)$", _text(root / "proc/self/cgroup")
+    ):
+        if not controllers:  # version 2 has one hierarchy for all controllers
+            matching = [x for x in mounts if x.kind == "cgroup2"]
+        elif controller in controllers.split(","):
+            matching = [x for x in mounts if controller in x.options]
+        else:
+            continue
+        for mount in matching:
+            group = Path(name)
+            is_visible = group.is_relative_to(mount.subtree) and ".." not in group.parts
+            below = group.relative_to(mount.subtree) if is_visible else Path()
+            yield from (mount.folder / folder for folder in (below, *below.parents))
+
+
+def _mounts(root: Path) -> Iterator[_Mount]:
+    """The mounted file systems, in the order of mounting. There are none outside Linux."""
+    # The fields are: two numbers, device, subtree, folder, flags ..., "-", type, source, options.
+    fields = r"(?m)^\d+ \d+ \S+ (\S+) (\S+) .*? - (\S+) \S* (\S+)"
+    for subtree, folder, kind, options in re.findall(fields, _text(root / "proc/self/mountinfo")):
+        place = root / _unescaped(folder).lstrip("/")
+        yield _Mount(place, kind, options.split(","), Path(_unescaped(subtree)))
+
+
+def _usual_mounts(root: Path) -> list[_Mount]:
+    """Where cgroups are by convention. Version 1 names each folder after its controllers."""
+    top = root / "sys/fs/cgroup"
+    mounts = [_Mount(top, "cgroup2", [])]
+    with suppress(OSError):
+        mounts += [_Mount(folder, "cgroup", folder.name.split(",")) for folder in top.iterdir()]
+    return mounts
+
+
+def _unescaped(path: str) -> str:
+    """The table of mounts writes white space in a path as a backslash and three octal digits."""
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """Those in some files. Empty if there is a word such as "max" or -1 among them."""
+    """The numbers in some files. Empty if there is a word such as "max" or -1 among them."""
     words = [word for name in names for word in _text(folder / name).split()]
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
 
