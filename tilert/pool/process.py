@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tilert.errors import WorkerError
 from tilert.host import fill_standard_descriptors
 from tilert.pool import channel
+from tilert.pool.interpreter import find_interpreter
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -92,25 +93,24 @@ def import_paths() -> list[str]:
 
 def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     """In a group of its own, so that Ctrl-C reaches the caller alone."""
-    if not sys.executable or getattr(sys, "frozen", False):
-        raise OSError("this program has no Python interpreter to start")
+    python = find_interpreter()
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
     arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
     if sys.platform == "win32":
         # A virtual environment's python.exe only launches another process, which lacks the socket.
         process = subprocess.Popen(
-            [getattr(sys, "_base_executable", sys.executable), *arguments],
+            [python.base, *arguments],
             bufsize=0,
             stdin=subprocess.PIPE,
-            env=environment | {"__PYVENV_LAUNCHER__": sys.executable},
+            env=environment | {"__PYVENV_LAUNCHER__": python.path},
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
         )
         assert process.stdin
         process.stdin.write(connection.share(process.pid).hex().encode() + b"\n")
         return process
     return subprocess.Popen(
-        [sys.executable, *arguments],
+        [python.path, *arguments],
         bufsize=0,
         stdin=subprocess.PIPE,
         env=environment,
