@@ -3,12 +3,16 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
 from tilert.formats.identify import describe_stranger, is_tflite
 from tilert.graph.builder import Builder, snapshot
+from tilert.graph.custom import checked_operator
 from tilert.graph.model import Model, Options
 
 
@@ -19,7 +23,41 @@ def load(
 
     `source` is the path or the bytes of an ONNX or TFLite file, or an `onnx.ModelProto`.
     """
-    return open_model(source, Options(any_size, dict(custom_ops or {})))
+    return open_model(source, checked_options(any_size, custom_ops))
+
+
+def checked_options(any_size: Any, custom_ops: Any, *, stand_in: bool = False) -> Options:
+    """Options from the arguments that a user gave. Raises InputError for one of the wrong kind."""
+    try:
+        operators = dict(custom_ops or {})
+    except (TypeError, ValueError):
+        raise InputError(
+            'custom_ops must be a dict such as {"domain::OpType": tilert.custom_op(function)}, '
+            f"not {custom_ops!r:.60}"
+        ) from None
+    for name, operator in operators.items():
+        if not isinstance(name, str):
+            raise InputError(f"the keys of custom_ops must be operators' names, not {name!r:.60}")
+        checked_operator(operator, f"custom_ops[{name!r}]")
+    return Options(checked_flag("any_size", any_size), operators, stand_in)
+
+
+def checked_flag(name: str, value: Any) -> bool:
+    """Text is refused, since "false" would count as true."""
+    if value is not None and not isinstance(value, Integral | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r:.60}")
+    return bool(value)
+
+
+def checked_path(name: str, value: Any) -> Path:
+    """Raises InputError for what no file can be called, such as text with a NUL in it."""
+    try:
+        encoded = os.fsencode(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a valid path: {value!r:.200} ({error})") from None
+    if b"\0" in encoded:
+        raise InputError(f"{name} is not a valid path: {value!r:.200} holds a NUL character")
+    return Path(os.fsdecode(encoded))
 
 
 def open_model(source: Any, options: Options | None = None) -> Model:
@@ -37,7 +75,7 @@ def open_model(source: Any, options: Options | None = None) -> Model:
     if isinstance(source, Builder):
         return snapshot(source, options)
     if isinstance(source, str | os.PathLike):
-        return _open_file(Path(source), options)
+        return _open_file(checked_path("the model", source), options)
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(bytes(source), None, options)
     if type(source).__name__ == "ModelProto":

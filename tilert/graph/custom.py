@@ -7,6 +7,8 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from tilert.dtypes import DType
 from tilert.errors import InputError, ModelError
 from tilert.graph.core import Value
@@ -80,9 +82,7 @@ def custom_op(
     name = getattr(function, "__name__", type(function).__name__)
     return CustomOperator(
         Portable(function, name),
-        tuple(map(_margin, halo))
-        if hasattr(halo, "__iter__") and halo is not None
-        else _margin(halo),
+        tuple(map(_margin, halo)) if np.iterable(halo) else _margin(halo),
         None if shape is None else Portable(shape, name),
         None if dtype is None else as_dtype(dtype),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilert.errors import InputError, UnsupportedError
+from tilert.formats import checked_flag, checked_path
 from tilert.host import available_memory, cache_sizes, usable_cores
 from tilert.kernels.native.compiler import host_isa
 from tilert.kernels.native.isa import Isa
@@ -31,9 +32,10 @@ class Settings:
         _check_count("workers", self.workers, 0, MAX_WORKERS)
         _check_count("max_tile_elements", self.max_tile_elements, 1, None)
         check_choice("kernels", self.kernels, "auto", "native", "numpy")
+        checked_flag("winograd", self.winograd)
         if self.memory_limit is not None:
             parse_bytes(self.memory_limit)
-        if self.spill_dir and not (self.spill_dir.is_dir() and os.access(self.spill_dir, os.W_OK)):
+        if self.spill_dir and not _is_writable_folder(self.spill_dir):
             raise InputError(f"spill_dir must be a folder that can be written to: {self.spill_dir}")
 
     def resolve(self) -> tuple[Target, Isa | None]:
@@ -61,7 +63,7 @@ class Settings:
 
 def parse_bytes(limit: Any) -> int:
     """A number, or text: "2 GB" is decimal, and "2GiB" and "2g" (as in Docker) are binary."""
-    count = float(limit) if isinstance(limit, Real) and not isinstance(limit, bool) else 0
+    count: Any = limit if isinstance(limit, Real) and not isinstance(limit, bool) else 0
     pattern = r"(\d+\.?\d*(?:e\d+)?|\.\d+) *(?:([kmgt])(ib|i|b)?|b|bytes)?"
     if isinstance(limit, str) and (match := re.fullmatch(pattern, limit.strip().lower())):
         power = " kmgt".index(match[2] or " ")
@@ -74,9 +76,14 @@ def parse_bytes(limit: Any) -> int:
 
 
 def folder_setting(name: str, value: Any) -> Path | None:
-    if value is not None and not isinstance(value, str | os.PathLike):
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
         raise InputError(f"{name} must be a path or None, not {value!r}")
-    return None if value is None else Path(value).absolute()
+    try:
+        return checked_path(name, value).absolute()
+    except OSError as error:
+        raise InputError(f"{name} is relative, and the current folder is gone: {value}") from error
 
 
 def check_choice(name: str, value: Any, *choices: str) -> None:
@@ -87,6 +94,11 @@ def check_choice(name: str, value: Any, *choices: str) -> None:
 def check_timeout(timeout: Any) -> None:
     if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
         raise InputError(f"timeout must be a positive number of seconds or None, not {timeout!r}")
+
+
+def _is_writable_folder(path: Path) -> bool:
+    """`os.access` comes first, since `is_dir` raises for a name that is too long or forbidden."""
+    return os.access(path, os.W_OK | os.X_OK) and path.is_dir()
 
 
 def _check_count(name: str, value: Any, least: int, most: int | None) -> None:
