@@ -34,6 +34,11 @@ class Portable:
         return unpacked
 
     @cached_property
+    def caches(self) -> dict[object, Any]:
+        """A home for caches that refer to this function, which must not outlive it."""
+        return {}
+
+    @cached_property
     def _packed(self) -> bytes:
         import cloudpickle
 

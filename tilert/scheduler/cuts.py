@@ -1,7 +1,6 @@
 """Chooses along which axes, and how finely, a lone node's output is cut."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import prod
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from tilert.region import Shape
 from tilert.scheduler import cost
 from tilert.scheduler.chain import Work
 from tilert.scheduler.grid import rulers
+from tilert.scheduler.memo import remembered
 
 MAX_TILE_SECONDS = 0.05
 """So that progress shows, a timeout is noticed, and a lost tile costs little."""
@@ -34,19 +34,19 @@ class Candidate(NamedTuple):
         return self.seconds * prod(self.grid)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def uncut(work: Work) -> Candidate:
     return _Search(work).estimate((1,) * work.out.rank)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def finest_temporaries(work: Work) -> int:
     """The least private memory that its kernel can do with."""
     search = _Search(work)
     return search.estimate(tuple(ruler.most for ruler in search.rulers)).temporary_bytes
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def choose_cut(work: Work, workers: int, max_elements: int | None, max_bytes: float) -> Candidate:
     """Cuts ever finer, each time along the axis that adds the least work, and keeps the best."""
     search, best = _Search(work), uncut(work)

@@ -5,7 +5,6 @@ overlap is computed twice only between strips. A buffer keeps the rows that are 
 slides them to its front before it overflows.
 """
 
-from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
 from tilert.scheduler import arena
 from tilert.scheduler.chain import Chain, Link, Strips, Work
 from tilert.scheduler.grid import rulers
+from tilert.scheduler.memo import remembered
 from tilert.scheduler.needs import FAR, Box, Need, followed, joined, on_grain, reads
 from tilert.scheduler.plan import ALIGNMENT, Boxes, Cut, Span
 
@@ -81,7 +81,7 @@ class _Rolling(NamedTuple):
     """The rows that slide before the step."""
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def lay_out_node(work: Work, grid: Shape) -> Tiling:
     """Layers repeat, so this is worth remembering; a chain's tables are too large for that."""
     count = len(work.specs) - 1

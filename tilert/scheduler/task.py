@@ -1,6 +1,5 @@
 """What is to be planned: a graph, and the machine that it is to run on."""
 
-from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from tilert.graph.core import Graph, Value, ancestors
 from tilert.kernels.native.isa import Isa
 from tilert.scheduler.chain import Work
 from tilert.scheduler.cuts import uncut
+from tilert.scheduler.memo import shared_work
 from tilert.scheduler.storage import own_outputs
 
 SECONDS_WORTH_A_WORKER = 300e-6
@@ -28,10 +28,6 @@ class Target(NamedTuple):
     """The bytes of a core's own cache, and of the shared one."""
 
 
-_shared_work = lru_cache(maxsize=1024)(Work)
-"""Layers repeat, and a Work remembers what was asked of it."""
-
-
 class Task:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
@@ -43,8 +39,9 @@ class Task:
 
     def work(self, value: Value) -> Work:
         if value not in self._works:
+            assert value.op is not None
             specs = (value.spec, *value.input_specs)
-            self._works[value] = _shared_work(value.op, specs, self.target.isa is not None)
+            self._works[value] = shared_work(value.op, specs, self.target.isa is not None)
         return self._works[value]
 
     @cached_property

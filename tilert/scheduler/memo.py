@@ -1,0 +1,47 @@
+"""Remembers what the scheduler has worked out about a node, since layers and shapes repeat.
+
+A cache keeps its keys alive. What is known of a custom operator is therefore cached on the
+operator's own function, and is freed with it; all other operators share the process's caches.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from tilert.ops.base import Op, TensorSpec
+from tilert.ops.custom import Custom
+from tilert.scheduler.chain import Work
+
+CACHED_RESULTS = 1024
+"""The most results that one cache keeps. A large model has a few hundred distinct nodes."""
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_process_caches: dict[object, Any] = {}
+
+
+def shared_work(op: Op, specs: tuple[TensorSpec, ...], native: bool) -> Work:
+    """The same Work for all equal nodes, so that what is remembered of one serves the others."""
+    return _cached(Work, op)(op, specs, native)
+
+
+def remembered(
+    function: Callable[Concatenate[Work, Arguments], Result],
+) -> Callable[Concatenate[Work, Arguments], Result]:
+    """Caches a pure function whose first argument is a Work."""
+
+    @wraps(function)
+    def recall(work: Work, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return _cached(function, work.op)(work, *args, **kwargs)
+
+    return recall
+
+
+def _cached(function: Callable[..., Result], op: Op) -> Callable[..., Result]:
+    """`function` behind the cache that may hold on to `op`."""
+    caches = op.code.caches if type(op) is Custom else _process_caches
+    if function not in caches:
+        caches[function] = lru_cache(CACHED_RESULTS)(function)
+    cached: Callable[..., Result] = caches[function]
+    return cached
