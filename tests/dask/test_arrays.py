@@ -9,6 +9,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import zarr
+from dask.graph_manipulation import bind, clone, wait_on
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -261,3 +262,36 @@ def test_inputs_may_be_cut_differently():
     actual, expected = computed(tilert.dask.run(session, lazy)), session.run((a, b))
     for name in "yz":
         assert_same_bits(actual[name], expected[name])
+
+
+def centred(*shape):
+    """A Session of three stages, an input of that shape, and its result."""
+    g = tilert.Graph()
+    x = g.input("x", (1, 256, 256))
+    g.output(x - g.mean(x, (1, 2), keepdims=True), "y")
+    session, cells = tilert.Session(g, workers=0), noise(*shape)
+    return session, da.from_array(cells, 128), session.run(cells)["y"]
+
+
+@pytest.mark.parametrize("omits_input", [False, True])
+def test_a_clone_shares_only_the_omitted_keys_and_has_the_same_bits(omits_input):
+    session, x, expected = centred(256, 256)  # the batch axis that tilert adds is cloned too
+    y = tilert.dask.run(session, x)["y"]
+    twin = clone(y, omit=x if omits_input else None)
+    assert set(twin.dask) & set(y.dask) == (set(x.dask) if omits_input else set())
+    assert not any(layer.is_materialized() for layer in layers_of(twin))
+    for actual in computed([y, twin, clone(twin), wait_on(twin)]):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("omitted", ["nothing", "input", "input and model"])
+def test_every_task_of_a_bound_array_waits_for_the_parent(omitted):
+    session, x, expected = centred(1, 256, 256)
+    y, parent = tilert.dask.run(session, x)["y"], da.ones(1)
+    other = tilert.dask.run(session, noise(1, 256, 256) + 1)["y"]
+    omit = {"input": x, "input and model": [x, other]}.get(omitted)
+    bound = bind(y, parent, omit=omit, assume_layers=omitted != "input and model")
+    for array in bound, clone(bound):
+        assert_same_bits(computed(array), expected)
+    for key in (key for layer in layers_of(bound) for key in layer):
+        assert (parent.name, 0) in bound.dask.cull({key})

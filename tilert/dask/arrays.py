@@ -1,32 +1,33 @@
 """`tilert.dask.run`."""
 
 import os
+import secrets
 import warnings
 from collections.abc import Sequence
 from math import isnan
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary, finalize
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
-from dask.task_spec import DataNode
 
-from tilert.dask.layer import Reading, StageLayer
+from tilert.dask.layer import StageLayer, StageTasks
 from tilert.dask.parcel import (
     ADVICE,
     SCRATCH_SHARE,
     Parcel,
     Request,
     Trace,
-    parcel_of,
     task_bytes,
     wrapped,
 )
 from tilert.dask.stages import Stage, divide
 from tilert.dask.stores import read_chunked, read_zarr
-from tilert.dask.worker import Order
+from tilert.dask.worker import Order, forget
 from tilert.dtypes import TEXT
 from tilert.errors import InputError, UnsupportedError
 from tilert.graph.arguments import by_port, output_names, planned_inputs
@@ -36,6 +37,8 @@ from tilert.region import Shape
 from tilert.scheduler.plan import show_bytes
 from tilert.session.session import Session, model_and_settings
 from tilert.storage.chunked import is_chunked
+
+_parcels: WeakKeyDictionary[Session, Parcel] = WeakKeyDictionary()
 
 
 def run(
@@ -63,10 +66,10 @@ def run(
     planned = planned_inputs(wrapped(model, pad=pad, dequantize=dequantize), blanks)
     specs, names = tuple(spec for spec, _ in planned), output_names(model, outputs)
     request = Request(specs, names, bool(pad), bool(dequantize))
-    trace, parcel = Trace(model, settings, request), parcel_of(session)
+    trace, parcel = Trace(model, settings, request), _parcel_of(session)
 
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
-    chunks = {value: array.chunksize for value, array in arrays.items()}
+    chunks = {value: tuple(map(max, array.chunks)) for value, array in arrays.items()}
     arrays |= {x: da.zeros(x.shape, dtype=x.dtype) for x in trace.values if not x.spec.size}
     stages = divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings))
     _warn_of_large_tasks(stages, task_bytes(settings))
@@ -74,18 +77,22 @@ def run(
         sources = sorted(stage.sources, key=trace.numbers.__getitem__)
         numbers = tuple(trace.numbers[x] for x in sources)
         order = Order(request, trace.digest, trace.numbers[stage.root], numbers)
-        token = tokenize(parcel.key, order, stage.chunk, [arrays[x].name for x in sources])
-        readings = [Reading(arrays[x].name, arrays[x].chunks, stage.sources[x]) for x in sources]
-        layer = StageLayer(
-            f"{_title(stage.root)}-{token}", parcel.key, order, stage.edges, readings
-        )
-        arrays[stage.root] = da.Array(
-            _with_layer(layer, parcel, [arrays[x] for x in sources]),
-            layer.name,
-            tuple(tuple(np.diff(edges).tolist()) for edges in stage.edges),
-            meta=np.empty((0,) * stage.root.rank, stage.root.dtype),
-        )
+        tasks = StageTasks(order, stage.edges, [stage.sources[x] for x in sources])
+        arrays[stage.root] = _stage_array(stage.root, parcel, tasks, [arrays[x] for x in sources])
     return {name: arrays[value] for name, value in trace.graph.outputs.items()}
+
+
+def _parcel_of(session: Session) -> Parcel:
+    """The Session and its lazy arrays hold the Parcel.
+
+    Once they are gone, so is the copy of the model that Dask's threads made in this process.
+    """
+    if session not in _parcels:
+        contents = cloudpickle.dumps(model_and_settings(session))
+        parcel = Parcel(f"tilert-model-{secrets.token_hex(16)}", contents)
+        finalize(parcel, forget, parcel.key)
+        _parcels.setdefault(session, parcel)
+    return _parcels[session]
 
 
 def _lazy(port: Port, value: Any) -> Any:
@@ -120,21 +127,36 @@ def _warn_of_large_tasks(stages: Sequence[Stage], limit: int) -> None:
 
 
 def _with_ones(array: Any, shape: Shape) -> Any:
-    """Adds the axes of size 1 that it lacks. Dask's reshape might move the chunks' edges."""
+    """Adds the axes of size 1 that it lacks.
+
+    Dask's reshape might move the chunks' edges, and Dask cannot clone an array that was indexed.
+    """
     for axis, size in enumerate(shape):
         if array.shape[axis : axis + 1] != (size,):
-            array = array[*[slice(None)] * axis, None]
+            meta = np.empty((0,) * (array.ndim + 1), array.dtype)
+            array = array.map_blocks(np.expand_dims, axis=axis, new_axis=axis, meta=meta)
     return array
 
 
-def _title(root: Value) -> str:
-    """What Dask's dashboard calls a stage."""
-    return f"tilert_{root.nodes[-1].op}" if root.nodes else "tilert"
+def _stage_array(root: Value, parcel: Parcel, tasks: StageTasks, sources: list[Any]) -> Any:
+    """The result of a stage, as the kind of array that Dask is configured for."""
+    title = f"tilert_{root.nodes[-1].op}" if root.nodes else "tilert"  # the dashboard shows it
+    meta = np.empty((0,) * root.rank, root.dtype)
+    array_type: Any = da.Array
+    if hasattr(array_type, "expr"):
+        from tilert.dask.expression import StageExpression
+
+        operands = title, parcel, tasks, meta, *(source.expr for source in sources)
+        return array_type(StageExpression(*operands))  # type: ignore[no-untyped-call]
+    token = tokenize(parcel.key, tasks.order, tasks.chunks, [x.name for x in sources])
+    layer = StageLayer(f"{title}-{token}", parcel.key, tasks, sources)
+    return array_type(_with_layer(layer, parcel, sources), layer.name, tasks.chunks, meta=meta)
 
 
 def _with_layer(layer: StageLayer, parcel: Parcel, sources: list[da.Array]) -> HighLevelGraph:
     below = HighLevelGraph.merge(*(source.dask for source in sources))
-    model = MaterializedLayer({parcel.key: DataNode(parcel.key, parcel)})
+    # The Parcel is a bare value, since Dask's `clone` would leave the old key inside a DataNode.
+    model = MaterializedLayer({parcel.key: parcel})
     layers: dict[str, Layer] = {**below.layers, parcel.key: model, layer.name: layer}
     needs = {parcel.key, *(name for source in sources for name in source.__dask_layers__())}
     return HighLevelGraph(layers, {**below.dependencies, parcel.key: set(), layer.name: needs})

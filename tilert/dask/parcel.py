@@ -1,12 +1,8 @@
 """A model on its way to Dask's workers, and the graph that they and the client trace from it."""
 
-import secrets
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
-import cloudpickle
 
 from tilert.errors import UnsupportedError
 from tilert.graph.core import NeedsData, ancestors
@@ -17,7 +13,6 @@ from tilert.ops.base import TensorSpec
 from tilert.passes import simplify
 from tilert.passes.text import holds_text
 from tilert.scheduler.storage import own_outputs
-from tilert.session.session import Session, model_and_settings
 from tilert.session.settings import Settings, parse_bytes
 
 TASK_BYTES = 256 << 20
@@ -33,16 +28,6 @@ class Parcel:
     """Random, since equal bytes may refer to weights in a file that has changed."""
     contents: bytes = field(compare=False, repr=False)
     """The model and the settings."""
-
-
-_parcels: WeakKeyDictionary[Session, Parcel] = WeakKeyDictionary()
-
-
-def parcel_of(session: Session) -> Parcel:
-    if session not in _parcels:
-        contents = cloudpickle.dumps(model_and_settings(session))
-        _parcels.setdefault(session, Parcel(f"tilert-model-{secrets.token_hex(16)}", contents))
-    return _parcels[session]
 
 
 def task_bytes(settings: Settings) -> int:

@@ -30,6 +30,8 @@ class _Folder:
             array = open_array(self._path, name)
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self.chunks = array.chunks
+        self.token = secrets.token_hex(16)
+        """It makes Dask's name for the array unique, since a folder's contents may change."""
 
     def __getitem__(self, box: Any) -> Array:
         with failing_to("read", self._shown):
@@ -92,12 +94,32 @@ def writing_zarr(arrays: Mapping[Path, Any]) -> Iterator[list[Any]]:
                 drafts.append(draft := ZarrDraft(path))
                 stack.callback(draft.discard)
                 draft.slot("", array.shape, array.dtype)
-            folder: Any = _Folder(draft.hidden, "", path)
-            # Whole Zarr chunks, so that no two tasks write one.
-            sizes = tuple(map(round_up, array.chunksize, folder.chunks))
-            source = array.rechunk(sizes) if array.size and sizes else array
-            writes.append(da.store(source, folder, lock=False, compute=False))
+            folder = _Folder(draft.hidden, "", path)
+            if array.size:
+                writes.append(_writing(array, folder))
         yield writes
         for draft in drafts:
             with failing_to("write", draft.path):
                 draft.publish()
+
+
+def _writing(array: Any, folder: _Folder) -> Any:
+    """A lazy array whose tasks each write whole Zarr chunks, so that no two write the same one.
+
+    Dask's own `store` is missing where `array.query-planning` is switched on.
+    """
+    sizes = tuple(map(round_up, map(max, array.chunks), folder.chunks))
+    source = array.rechunk(sizes) if sizes else array
+    return source.map_blocks(
+        _write_chunk,
+        folder=folder,
+        sizes=sizes,
+        chunks=(1,) * array.ndim,
+        meta=np.empty((0,) * array.ndim, bool),
+    )
+
+
+def _write_chunk(cells: Array, folder: _Folder, sizes: Shape, block_id: Shape) -> Array:
+    axes = zip(block_id, sizes, cells.shape, strict=True)
+    folder[tuple(slice(n * size, n * size + count) for n, size, count in axes)] = cells
+    return np.ones((1,) * cells.ndim, bool)

@@ -7,9 +7,9 @@ the cells under the chunk are computed, and none of them depends on the padding.
 
 import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -43,6 +43,8 @@ CACHED_TRACES = 8
 
 _preparing = threading.Lock()
 """So that of several threads, one reads the model and packs its weights."""
+_models: dict[str, Callable[[Request], "_Stages"]] = {}
+"""The models that this process has unpacked, by their Parcel's key. The latest used is last."""
 
 
 class Order(NamedTuple):
@@ -95,18 +97,30 @@ def _copy_shared_cells(chunk: Array, place: Region, piece: Array, region: Region
     piece[*placed, ...] = cells if is_ready else convert(cells, piece.dtype, InputError)
 
 
-@lru_cache(CACHED_MODELS)
-def _opened(parcel: Parcel) -> tuple[Model, Settings, ConstantStore]:
-    model, settings = pickle.loads(parcel.contents)
-    return model, replace(settings, workers=0), ConstantStore()
+def forget(key: str) -> None:
+    """Drops this process's copy of a model. It takes no lock, so a finalizer may call it."""
+    _models.pop(key, None)
+
+
+def _stages(parcel: Parcel, request: Request) -> "_Stages":
+    if (stages_for := _models.pop(parcel.key, None)) is None:
+        model, settings = pickle.loads(parcel.contents)
+        fitted = partial(_Stages, model, replace(settings, workers=0), ConstantStore())
+        stages_for = lru_cache(CACHED_TRACES)(fitted)
+    _models[parcel.key] = stages_for
+    for key in list(_models)[:-CACHED_MODELS]:
+        forget(key)
+    return stages_for(request)
 
 
 class _Stages:
-    """Those of one trace, fitted to this CPU."""
+    """The stages of one trace, fitted to this CPU."""
 
-    def __init__(self, parcel: Parcel, request: Request) -> None:
-        model, self._settings, self._store = _opened(parcel)
-        self._trace = Trace(model, self._settings, request)
+    def __init__(
+        self, model: Model, settings: Settings, store: ConstantStore, request: Request
+    ) -> None:
+        self._settings, self._store = settings, store
+        self._trace = Trace(model, settings, request)
         self._target, self._isa = self._settings.resolve()
         self._graphs: dict[Order, Graph] = {}
         self._latest: dict[int, Program] = {}
@@ -138,9 +152,6 @@ class _Stages:
         while choice is None:
             choice = _strips(task, room := room._replace(worker=2 * room.worker), None)
         return Draft(task, [Run(task.depth_first, choice)], room).finish()
-
-
-_stages = lru_cache(CACHED_TRACES)(_Stages)
 
 
 def _strips(task: Task, room: Room, max_elements: int | None) -> Choice | None:
