@@ -1,6 +1,7 @@
 """Generated code: its accuracy, its instruction sets and its cache."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilert
-from tests.matching import assert_matches
+from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, traced
 from tests.problems import Problem
@@ -16,6 +17,7 @@ from tests.problems.elementwise import calls
 from tilert.graph.segments import extract
 from tilert.kernels.native import compiler, disk_cache, llvm
 from tilert.kernels.native.driver import Driver
+from tilert.kernels.native.elementwise import Map
 from tilert.kernels.native.functions import FUNCTIONS
 from tilert.kernels.native.isa import AVX512, NEON
 from tilert.ops.base import TensorSpec
@@ -25,27 +27,37 @@ from tilert.scheduler.schedule import schedule
 from tilert.scheduler.task import Target
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
+NATIVE_TYPES = {"bool", "float32", "float64", "int32", "int64", "int8", "uint8"}
+APPROXIMATED = {"exp", "logistic", "tanh", "erf"}
+"""These functions are native only for float32. All others are exact."""
 
 
 def natively(problem, isa=HOST):
+    """The result of generated code. It fails if the plan has none, or a NumPy kernel runs."""
     graph, inputs = graph_of(problem)
-    program = program_of(graph, Target(0, isa))
-    return run(program, inputs)[0], all(call.launch for call in program.plan.calls())
+    program = program_of(graph, Target(0, isa), passes=False)
+    (call,) = program.plan.calls()
+    assert isinstance(call.launch.kernel, Map)
+    with patch.object(Elementwise, "compute", side_effect=AssertionError("NumPy computed it")):
+        return run(program, inputs)[0]
 
 
 def apply(name, *inputs, isa=HOST):
     op = Elementwise.call(name, *(TensorSpec(x.shape, x.dtype) for x in inputs))
-    result, was_native = natively(Problem(op, list(inputs)), isa)
-    assert was_native
-    return result
+    return natively(Problem(op, list(inputs)), isa)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @settings(max_examples=settings.default.max_examples // 4)
 @given(data=st.data())
 def test_each_function_matches_its_formula(name, data):
-    problem = data.draw(calls(name))
-    assert_matches(natively(problem)[0], problem.answer())
+    def has_native_types(problem):
+        types = {x.dtype.name for x in (problem.answer(), *problem.inputs)}
+        return types <= ({"float32"} if name in APPROXIMATED else NATIVE_TYPES)
+
+    problem = data.draw(calls(name).filter(has_native_types))
+    check = assert_matches if name in APPROXIMATED else assert_same_bits
+    check(natively(problem), problem.answer())
 
 
 @pytest.mark.parametrize("isa", ISA_NAMES)
@@ -87,6 +99,7 @@ def test_kernels_compile_for_sets_that_this_cpu_may_lack(isa, instruction, netwo
     part = extract(graph.outputs, set(graph.inputs.values()))[0]
     optimise(part, isa)
     launches = [call.launch for call in schedule(part, Target(2, isa))[0].calls() if call.launch]
+    assert launches
     kernels = {Driver(), *(launch.kernel for launch in launches)}
     listings = [
         llvm.compile_ir(compiler.generate(k, isa, "f"), isa, assembly=True) for k in kernels

@@ -4,7 +4,7 @@ from itertools import pairwise, product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.matching import assert_matches, assert_same_bits
@@ -58,7 +58,10 @@ def test_tiles_need_only_their_footprints_and_match_the_reference(op_type, data)
 @given(data=st.data())
 def test_each_function_matches_its_formula(name, data):
     problem = data.draw(calls(name))
-    assert_matches(problem.op.evaluate(*problem.inputs), problem.answer())
+    actual, expected = problem.op.evaluate(*problem.inputs), problem.answer()
+    assert_matches(actual, expected)
+    if expected.dtype == np.float64:  # the usual tolerance would let float32 arithmetic pass
+        np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-14)
 
 
 @pytest.mark.parametrize("op_type", [op for op in STRATEGIES if op.view is not Op.view])
@@ -67,10 +70,10 @@ def test_a_view_shows_what_the_kernel_computes(op_type, data):
     problem = data.draw(STRATEGIES[op_type])
     (x,), expected = problem.inputs, problem.answer()
     layout = problem.op.view(*problem.specs, Layout(0, dense_strides(x.shape)))
-    if layout:
-        cells = zip(np.indices(expected.shape), layout.strides, strict=True)
-        offsets = layout.offset + sum(index * stride for index, stride in cells)
-        assert_same_bits(np.asarray(x.reshape(-1)[offsets]), expected)
+    assume(layout)  # Hypothesis fails the test if no problem has a view
+    cells = zip(np.indices(expected.shape), layout.strides, strict=True)
+    offsets = layout.offset + sum(index * stride for index, stride in cells)
+    assert_same_bits(np.asarray(x.reshape(-1)[offsets]), expected)
 
 
 @pytest.mark.parametrize("op_type", [op for op in STRATEGIES if op.permuted is not Op.permuted])
@@ -79,7 +82,8 @@ def test_a_permuted_operator_commutes_with_the_transpose(op_type, data):
     problem = data.draw(STRATEGIES[op_type])
     expected = problem.answer()
     order = tuple(data.draw(st.permutations(range(expected.ndim))))
-    if permuted := problem.op.permuted(order):
-        full = [x.reshape((1,) * (expected.ndim - x.ndim) + x.shape) for x in problem.inputs]
-        actual = permuted.evaluate(*(x.transpose(order) for x in full))
-        assert_matches(actual, expected.transpose(order))
+    permuted = problem.op.permuted(order)
+    assume(permuted)
+    full = [x.reshape((1,) * (expected.ndim - x.ndim) + x.shape) for x in problem.inputs]
+    actual = permuted.evaluate(*(x.transpose(order) for x in full))
+    assert_matches(actual, expected.transpose(order))

@@ -66,6 +66,8 @@ def test_any_chain_with_any_cut_keeps_to_its_boxes_and_its_bits(isa, data, netwo
         results, run(program, inputs), uncut, expected, strict=True
     ):
         assert_matches(actual, answer)
+        assert_matches(driven, answer)
+        assert_matches(whole, answer)
         if isa:
             assert_same_bits(actual, whole)
             assert_same_bits(driven, whole)

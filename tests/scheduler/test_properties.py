@@ -1,8 +1,10 @@
 """However a graph is cut and placed, and whichever kernels run it, the answer is the same."""
 
+from copy import copy
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, assume, find, given, settings
 from hypothesis import strategies as st
 
 import tilert
@@ -12,16 +14,19 @@ from tests.networks import Network, networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets, traced
 from tests.problems import STRATEGIES, Problem, arrays, channels
 from tests.problems.windowed import slides
+from tilert.dtypes import TEXT
 from tilert.kernels.native.lean_winograd import STRETCH, lean_tile
+from tilert.kernels.native.sliding import Sliding
 from tilert.kernels.native.tiling import RegisterTile
 from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed, winograd
-from tilert.ops.base import Op
+from tilert.ops.base import Op, TensorSpec
 from tilert.ops.matmul import MatMul
 from tilert.ops.reductions import Reduce
 from tilert.ops.resampling import Resample
 from tilert.passes import packing, reductions
-from tilert.scheduler import arena, cuts, strips, task
+from tilert.passes.text import Lowered
+from tilert.scheduler import arena, memo
 from tilert.scheduler.task import Target
 
 CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
@@ -41,6 +46,32 @@ def check(graph, inputs, expected, target):
             assert_same_bits(actual, answer)
 
 
+def holds_text(problem):
+    return TEXT in [spec.dtype for spec in (problem.op.infer(*problem.specs), *problem.specs)]
+
+
+def check_text(problem, target):
+    """Text is lowered to numbers before it is planned. Each plan on the way is inspected."""
+    lowered = Lowered(graph_of(problem)[0])
+    encoded = lowered.encode(problem.inputs)
+
+    def compute(graph, values):
+        part = copy(graph)
+        part.outputs = {f"y{number}": value for number, value in enumerate(values)}
+        return run_inspected(program_of(part, target), encoded)
+
+    graph = lowered.trace([TensorSpec(x.shape, x.dtype) for x in encoded], compute)
+    outputs = compute(graph, graph.outputs.values())
+    (actual,) = lowered.decode(encoded, outputs, binary=False)
+    assert_matches(actual, problem.answer())
+
+
+def kernels_of(problem, isa):
+    """The types of the native kernels in a plan for the problem."""
+    plan = program_of(graph_of(problem, constant_weights=True)[0], Target(0, isa)).plan
+    return {type(call.launch.kernel) for call in plan.calls() if call.launch}
+
+
 def check_network(network, target):
     expected = tilert.reference.run(network.graph, network.input).values()
     check(*traced(network), expected, target)
@@ -53,11 +84,22 @@ def test_an_operator_keeps_to_its_boxes_and_its_bits(op_type, kernels, data):
     problem = data.draw(STRATEGIES[op_type])
     answer = problem.answer()
     target = data.draw(targets(KERNEL_SETS[kernels], answer.size))
-    if "O" in [x.dtype.kind for x in (answer, *problem.inputs)]:
-        return  # text is lowered to numbers before it is planned
+    if holds_text(problem):
+        check_text(problem, target)
+        return
     if target.isa and op_type in CONTRACTIONS and answer.dtype == np.float64:
         target = target._replace(isa=None)  # these go through BLAS
     check(*graph_of(problem, data.draw(st.booleans())), [answer], target)
+
+
+@pytest.mark.parametrize("op_type", NATIVE, ids=lambda op: op.__name__)
+def test_the_problems_of_a_native_operator_reach_a_native_kernel(op_type):
+    """Otherwise the test above would pass on the NumPy kernels alone."""
+    assert find(
+        STRATEGIES[op_type],
+        lambda problem: not holds_text(problem) and kernels_of(problem, HOST),
+        settings=settings(max_examples=200, phases=[Phase.generate]),
+    )
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)
@@ -87,7 +129,8 @@ def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
         minimal = winograd.MinimalConv(tile, window, count, side, lean)
         patch.setattr(packing, "quickest", lambda *_: minimal)
         patch.setattr(winograd, "FAR_BYTES", data.draw(st.sampled_from([0, winograd.FAR_BYTES])))
-        assert [call.op.side for call in program_of(graph, target).plan.calls()] == [side]
+        (call,) = program_of(graph, target).plan.calls()
+        assert (call.op.side, bool(call.launch)) == (side, True)
         check(graph, inputs, [problem.answer()], target)
 
 
@@ -101,16 +144,9 @@ def test_a_reduction_in_blocks_keeps_to_its_boxes_and_its_bits(isa, data, proble
 
 
 @pytest.fixture
-def forgetful_scheduler():
+def forgetful_scheduler(monkeypatch):
     """The scheduler remembers footprints, which a broken one must neither meet nor leave behind."""
-
-    def forget():
-        for remembering in (task._shared_work, cuts.uncut, cuts.choose_cut, strips.lay_out_node):
-            remembering.cache_clear()
-
-    forget()
-    yield
-    forget()
+    monkeypatch.setattr(memo, "_process_caches", {})
 
 
 def deep_network():
@@ -169,5 +205,6 @@ def test_a_sliding_window_keeps_to_its_boxes_and_its_bits(kernels, data):
         Problem(windowed.Pool("max", window), [x]),
     )
     problem = data.draw(st.sampled_from(problems))
+    assume(kernels_of(problem, KERNEL_SETS[kernels]) == {Sliding})
     target = data.draw(targets(KERNEL_SETS[kernels], problem.answer().size))
     check(*graph_of(problem, constant_weights=True), [problem.answer()], target)
