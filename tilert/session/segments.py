@@ -63,8 +63,10 @@ Execute = Callable[[Segment, list[Input]], list[Any]]
 
 class Segments:
     def __init__(self, model: Model, engine: Engine) -> None:
-        self.model, self.engine = model, engine
+        # Attributes are freed in this order. The plans go first, so that the engine's finalizer
+        # finds them gone and has the workers forget them.
         self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
+        self.model, self.engine = model, engine
 
     def run(self, request: Request, inputs: Sequence[Input], execute: Execute) -> list[Any]:
         progress = _Progress(request, list(inputs), execute)

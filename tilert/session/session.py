@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any, Self
 
 from tilert.errors import InputError
-from tilert.formats import open_model
+from tilert.formats import checked_options, open_model
 from tilert.graph.arguments import (
     Outputs,
     by_port,
@@ -17,7 +17,7 @@ from tilert.graph.arguments import (
     planned_inputs,
     spelled_like,
 )
-from tilert.graph.model import Model, Options, Port
+from tilert.graph.model import Model, Port
 from tilert.graph.segments import refuse_stand_ins
 from tilert.graph.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
@@ -78,7 +78,7 @@ class Session:
             folder_setting("spill_dir", spill_dir),
         )
         check_choice("unsupported", unsupported, "error", "dummy")
-        options = Options(bool(any_size), dict(custom_ops or {}), unsupported == "dummy")
+        options = checked_options(any_size, custom_ops, stand_in=unsupported == "dummy")
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
         self._variants: dict[tuple[bool, bool], Segments] = {}
