@@ -30,7 +30,7 @@ def variable(*shape):
     return computed(shape=shape, isVariable=True)
 
 
-def options(name, **fields):
+def options(name, /, **fields):
     return getattr(schema, f"{name}OptionsT")(**fields)
 
 
@@ -68,6 +68,10 @@ def write(*subgraphs):
     """Each subgraph is (inputs, operators, outputs)."""
     model = schema.ModelT(version=3, operatorCodes=[], buffers=[schema.BufferT()])
     model.subgraphs = [_subgraph(model, *subgraph) for subgraph in subgraphs]
+    return packed(model)
+
+
+def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -94,6 +98,9 @@ def _subgraph(model, inputs, operators, outputs):
         model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), name, version, code))
         if name:
             entry.customOptions = list(operator.options)
+        elif isinstance(operator.options, schema.StableHLOCompositeOptionsT):
+            entry.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+            entry.builtinOptions2 = operator.options
         elif operator.options:
             member = getattr(schema.BuiltinOptions, type(operator.options).__name__[:-1])
             entry.builtinOptionsType, entry.builtinOptions = member, operator.options

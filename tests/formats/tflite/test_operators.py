@@ -2,15 +2,16 @@ import struct
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.formats.tflite.cases import CASES, real, weights
-from tests.formats.tflite.files import Operator, Tensor, computed, litert, options, write
+from tests.formats.tflite.files import Operator, Tensor, computed, litert, options, packed, write
 from tests.matching import assert_matches
-from tilert import Session, UnsupportedError, load, reference
+from tilert import ModelError, Session, UnsupportedError, load, reference
 from tilert.formats.tflite.registry import IMPORTERS
 
 TESTED_BY_NAME = {
-    *("IF", "WHILE", "RFFT2D", "COMPLEX_ABS", "REAL", "IMAG"),
+    *("IF", "WHILE", "STABLEHLO_COMPOSITE", "RFFT2D", "COMPLEX_ABS", "REAL", "IMAG"),
     *("QUANTIZE", "DENSIFY", "Convolution2DTransposeBias"),
 }
 
@@ -69,6 +70,42 @@ def test_a_branch_follows_its_condition(condition):
     choice = Operator("IF", [flag, x], options("If", thenSubgraphIndex=1, elseSubgraphIndex=2))
     branches = (subgraph(Operator(kind, [real(2, 3)])) for kind in ("NEG", "EXP"))
     assert_matches_litert(write(subgraph(choice), *branches), (flag.array, x.array))
+
+
+def test_a_composite_runs_its_decomposition():
+    x = real(2, 3)
+    settings = options("StableHLOComposite", name="odml.negate", compositeAttributes=[0, 0, 1])
+    settings.decompositionSubgraphIndex = 1
+    composite = Operator("STABLEHLO_COMPOSITE", [x], settings, [computed(shape=(2, 3))])
+    data = write(subgraph(composite), subgraph(Operator("NEG", [real(2, 3)])))
+    assert_matches(reference.run(data, x.array)[0], -x.array)
+    assert_matches_litert(data, (x.array,))
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (1, 2)], ids=str)
+@pytest.mark.parametrize("size", [[5, 9], [3, 5], [1, 2]], ids=str)
+def test_nearest_neighbours_with_both_flags_match_litert(shape, size):
+    settings = options("ResizeNearestNeighbor", alignCorners=True, halfPixelCenters=True)
+    operator = Operator("RESIZE_NEAREST_NEIGHBOR", [real(2, *shape, 4), size], settings)
+    assert_matches_litert(*operator.alone())
+
+
+def test_padding_at_the_end_of_a_buffer_is_ignored():
+    addend = weights(5)
+    padded = Tensor(addend, stored=True, data=addend.tobytes() + bytes(12))
+    assert_matches_litert(*Operator("ADD", [real(5), padded], options("Add")).alone())
+
+
+def test_custom_options_may_lie_behind_the_flatbuffer():
+    detector = next(x for x in CASES if x.kind == "TFLite_Detection_PostProcess")
+    data, inputs = detector.alone()
+    model, offset = schema.ModelT.InitFromPackedBuf(data), 2 * len(data)
+    (entry,) = model.subgraphs[0].operators
+    entry.customOptions = None
+    entry.largeCustomOptionsOffset, entry.largeCustomOptionsSize = offset, len(detector.options)
+    assert_matches_litert(packed(model).ljust(offset, b"\0") + detector.options, inputs)
+    with pytest.raises(ModelError, match="cut off"):
+        load(packed(model))
 
 
 def doubling_loop(step):

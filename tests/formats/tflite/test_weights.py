@@ -138,16 +138,17 @@ def test_a_quantised_convolution_computes_the_real_values():
     assert [(port.scale, port.zero_point) for port in ports] == [(0.5, 128), (0.25, 10)]
 
 
-def test_a_mover_moves_the_integers_only_if_the_quantisation_agrees():
+def test_a_concatenation_moves_the_integers_only_if_the_quantisation_agrees():
     def types_and_result(scale):
-        x = Tensor(np.int8([9, 13]), 0.5, 5)
-        data, inputs = Operator("PAD", [x, [[1, 0]]], outputs=[computed("int8", scale, 5)]).alone()
+        x, y = Tensor(np.uint8([9, 13]), 0.5, 5), computed("uint8", scale, 5)
+        data, inputs = Operator("CONCATENATION", [x, x], options("Concatenation"), [y]).alone()
         model = load(data)
         values = ancestors(model.trace([model.inputs[0].fixed_spec()]).outputs.values())
+        assert steps_from_litert(data, inputs) == 0
         return {x.dtype.name for x in values}, reference.run(model, inputs)[0].tolist()
 
-    assert types_and_result(0.5) == ({"int8"}, [5, 9, 13])
-    assert types_and_result(1.0) == ({"int8", "float32"}, [5, 7, 9])
+    assert types_and_result(0.5) == ({"uint8"}, [9, 13, 9, 13])
+    assert types_and_result(1.0) == ({"uint8", "float32"}, [7, 9, 7, 9])
 
 
 def dense_layer(matrix):

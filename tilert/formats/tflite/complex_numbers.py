@@ -19,7 +19,8 @@ def without_complex(subgraph: Subgraph) -> Subgraph:
     operators: list[Operator] = []
     for operator in subgraph.operators:
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
-        moves = importer and importer.sees is Sees.CELLS and parts.keys() & operator.inputs
+        selects_cells = importer and importer.sees in (Sees.CELLS, Sees.RESCALED_CELLS)
+        moves = selects_cells and parts.keys() & operator.inputs
         if not (moves or operator.kind in ON_PAIRS):
             operators.append(operator)
             continue

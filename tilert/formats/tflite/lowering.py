@@ -1,7 +1,8 @@
 """Tracing TFLite subgraphs into a Graph.
 
 Quantised models need no operators of their own. An operator's inputs are dequantised, it computes
-in float32, and its results are quantised as its output tensors declare.
+in float32, and its results are quantised as its output tensors declare. `quantised.py` has the
+exceptions.
 """
 
 from collections.abc import Sequence
@@ -9,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import TEXT, UINT8, kind, type_name
+from tilert.dtypes import TEXT, kind, type_name
 from tilert.formats import limits
+from tilert.formats.tflite.quantised import dequantised, input_values
 from tilert.formats.tflite.records import Operator, Subgraph
-from tilert.formats.tflite.registry import IMPORTERS, Context, Sees
+from tilert.formats.tflite.registry import IMPORTERS, Context
 from tilert.formats.tflite.tensors import Tensor
 from tilert.graph import compose
 from tilert.graph.core import Graph, Value
 from tilert.graph.model import Options
-from tilert.graph.quantisation import dequantise, quantise
+from tilert.graph.quantisation import quantise
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
 
@@ -68,13 +70,8 @@ class Lowering:
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
         if importer is None:
             return [self._stand_in(operator, tensor, given) for tensor in operator.outputs]
-        as_stored = importer.sees is Sees.STORED or (
-            importer.sees is Sees.CELLS and _only_moves(operator)
-        )
-        fetch = self._hybrid if _is_hybrid(operator) else self._real
-        fetch = self._stored if as_stored else fetch
         context = Context(self._graph, operator, self.call, self._options.any_size, self._batches)
-        arguments = (fetch(x) if x else None for x in operator.inputs)
+        arguments = input_values(operator, importer.sees, self._stored, self._real)
         result = importer.function(context, *arguments, **operator.options)
         return [result] if isinstance(result, Value) else list(result)
 
@@ -102,18 +99,8 @@ class Lowering:
             return self._stored(tensor)
         scope = self._scopes[-1]
         if (tensor,) not in scope:
-            scale, zero_point, axis = tensor.quantisation
-            parameters = self._graph.constant(scale), self._graph.constant(zero_point)
-            scope[tensor,] = dequantise(self._stored(tensor), *parameters, axis=axis)
+            scope[tensor,] = dequantised(self._stored(tensor), tensor.quantisation)
         return scope[tensor,]
-
-    def _hybrid(self, tensor: Tensor) -> Value:
-        """The first hybrid models declare their signed weights as uint8."""
-        if tensor.dtype != UINT8 or not tensor.quantisation:
-            return self._real(tensor)
-        scale, _, axis = tensor.quantisation
-        signed = compose.cast(self._stored(tensor), np.dtype(np.int8))
-        return dequantise(signed, self._graph.constant(scale), axis=axis)
 
     def _store(self, tensor: Tensor, value: Value) -> Value:
         if tensor.quantisation and kind(value.dtype) == "f":
@@ -127,17 +114,3 @@ class Lowering:
         limits.check(value.spec.size, limits.ELEMENTS, "elements in a tensor")
         self._scopes[-1][tensor] = value
         return value
-
-
-def _is_hybrid(operator: Operator) -> bool:
-    """Whether any quantised inputs are weights, beside float activations."""
-    return len(operator.inputs) > 1 and all(kind(x.dtype) == "f" for x in operator.outputs)
-
-
-def _only_moves(operator: Operator) -> bool:
-    """Whether it has no activation, and one quantisation for all but its sizes and indices."""
-    if operator.options.get("activation"):
-        return False
-    tensors = [x for x in (*operator.inputs, *operator.outputs) if x]
-    data = [x.quantisation for x in tensors if x.quantisation or kind(x.dtype) == "f"]
-    return all(found and found.agrees_with(data[0]) for found in data)

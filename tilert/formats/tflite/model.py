@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import tilert.formats.tflite.operators  # noqa: F401
 from tilert.errors import ModelError, UnsupportedError
+from tilert.formats.names import unused_name
 from tilert.formats.tflite.complex_numbers import without_complex
 from tilert.formats.tflite.lowering import Lowering
-from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs, unused_name
+from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs
 from tilert.formats.tflite.registry import IMPORTERS
 from tilert.formats.tflite.tensors import Tensor
 from tilert.graph.core import Graph, Value

@@ -1,9 +1,10 @@
 """A TFLite file, read once into plain records whose every reference has been checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilert.errors import ModelError
+from tilert.formats.names import unused_name
 from tilert.formats.tflite import schema
 from tilert.formats.tflite.flatbuffer import Flatbuffer, Table
 from tilert.formats.tflite.tensors import Tensor, read_tensor
@@ -44,14 +45,6 @@ def read_subgraphs(data: bytes) -> list[Subgraph]:
     subgraphs = [_subgraph(table, kinds, buffers) for table in model.tables(2)]
     require(subgraphs and subgraphs[0].outputs, "the TFLite file has no graph, or no outputs")
     return subgraphs
-
-
-def unused_name(name: str, taken: set[str]) -> str:
-    """`name`, numbered if it is taken. It is taken afterwards."""
-    while name in taken:
-        name = f"{name}_{len(taken)}"
-    taken.add(name)
-    return name
 
 
 def _kind(table: Table) -> tuple[str, bool]:
@@ -104,15 +97,32 @@ def _operator(
     kind, is_custom = kinds[code]
     inputs = tuple(None if n == LEFT_OUT else _at(tensors, n) for n in table.integers(1))
     outputs = tuple(_at(tensors, n) for n in table.integers(2))
-    options = {"custom_options": table.vector(5, "B").tobytes()} if is_custom else _options(table)
+    options: dict[str, Any]
+    if is_custom:
+        options = {"custom_options": _custom_options(table)}
+    else:
+        options = _options(table, 3, schema.OPTIONS) | _options(table, 11, schema.OPTIONS_2)
     return Operator(outputs[0].name if outputs else kind, kind, is_custom, inputs, outputs, options)
 
 
-def _options(operator: Table) -> dict[str, Any]:
-    table, member = operator.table(4), operator.scalar(3, "B")
+def _custom_options(operator: Table) -> bytes:
+    """In a model beyond 2 GB they lie behind the flatbuffer, as its weights do."""
+    offset, size = operator.scalar(9, "Q"), operator.scalar(10, "Q")
+    if offset <= 1:
+        return operator.vector(5, "B").tobytes()
+    options = operator.file.view(offset, size, "B")
+    operator.file.spend(size)
+    return options.tobytes()
+
+
+def _options(
+    operator: Table, union: int, layouts: Mapping[int, Sequence[schema.Field]]
+) -> dict[str, Any]:
+    """The slot `union` says which of `layouts` the table in the next slot has."""
+    table, member = operator.table(union + 1), operator.scalar(union, "B")
     if not table or not member:
         return {}
-    fields = dict(enumerate(schema.OPTIONS.get(member, ())))
+    fields = dict(enumerate(layouts.get(member, ())))
     options: dict[str, Any] = {}
     for slot in table.slots:
         unknown = schema.Field(f"number {slot}", "B", default=None)

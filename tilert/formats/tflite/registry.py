@@ -25,7 +25,9 @@ class Sees(Enum):
     """How quantised tensors reach an importer."""
 
     REAL = "as the float32 values that they stand for; its results are quantised afterwards"
-    CELLS = "as STORED if inputs and outputs are quantised alike, since it only selects cells"
+    OUTPUT_SCALE = "as REAL, but by the output's scale and zero point: LiteRT does not rescale"
+    CELLS = "as STORED, since it only selects cells and LiteRT copies them whatever their scales"
+    RESCALED_CELLS = "as CELLS if inputs and outputs are quantised alike, and otherwise as REAL"
     STORED = "as the integers that they hold"
 
 

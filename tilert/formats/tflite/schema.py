@@ -155,3 +155,11 @@ OPTIONS: dict[int, tuple[Field, ...]] = {
     116: (_flag("approximate"),),
 }
 """The fields of each member of the union BuiltinOptions, by slot."""
+
+_FOR_DELEGATES = Field("")
+"""A composite's name, attributes and version, which tell a delegate what it may replace."""
+
+OPTIONS_2: dict[int, tuple[Field, ...]] = {
+    21: (_FOR_DELEGATES, Field("decomposition_subgraph"), *[_FOR_DELEGATES] * 3),
+}
+"""The same for the union BuiltinOptions2, which newer operators use."""

@@ -133,9 +133,10 @@ def _constant(table: Table, spec: TensorSpec, bits: int, data: Array) -> Constan
 
 
 def _numbers(data: Array, count: int, dtype: DType, bits: int) -> Callable[[], Array]:
-    """Checks the size now, and returns a function that decodes."""
+    """Checks the size now, and returns a function that decodes. A buffer may end in padding."""
     needed = ceil_div(count * bits, 8)
-    require(data.size == needed, f"its buffer has {data.size:,} bytes, not {needed:,}")
+    require(data.size >= needed, f"its buffer has {data.size:,} bytes, not {needed:,}")
+    data = data[:needed]
 
     def decode() -> Array:
         if dtype == BOOL:

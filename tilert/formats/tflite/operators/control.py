@@ -1,4 +1,7 @@
-"""Branches and loops. Only what runs is traced, so reading a computed condition ends a segment."""
+"""Operators that call subgraphs.
+
+Only what runs is traced, so reading the computed condition of a branch or a loop ends a segment.
+"""
 
 from tilert.dtypes import BOOL
 from tilert.formats import limits
@@ -30,6 +33,13 @@ def loop(
             require(len(results) == len(state), "its body must have an output for each input")
             state.update(enumerate(results))
     return list(state.values())
+
+
+@imports("STABLEHLO_COMPOSITE", sees=Sees.STORED)
+def composite(context: Context, *inputs: Value, decomposition_subgraph: int = 0) -> list[Value]:
+    """A named group of operators, which a delegate may replace. Its subgraph defines it."""
+    require(decomposition_subgraph, "it names no subgraph")
+    return context.call(decomposition_subgraph, inputs)
 
 
 def _holds(context: Context, values: list[Value]) -> bool:

@@ -51,13 +51,18 @@ BINARY: dict[str, Callable[..., Value]] = {
     "NOT_EQUAL": functions.not_equal,
 }
 
+ON_INTEGERS = {"NEG", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"}
+"""LiteRT applies these to a quantised tensor's integers, as if it had no scale or zero point."""
 
-@imports(*UNARY)
+
+@imports(*UNARY.keys() - ON_INTEGERS)
+@imports(*UNARY.keys() & ON_INTEGERS, sees=Sees.STORED)
 def unary(context: Context, x: Value) -> Value:
     return UNARY[context.operator.kind](x)
 
 
-@imports(*BINARY)
+@imports(*BINARY.keys() - ON_INTEGERS)
+@imports(*BINARY.keys() & ON_INTEGERS, sees=Sees.STORED)
 def binary(context: Context, a: Value, b: Value, *, activation: str | None = None) -> Value:
     return activate(BINARY[context.operator.kind](a, b), activation)
 

@@ -88,7 +88,7 @@ def gather_nd(_: Context, x: Value, indices: Value) -> Value:
     return indexing.gather_nd(x, indices)
 
 
-@imports("SCATTER_ND")
+@imports("SCATTER_ND", sees=Sees.STORED)
 def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = compose.expand(context.graph.constant(0, updates.dtype), *context.integers(shape))
     return indexing.scatter_nd(zeros, indices, updates, "add")
@@ -108,7 +108,7 @@ def dynamic_update_slice(context: Context, x: Value, update: Value, starts: Valu
     return indexing.put(x, indices, update) if indices else update
 
 
-@imports("ONE_HOT")
+@imports("ONE_HOT", sees=Sees.STORED)
 def one_hot(
     context: Context, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0
 ) -> Value:

@@ -2,11 +2,12 @@
 
 from math import prod
 
-from tilert.dtypes import INT64, kind
+from tilert.dtypes import INT64, UINT8, kind
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, Sees, imports
 from tilert.graph import compose, functions, norms
 from tilert.graph.core import Value, constant_like, elementwise
+from tilert.graph.quantisation import quantise
 from tilert.ops.reductions import Reducer
 
 REDUCERS: dict[str, Reducer] = {
@@ -18,11 +19,14 @@ REDUCERS: dict[str, Reducer] = {
     "REDUCE_ANY": "max",
     "REDUCE_ALL": "min",
 }
+EXTREMES = {"REDUCE_MAX", "REDUCE_MIN"}
+"""LiteRT copies the largest or smallest integer of a quantised tensor, whatever the scales."""
 SMALLEST_NORM = 1e-6
 """What L2_NORMALIZATION divides by, at least."""
 
 
-@imports(*REDUCERS)
+@imports(*REDUCERS.keys() - EXTREMES)
+@imports(*EXTREMES, sees=Sees.STORED)
 def reduce(context: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     listed = context.integers(axes)[0] if x.rank else []  # a scalar ignores them
     chosen = sorted({compose.axis_of(axis, x.rank) for axis in listed})
@@ -49,8 +53,12 @@ def cumsum(
 
 
 @imports("SOFTMAX")
-def softmax(_: Context, x: Value, *, beta: float = 0) -> Value:
-    return compose.softmax(x if beta == 1 else x * beta, -1)
+def softmax(context: Context, x: Value, *, beta: float = 0) -> Value:
+    y = compose.softmax(x if beta == 1 else x * beta, -1)
+    if context.output_type == UINT8 and (declared := context.operator.outputs[0].quantisation):
+        # LiteRT writes a probability of 0 as 0, whichever zero point the output declares.
+        return quantise(y, context.graph.constant(declared.scale), None, UINT8, axis=declared.axis)
+    return y
 
 
 @imports("LOG_SOFTMAX")

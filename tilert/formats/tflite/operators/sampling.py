@@ -7,10 +7,12 @@ from tilert.formats.tflite.registry import Context, Sees, imports
 from tilert.graph import compose, padding, upsampling
 from tilert.graph.core import Value
 from tilert.graph.resizing import Method, resize
+from tilert.kernels.sampling import Line, Nearest
 from tilert.ops.base import require
+from tilert.ops.resampling import Resample
 
 
-@imports("RESIZE_BILINEAR")
+@imports("RESIZE_BILINEAR", sees=Sees.OUTPUT_SCALE)
 def resize_bilinear(
     context: Context,
     x: Value,
@@ -20,7 +22,7 @@ def resize_bilinear(
     half_pixel_centers: bool = False,
 ) -> Value:
     method = Method("linear", _coordinates(align_corners, half_pixel_centers))
-    return _resize(context, x, size, method)
+    return resize(x, _new_sizes(context, x, size), method)
 
 
 @imports("RESIZE_NEAREST_NEIGHBOR", sees=Sees.CELLS)
@@ -32,9 +34,23 @@ def resize_nearest(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:
+    sizes = _new_sizes(context, x, size)
+    if align_corners and half_pixel_centers:
+        return _nearest_with_both_flags(x, sizes)
     rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"
     method = Method("nearest", _coordinates(align_corners, half_pixel_centers), rounding)
-    return _resize(context, x, size, method)
+    return resize(x, sizes, method)
+
+
+def _nearest_with_both_flags(x: Value, sizes: dict[int, int]) -> Value:
+    """Output i takes the pixel nearest to (i + 1/2) * step, with the step of aligned corners."""
+    for axis, size in sizes.items():
+        extent = x.shape[axis]
+        require(min(size, extent) > 0, f"it cannot make {size} cells of {extent}")
+        span, steps = (extent - 1, size - 1) if size > 1 else (extent, 1)
+        line = Line(slope=2.0 * span, offset=float(span), divisor=2.0 * steps)
+        x = x.graph.add(Resample(axis, Nearest(extent, size, line, "round_prefer_ceil")), x)
+    return x
 
 
 def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
@@ -44,11 +60,12 @@ def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
     return "half_pixel" if half_pixel_centers else "asymmetric"
 
 
-def _resize(context: Context, x: Value, size: Value, method: Method) -> Value:
+def _new_sizes(context: Context, x: Value, size: Value) -> dict[int, int]:
+    """The height and the width of a resized image, by axis."""
     require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
     if context.is_stored(1):
         context.require_stored_size(x, 0)
-    return resize(x, dict(enumerate(context.integers(size)[0], 1)), method)
+    return dict(enumerate(context.integers(size)[0], 1))
 
 
 @imports("DEPTH_TO_SPACE", sees=Sees.CELLS)
@@ -61,7 +78,7 @@ def space_to_depth(_: Context, x: Value, *, block_size: int = 0) -> Value:
     return upsampling.space_to_depth(x, (block_size, block_size))
 
 
-@imports("SPACE_TO_BATCH_ND", sees=Sees.CELLS)
+@imports("SPACE_TO_BATCH_ND", sees=Sees.RESCALED_CELLS)
 def space_to_batch(context: Context, x: Value, block: Value, widths: Value) -> Value:
     """The place in the block becomes the slower part of the batch index."""
     sizes = _block(context, x, block)
@@ -72,7 +89,7 @@ def space_to_batch(context: Context, x: Value, block: Value, widths: Value) -> V
     return compose.reshape(compose.move_axis(places, -2, 0), shape)
 
 
-@imports("BATCH_TO_SPACE_ND", sees=Sees.CELLS)
+@imports("BATCH_TO_SPACE_ND", sees=Sees.RESCALED_CELLS)
 def batch_to_space(context: Context, x: Value, block: Value, crops: Value) -> Value:
     sizes = _block(context, x, block)
     batch = x.shape[0] // prod(sizes)

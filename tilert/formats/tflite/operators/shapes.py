@@ -38,25 +38,25 @@ def transpose(context: Context, x: Value, order: Value) -> Value:
     return compose.transpose(x, *context.integers(order))
 
 
-@imports("CONCATENATION", sees=Sees.CELLS)
+@imports("CONCATENATION", sees=Sees.RESCALED_CELLS)
 def concatenation(
     _: Context, *values: Value, axis: int = 0, activation: str | None = None
 ) -> Value:
     return activate(compose.concat(values, axis), activation)
 
 
-@imports("EXPAND_DIMS", sees=Sees.CELLS)
+@imports("EXPAND_DIMS", sees=Sees.RESCALED_CELLS)
 def expand_dims(context: Context, x: Value, axis: Value) -> Value:
     return compose.unsqueeze(x, [context.integer(axis)])
 
 
-@imports("PACK", sees=Sees.CELLS)
+@imports("PACK", sees=Sees.RESCALED_CELLS)
 def pack(_: Context, *values: Value, values_count: int = 0, axis: int = 0) -> Value:
     require(values_count == len(values), f"it has {len(values)} inputs, not {values_count}")
     return compose.stack(values, axis)
 
 
-@imports("UNPACK", sees=Sees.CELLS)
+@imports("UNPACK", sees=Sees.RESCALED_CELLS)
 def unpack(context: Context, x: Value, *, num: int = 0, axis: int = 0) -> list[Value]:
     pieces = compose.split_evenly(x, _piece_count(context, num), axis)
     return [compose.squeeze(piece, [axis]) for piece in pieces]
@@ -87,16 +87,16 @@ def pad(context: Context, x: Value, widths: Value, fill: Value | None = None) ->
     return padding.pad(x, read_widths(context, widths, x.rank), fill=fill)
 
 
-@imports("MIRROR_PAD", sees=Sees.CELLS)
+@imports("MIRROR_PAD", sees=Sees.RESCALED_CELLS)
 def mirror_pad(context: Context, x: Value, widths: Value, *, mode: str = "reflect") -> Value:
     return padding.pad(x, read_widths(context, widths, x.rank), mode)
 
 
 def zero_of(context: Context, x: Value) -> Value | None:
-    """The zero point, if `x` is the first input and is quantised."""
-    source = context.operator.inputs[0]
-    if source and source.quantisation and x.dtype == source.dtype:
-        return context.graph.constant(source.quantisation.zero_point)
+    """What pads `x` if it holds quantised integers: the zero point of the operator's output."""
+    quantisation = context.operator.outputs[0].quantisation if context.operator.outputs else None
+    if quantisation and x.dtype == context.output_type:
+        return context.graph.constant(quantisation.zero_point)
     return None
 
 
@@ -117,7 +117,7 @@ def broadcast_to(context: Context, x: Value, shape: Value) -> Value:
     return compose.expand(x, *context.integers(shape))
 
 
-@imports("FILL", sees=Sees.CELLS)
+@imports("FILL", sees=Sees.RESCALED_CELLS)
 def fill(context: Context, shape: Value, x: Value) -> Value:
     return broadcast_to(context, compose.reshape(x, ()), shape)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
-from tilert.formats.tflite.registry import Context, imports
+from tilert.formats.tflite.registry import Context, Sees, imports
 from tilert.graph import compose, upsampling
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide, Window
@@ -162,7 +162,7 @@ def _transposed(
     return upsampling.conv_transpose(x, filters, tuple(cropped), bias=bias)
 
 
-@imports(*POOLS)
+@imports(*POOLS, sees=Sees.OUTPUT_SCALE)
 def pool_2d(
     context: Context,
     x: Value,
