@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from math import floor, prod
 
+import numpy as np
+
 from tilert.dtypes import FLOAT32, kind
 from tilert.formats.onnx.operators.windows import (
     add_bias,
@@ -59,6 +61,11 @@ def resize(
     require(len(edges) in (0, 2 * len(found)), f"its roi must have {2 * len(found)} values")
     pairs = list(zip(edges, edges[len(found) :], strict=False))
     boxes = dict(zip(found, pairs or [UNCROPPED] * len(found), strict=True)) if crops else None
+    if not crops:
+        # A scale such as 1.03 may leave a size as it is. ONNX Runtime and PyTorch then copy: the
+        # whole tensor if no size changes, and with antialiasing each such axis.
+        changed = {axis: size for axis, size in new.items() if size != x.shape[axis]}
+        new = changed if antialias or not changed else new
     return resizing.resize(x, new, method, scales=ratios, crops=boxes, fill=extrapolation_value)
 
 
@@ -73,6 +80,8 @@ def upsample(
 ) -> Value:
     given = list(map(fraction, scales)) if factors is None else _numbers(context, factors)[0]
     ratios, sizes = _scaled(x, range(x.rank), given)
+    if tuple(sizes.values()) == x.shape:  # ONNX Runtime copies, as in `resize`.
+        return x
     for rounding, shrinks in (("ceil", True), ("floor", False)):
         some = {axis: size for axis, size in sizes.items() if (ratios[axis] < 1) == shrinks}
         x = resizing.resize(x, some, Method(mode, "asymmetric", rounding), scales=ratios)
@@ -94,7 +103,18 @@ def _scaled(
     valid = len(factors) == len(axes) and min(factors, default=1) > 0
     require(valid, f"it needs {len(axes)} positive scales")
     ratios = dict(zip(axes, factors, strict=True))
-    return ratios, {axis: floor(x.shape[axis] * ratio) for axis, ratio in ratios.items()}
+    return ratios, {axis: floor(_product(x.shape[axis], ratio)) for axis, ratio in ratios.items()}
+
+
+def _product(extent: int, scale: Fraction) -> Fraction:
+    """A size times a scale, rounded as ONNX Runtime's float32 arithmetic rounds it.
+
+    22 times float32(26 / 22) is just below 26, so the rest of the model expects 25 cells. Sizes
+    that float32 cannot hold are multiplied exactly.
+    """
+    if extent > 2**24 or extent * scale > 2**24:
+        return extent * scale
+    return Fraction(float(np.float32(extent) * np.float32(float(scale))))
 
 
 def _fitted(
@@ -107,7 +127,8 @@ def _fitted(
         return ratios, sizes
     require(policy in ("not_larger", "not_smaller"), f'it has no policy "{policy}"')
     ratio = (min if policy == "not_larger" else max)(ratios.values(), default=HALF)
-    return dict.fromkeys(axes, ratio), {axis: floor(x.shape[axis] * ratio + HALF) for axis in axes}
+    sizes = {axis: floor(_product(x.shape[axis], ratio) + HALF) for axis in axes}
+    return dict.fromkeys(axes, ratio), sizes
 
 
 def _refuse_stored_size(context: Context, x: Value, sizes: dict[int, int]) -> None:
@@ -179,7 +200,10 @@ def affine_grid(context: Context, theta: Value, size: Value, *, align_corners: i
     *factors, grid = (compose.reshape(c, (sizes[0], *[1] * rank, rank)) for c in columns)
     for axis, factor in enumerate(reversed(factors), 1):
         cell, extent = positions(context.graph, shape, axis, matrices.dtype), shape[axis]
-        unit = cell * 2 / max(1, extent - 1) if align_corners else (cell * 2 + 1) / extent
+        if align_corners:  # ONNX Runtime aligns a lone cell with the last corner.
+            unit = cell * 2 / (extent - 1) if extent > 1 else cell + 2
+        else:
+            unit = (cell * 2 + 1) / extent
         grid = grid + factor * (unit - 1)
     return compose.cast(grid, theta.dtype)
 

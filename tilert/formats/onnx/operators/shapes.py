@@ -13,6 +13,9 @@ from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.indexing import Range
 from tilert.region import ceil_div
 
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+"""ONNX Runtime reads these ends of a Slice as "to the end", even where the step goes backwards."""
+
 
 def listed(context: Context, *given: Value | Sequence[int] | None) -> list[list[int] | None]:
     """The integers in each input or attribute, all read at once. None stays None."""
@@ -116,9 +119,9 @@ def squeeze(
     context: Context, x: Value, which: Value | None = None, *, axes: Sequence[int] | None = None
 ) -> Value:
     axes = axes if which is None else context.integers(which)
-    if axes is None:
+    if not axes:  # To ONNX Runtime, an empty list is the same as none.
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return compose.squeeze(x, axes)
+    return compose.squeeze(x, sorted({compose.axis_of(axis, x.rank) for axis in axes}))
 
 
 @imports("Unsqueeze")
@@ -186,9 +189,12 @@ def slice_of(
     steps = [1] * len(starts) if steps is None else steps
     agree = len(starts) == len(ends) == len(axes) == len(steps)
     require(agree, "its starts, ends, axes and steps differ in length")
-    # Unlike Python, ONNX moves a start that lies before the first cell onto it, even going back.
-    cuts = zip(axes, starts, ends, steps, strict=True)
-    return compose.sliced(x, {a: slice(max(s, -x.shape[a]), e, n) for a, s, e, n in cuts})
+    cuts = {
+        # Unlike Python, ONNX moves a start before the first cell onto that cell, even going back.
+        axis: slice(max(start, -x.shape[axis]), None if end in OPEN_ENDS else end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
+    }
+    return compose.sliced(x, cuts)
 
 
 @imports("Expand")

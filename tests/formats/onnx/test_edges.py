@@ -1,0 +1,46 @@
+"""Edges of operators at which ONNX's text is silent, or models rely on ONNX Runtime's reading."""
+
+import pytest
+
+from tests.formats.onnx.calls import Call, Stored, counting, floats, ints, noise
+
+
+def stored(*values):
+    return Stored(ints(*values))
+
+
+def scales(*values):
+    return Stored(floats(1, 1, *values))
+
+
+IMAGE = noise(1, 1, 3, 22)
+
+EDGES = {
+    "a slice back to the largest int64": Call(
+        "Slice", counting(6), *map(stored, [-1, 2**63 - 1, 0, -1])
+    ),
+    "a slice back to the largest int32": Call(
+        "Slice", counting(6), *map(stored, [4, 2**31 - 1, 0, -2])
+    ),
+    "a slice back to another large end": Call(
+        "Slice", counting(6), *map(stored, [4, 2**31, 0, -1])
+    ),
+    "squeezing no axes": Call("Squeeze", counting(1, 3, 1), stored()),
+    "squeezing an axis twice": Call("Squeeze", counting(1, 3, 1), stored(0, -3)),
+    "a scale just short of a size": Call("Resize", IMAGE, None, scales(1, 26 / 22), mode="linear"),
+    "an old scale just short of a size": Call("Upsample", IMAGE, scales(1, 26 / 22), opset=9),
+    "a scale that changes no size": Call("Resize", IMAGE, None, scales(1, 1.03), mode="linear"),
+    "an old scale that changes no size": Call(
+        "Resize", IMAGE, scales(1, 1.03), mode="linear", opset=10
+    ),
+    "a scale that changes one size": Call("Resize", IMAGE, None, scales(2, 1.03), mode="linear"),
+    "antialiasing that changes one size": Call(
+        "Resize", IMAGE, None, scales(2, 1.03), mode="linear", antialias=1
+    ),
+    "a grid of one row": Call("AffineGrid", noise(1, 2, 3), stored(1, 1, 1, 3), align_corners=1),
+}
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_an_edge_is_read_as_onnx_runtime_reads_it(edge):
+    EDGES[edge].assert_as_onnx_runtime()
