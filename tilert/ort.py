@@ -6,7 +6,7 @@ those that would change a result raise UnsupportedError.
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -174,7 +174,10 @@ class InferenceSession:
         return _node_args(self._session.inputs, self._proto.graph.input)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self._session.outputs, self._proto.graph.output)
+        ports, infos = self._session.outputs, self._proto.graph.output
+        if infos:  # A Session renames an output that is listed again. ONNX Runtime does not.
+            ports = tuple(replace(x, name=info.name) for x, info in zip(ports, infos, strict=True))
+        return _node_args(ports, infos)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """None are: a weight is a constant, even if the model also lists it as an input."""

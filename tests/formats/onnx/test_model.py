@@ -9,6 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilert
+import tilert.onnx_backend
+import tilert.ort
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches
 from tests.running import run_everywhere
@@ -202,3 +204,26 @@ def test_an_output_whose_type_nothing_tells_is_refused():
     proto.graph.output.add(name="z")
     with pytest.raises(tilert.ModelError, match='type of output "z"'):
         tilert.load(proto)
+
+
+@pytest.mark.parametrize("any_size", [False, True])
+def test_an_output_that_is_listed_twice_has_both_positions(any_size):
+    graph = "(float[2] x) => (float[2] y, float[2] y, float[2] z) { y = Relu(x) z = Neg(x) }"
+    model, x = tilert.load(parse(graph), any_size=any_size), np.float32([-1, 2])
+    with tilert.Session(model, workers=0, kernels="numpy") as session:
+        for results in session.run(x), tilert.reference.run(model, x):
+            assert [results[n].tolist() for n in range(3)] == [[0, 2], [0, 2], [1, -2]]
+            assert list(results) == [port.name for port in session.outputs]
+            assert results["y"] is results[0]
+            assert not np.shares_memory(results[0], results[1])
+
+
+def test_the_front_doors_give_an_output_as_often_as_it_is_listed():
+    model = parse("(float[2] x) => (float[2] y, float[2] y) { y = Relu(x) }")
+    x, expected = np.float32([-1, 2]), [[0, 2], [0, 2]]
+    session = tilert.ort.InferenceSession(model.SerializeToString())
+    names = [output.name for output in session.get_outputs()]
+    assert names == ["y", "y"]
+    for wanted in None, names:
+        assert [y.tolist() for y in session.run(wanted, {"x": x})] == expected
+    assert [y.tolist() for y in tilert.onnx_backend.run_model(model, [x], workers=0)] == expected

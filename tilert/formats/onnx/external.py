@@ -1,54 +1,125 @@
-"""Weights that a model keeps in files beside it."""
+"""Weights that a model keeps in files beside it.
 
-from collections.abc import Callable
+A large weight is read only when a plan needs it, which may be long after the model was loaded.
+No file is held open meanwhile. Instead, each read makes sure that the file is still the one that
+was there at load, so that the weights of two exports are never mixed.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
 from tilert.errors import ModelError
+from tilert.formats.onnx.locations import own_file
 from tilert.ops.base import require
+from tilert.storage.stamps import Stamp
+
+CLOCK_TICK_SECONDS = 0.02
+"""Two writes that are closer than this may give a file the same time of modification. The clock
+behind that time advances every 10 ms or less on Linux, and every 16 ms on Windows."""
 
 
-def locate(tensor: onnx.TensorProto, size: int, model: Path | None) -> Callable[[], bytes]:
-    """Checks that the tensor's `size` bytes are there, and returns the way to read them."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, who = entries.get("location", ""), f'"{tensor.name}"'
-    if model is None:
-        raise ModelError(f"{who} is stored in the file {location!r}: load the model by its path")
-    try:
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-        path = _inside(model, location)
-        available = path.stat().st_size
-    except (OSError, RuntimeError, TypeError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ModelError(f"cannot read {who} from {location!r}: {reason}") from None
-    require(path.is_file(), f"{who} is stored in {location!r}, which is not a file")
-    require(length == size, f"{who} has {length} bytes, but its shape needs {size}")
-    require(0 <= offset <= available - size, f"{path} is cut off: it does not hold all of {who}")
-    return partial(_read, path, offset, size)
+class Fingerprint(NamedTuple):
+    """How a pickled model recognises a file of its weights."""
+
+    stamp: Stamp
+    sha256: bytes
 
 
-def _inside(model: Path, location: str) -> Path:
-    """The real path of a file in the model's folder.
+class WeightFile:
+    """One file of weights, as it was when the model was loaded."""
 
-    Where the model is itself a link, as in the Hugging Face cache, its weights may be links into
-    the folder that it really lies in.
-    """
-    relative = Path(location)
-    path = (model.parent / relative).resolve()
-    folders = model.parent.resolve(), model.resolve().parent
-    if relative.anchor or ".." in relative.parts or not any(map(path.is_relative_to, folders)):
-        raise ValueError("weights must lie inside the model's folder")
-    return path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.stamp = Stamp.of(path)
+        self._sha256 = b""
+        # If the file was written just now, let the clock advance, so that the next write shows.
+        if abs(time.time() - self.stamp.modified_ns / 1e9) < CLOCK_TICK_SECONDS:
+            time.sleep(CLOCK_TICK_SECONDS)
 
-
-def _read(path: Path, offset: int, size: int) -> bytes:
-    try:
-        with path.open("rb") as file:
+    def read(self, offset: int, size: int) -> bytes:
+        with self._opened() as file:
             file.seek(offset)
-            data = file.read(size)
-    except OSError as error:
-        raise ModelError(f"cannot read the weights in {path}: {error.strerror}") from error
-    require(len(data) == size, f"{path} has been cut off since the model was loaded")
-    return data
+            return file.read(size)
+
+    def fingerprint(self) -> Fingerprint:
+        """The first call reads the whole file."""
+        if not self._sha256:
+            with self._opened() as file:
+                sha256 = hashlib.file_digest(file, "sha256").digest()
+            self._sha256 = sha256
+        return Fingerprint(self.stamp, self._sha256)
+
+    def require_same(self, pickled: Fingerprint) -> None:
+        """A file that was copied or touched has another stamp, so its contents decide."""
+        if self.stamp == pickled.stamp:
+            self._sha256 = pickled.sha256
+        require(
+            self.stamp.size == pickled.stamp.size and self.fingerprint().sha256 == pickled.sha256,
+            f"the weights in {self.path} are not those that the model had when it was pickled. "
+            "Load the model from its file again.",
+        )
+
+    @contextmanager
+    def _opened(self) -> Iterator[BufferedReader]:
+        """The stamp is checked after the reading too, since the file may be written meanwhile."""
+        try:
+            self._require_unchanged(Stamp.of(self.path))
+            with self.path.open("rb") as file:
+                yield file
+                self._require_unchanged(Stamp.of(file.fileno()))
+        except OSError as error:
+            raise ModelError(f"cannot read the weights in {self.path}: {error.strerror}") from error
+
+    def _require_unchanged(self, now: Stamp) -> None:
+        change = "been cut off" if now.size < self.stamp.size else "changed"
+        require(
+            now == self.stamp,
+            f"{self.path} has {change} since the model was loaded. Load the model again.",
+        )
+
+
+class ExternalWeights:
+    """The files of one model's weights. All readings of the model, whatever their options, share
+    one instance, and so they see the same weights."""
+
+    def __init__(
+        self, model: Path | None, pickled: Mapping[str, Fingerprint] | None = None
+    ) -> None:
+        """`model` is the path of the ONNX file. `pickled` is what `fingerprints` once gave."""
+        self.model = model and model.absolute()
+        self._pickled = pickled or {}
+        self._files: dict[str, WeightFile] = {}
+        """By the location that the model gives."""
+
+    def locate(self, tensor: onnx.TensorProto, size: int) -> Callable[[], bytes]:
+        """Checks that the tensor's `size` bytes are there, and returns the way to read them."""
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, who = entries.get("location", ""), f'"{tensor.name}"'
+        if self.model is None:
+            raise ModelError(
+                f"{who} is stored in the file {location!r}: load the model by its path"
+            )
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+            file = self._files.get(location) or WeightFile(own_file(self.model, location))
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ModelError(f"cannot read {who} from {location!r}: {reason}") from None
+        if location not in self._files and location in self._pickled:
+            file.require_same(self._pickled[location])
+        self._files[location] = file
+        require(length == size, f"{who} has {length} bytes, but its shape needs {size}")
+        is_inside = 0 <= offset <= file.stamp.size - size
+        require(is_inside, f"{file.path} is cut off: it does not hold all of {who}")
+        return partial(file.read, offset, size)
+
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        return {location: file.fingerprint() for location, file in self._files.items()}

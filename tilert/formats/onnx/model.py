@@ -1,7 +1,8 @@
 """An ONNX file as a Model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tilert.errors import ModelError, TilertError, UnsupportedError
+from tilert.formats.names import unused_name
 from tilert.formats.onnx.body import Step
+from tilert.formats.onnx.external import ExternalWeights, Fingerprint
 from tilert.formats.onnx.reader import Reader, opsets_of
 from tilert.formats.onnx.schemas import typed_outputs
 from tilert.formats.onnx.tensors import port_of
@@ -21,13 +24,13 @@ from tilert.ops.base import require
 
 
 class OnnxModel(Model):
-    def __init__(self, proto: onnx.ModelProto, path: Path | None, options: Options) -> None:
-        """Nobody may change `proto` afterwards. `path` is where external weights are looked for."""
+    def __init__(self, proto: onnx.ModelProto, external: ExternalWeights, options: Options) -> None:
+        """Nobody may change `proto` afterwards."""
         graph = proto.graph
         require(graph.output, "not an ONNX or TFLite model, or one without outputs")
         self.proto = proto
-        self._path = path and path.absolute()
-        reader = Reader(options, self._path, proto.functions)
+        self._external = external
+        reader = Reader(options, external, proto.functions)
         self._body = reader.body(graph, opsets_of(proto.opset_import))
         require(all(self._body.inputs + self._body.outputs), "an input or output has no name")
         self._body.require_defined()
@@ -41,21 +44,39 @@ class OnnxModel(Model):
             with reader.noting():
                 outputs.append(port_of(info))
         reader.refuse_missing()
+        self._repeated: dict[str, str] = {}
+        """An output that is listed again gets a name of its own. This maps it to the tensor's."""
+        listed, taken = set(), set(self.tensor_names())
+        for position, port in enumerate(outputs):
+            if port.name in listed:
+                outputs[position] = replace(port, name=unused_name(port.name, taken))
+                self._repeated[outputs[position].name] = port.name
+            listed.add(port.name)
         super().__init__(inputs, outputs, options)
 
     @classmethod
-    def from_bytes(cls, data: bytes, path: Path | None, options: Options) -> Self:
+    def from_bytes(
+        cls,
+        data: bytes,
+        path: Path | None,
+        options: Options,
+        pickled: Mapping[str, Fingerprint] | None = None,
+    ) -> Self:
+        """External weights are looked for beside `path`.
+
+        Pickles call this. Those of earlier releases pass no fingerprints of the weights.
+        """
         try:
             proto = onnx.ModelProto.FromString(data)
         except DecodeError:
             raise ModelError("not an ONNX or TFLite model, or a damaged or cut-off one") from None
-        return cls(proto, path, options)
+        return cls(proto, ExternalWeights(path, pickled), options)
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, options: Options) -> Self:
         own = onnx.ModelProto()
         own.CopyFrom(proto)
-        return cls(own, None, options)
+        return cls(own, ExternalWeights(None), options)
 
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         stored = self.inputs[0].stored_shape if inputs else None
@@ -73,13 +94,15 @@ class OnnxModel(Model):
         return [*made, *self._body.inputs, *self._body.constants]
 
     def with_options(self, options: Options) -> Self:
-        return type(self)(self.proto, self._path, options)
+        return type(self)(self.proto, self._external, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_bytes, (self.proto.SerializeToString(), self._path, self.options)
+        data, external = self.proto.SerializeToString(), self._external
+        return self.from_bytes, (data, external.model, self.options, external.fingerprints())
 
     def _run(self, tracer: Tracer, inputs: Sequence[Value], names: Sequence[str]) -> list[Any]:
-        return tracer.run(self._body, dict(zip(self._body.inputs, inputs, strict=True)), names)
+        tensors = [self._repeated.get(name, name) for name in names]
+        return tracer.run(self._body, dict(zip(self._body.inputs, inputs, strict=True)), tensors)
 
     def _trace_stored(
         self, inputs: Sequence[Value], names: Sequence[str], factor: int

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
@@ -15,6 +14,7 @@ from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx import functions, schemas, stand_ins
 from tilert.formats.onnx.body import Body, Step
+from tilert.formats.onnx.external import ExternalWeights
 from tilert.formats.onnx.registry import IMPORTERS, Context, Importer
 from tilert.formats.onnx.tensors import constant_of, dtype_of, port_of, sparse_constant_of, text_of
 from tilert.graph.constant import Constant
@@ -43,9 +43,9 @@ class Reader:
     """Reads one model. What tilert lacks is collected, so that one error can list it all."""
 
     def __init__(
-        self, options: Options, path: Path | None, local: Iterable[onnx.FunctionProto] = ()
+        self, options: Options, external: ExternalWeights, local: Iterable[onnx.FunctionProto] = ()
     ) -> None:
-        self._path = path
+        self._external = external
         self._stand_in = options.stand_in
         self._custom = {
             full_name(*name.rpartition("::")[::2]): checked_operator(op, f"custom_ops[{name!r}]")
@@ -219,8 +219,8 @@ class Reader:
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             with self.noting():
                 if isinstance(value, onnx.TensorProto):
-                    return constant_of(value, self._path)
-                return sparse_constant_of(value, self._path)
+                    return constant_of(value, self._external)
+                return sparse_constant_of(value, self._external)
         return value
 
     def _count(self, nodes: int) -> None:
@@ -303,7 +303,7 @@ def _expansion(signature: bytes, opset: int, specs: tuple[TensorSpec | None, ...
         else b""
         for spec in (*specs, *[None] * (len(call.input) - len(specs)))
     ]
-    reader = Reader(Options(), None)
+    reader = Reader(Options(), ExternalWeights(None))
     opsets = {"": schemas.NEWEST_OPSET, schema.domain: opset}
     body = reader.function(schemas.definition(schema, opset, call, types), call, opsets)
     reader.refuse_missing()

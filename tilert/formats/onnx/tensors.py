@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tilert.dtypes import BOOL, TEXT, DType, kind
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
-from tilert.formats.onnx import external
+from tilert.formats.onnx.external import ExternalWeights
 from tilert.graph.constant import Constant, weight
 from tilert.graph.model import Port
 from tilert.ops.base import TensorSpec, require
@@ -55,8 +54,8 @@ def port_of(info: onnx.ValueInfoProto) -> Port:
     return Port(info.name, sizes if tensor.HasField("shape") else None, dtype_of(tensor.elem_type))
 
 
-def constant_of(tensor: TensorProto, model: Path | None = None) -> Constant:
-    """Checks the amount of data, without decoding a large tensor. `model` is the file's path."""
+def constant_of(tensor: TensorProto, external: ExternalWeights) -> Constant:
+    """Checks the amount of data, without decoding a large tensor."""
     spec = TensorSpec(_shape(tensor.dims, tensor.name), dtype_of(tensor.data_type))
     if tensor.HasField("segment"):
         raise UnsupportedError("tensors stored in segments")
@@ -64,7 +63,7 @@ def constant_of(tensor: TensorProto, model: Path | None = None) -> Constant:
     size = ceil_div(spec.size * bits, 8)
     if tensor.data_location == TensorProto.EXTERNAL:
         require(spec.dtype != TEXT, f'the strings of "{tensor.name}" cannot be in another file')
-        read = external.locate(tensor, size, model)
+        read = external.locate(tensor, size)
         return weight(spec, partial(_from_bytes, read, spec, tensor.data_type))
     if tensor.HasField("raw_data") and spec.dtype != TEXT:
         _check_amount(tensor, len(tensor.raw_data), size, "bytes")
@@ -74,9 +73,9 @@ def constant_of(tensor: TensorProto, model: Path | None = None) -> Constant:
     return weight(spec, partial(_from_items, tensor))
 
 
-def sparse_constant_of(tensor: onnx.SparseTensorProto, model: Path | None) -> Constant:
+def sparse_constant_of(tensor: onnx.SparseTensorProto, external: ExternalWeights) -> Constant:
     name = tensor.values.name
-    values, indices = constant_of(tensor.values, model), constant_of(tensor.indices, model)
+    values, indices = constant_of(tensor.values, external), constant_of(tensor.indices, external)
     spec, places = TensorSpec(_shape(tensor.dims, name), values.spec.dtype), indices.array()
     limits.check(spec.size, limits.SPARSE_ELEMENTS, "elements in a sparse tensor")
     count, flat = values.spec.size, places.ndim == 1
