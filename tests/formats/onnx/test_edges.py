@@ -1,5 +1,6 @@
 """Edges of operators at which ONNX's text is silent, or models rely on ONNX Runtime's reading."""
 
+import numpy as np
 import pytest
 
 from tests.formats.onnx.calls import Call, Stored, counting, floats, ints, noise
@@ -37,6 +38,9 @@ EDGES = {
     "antialiasing that changes one size": Call(
         "Resize", IMAGE, None, scales(2, 1.03), mode="linear", antialias=1
     ),
+    "the mean of no floats": Call("ReduceMean", counting(0, 2), stored(0)),
+    "the mean of no integers": Call("ReduceMean", np.zeros((0, 2), np.int32), stored(0)),
+    "a condition that is too long": Call("Compress", counting(3), np.array([1, 0, 1, 1], bool)),
     "a grid of one row": Call("AffineGrid", noise(1, 2, 3), stored(1, 1, 1, 3), align_corners=1),
 }
 
@@ -44,3 +48,11 @@ EDGES = {
 @pytest.mark.parametrize("edge", EDGES)
 def test_an_edge_is_read_as_onnx_runtime_reads_it(edge):
     EDGES[edge].assert_as_onnx_runtime()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_missing_bound_of_clip_is_the_last_finite_number(dtype):
+    x, zero = np.array([-np.inf, 1, np.inf], dtype), Stored(np.zeros((), dtype))
+    largest = np.finfo(dtype).max
+    assert Call("Clip", x, zero).run().tolist() == [0, 1, largest]
+    assert Call("Clip", x, None, zero).run().tolist() == [-largest, 0, 0]

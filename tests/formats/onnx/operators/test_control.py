@@ -60,6 +60,13 @@ def test_a_loop_ends_with_its_count_or_its_condition(trips, n, start):
     assert_like_onnx_runtime(doubling(trips), x=X, n=np.array(n), start=np.array(start))
 
 
+def test_the_body_can_end_a_loop_that_has_no_condition_of_its_own():
+    model = parse(DOUBLING.replace("TRIPS, start", 'n, ""').replace("STEP", "Add(v, v)"))
+    inputs = {"x": X, "n": np.array(50), "start": np.array(True)}
+    assert len(tilert.reference.run(model, inputs)["all"]) == 5
+    assert_like_onnx_runtime(model, **inputs)
+
+
 def test_no_step_of_a_loop_is_computed_twice():
     calls = []
     double = tilert.custom_op(lambda v: calls.append(v) or v + v)

@@ -72,10 +72,15 @@ def test_the_batch_first_layout_only_moves_axes(op_type):
 
 
 @every_kind
-def test_an_empty_sequence_leaves_the_state_as_it_was(op_type):
+def test_an_empty_sequence_ends_in_a_state_of_zeros(op_type):
     y, hidden, *_ = network(op_type, steps=0).run()
     assert y.shape == (0, 1, BATCH, SIZE)
-    assert_matches(hidden, noise(2, 1, BATCH, SIZE)[0])
+    assert_matches(hidden, np.zeros((1, BATCH, SIZE), np.float32))
+
+
+@pytest.mark.parametrize("op_type", GATES)
+def test_a_sequence_of_length_zero_matches_onnx_runtime(op_type):
+    network(op_type, "bidirectional", [0, *[2] * (BATCH - 1)]).assert_as_onnx_runtime()
 
 
 @pytest.mark.parametrize(

@@ -51,25 +51,23 @@ def loop(
     *initial: Any,
     body: Subgraph,
 ) -> list[Any]:
-    """With a trip count but no condition it is a `for` loop, which ignores the body's condition."""
+    """The body's condition ends the loop even if the node has none, as in ONNX Runtime."""
     graph, carried, state = context.graph, len(initial), list(initial)
     _require_outputs(body, 1 + context.output_count)
     require(carried <= context.output_count, "it needs an output for each value that it carries")
-    most, conditional = None, condition is not None or trips is None
+    most = None
     if trips is not None:
         require((trips.spec.size, trips.dtype) == (1, INT64), "its trip count must be one int64")
         (most,) = context.integers(trips)
-        limits.check(0 if conditional else most, limits.ITERATIONS, "steps in a loop")
     if condition is None:
         condition = graph.constant(True)
 
     gathered: list[list[Value]] = [[] for _ in range(context.output_count - carried)]
     with graph.holding({"state": state, **dict(enumerate(gathered))}):
         for step in count() if most is None else range(most):
-            if conditional:
-                if not _holds(condition):
-                    break
-                condition = graph.constant(np.ones(condition.shape, BOOL))
+            if not _holds(condition):
+                break
+            condition = graph.constant(np.ones(condition.shape, BOOL))
             limits.check(step + 1, limits.ITERATIONS, "steps in a loop")
             condition, *results = body(graph.constant(step, INT64), condition, *state)
             state[:] = results[:carried]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from math import inf
 
-from tilert.dtypes import BOOL
+from tilert.dtypes import BOOL, finite_range, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph import compose, functions
 from tilert.graph.core import Value, elementwise
@@ -168,6 +168,10 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Value:
+    """A bound that is left out is the type's last finite number, so infinities are clipped too."""
+    if kind(x.dtype) == "f":
+        lowest, highest = finite_range(x.dtype)
+        min, max = lowest if min is None else min, highest if max is None else max
     return compose.clip(
         x,
         min if low is None else compose.reshape(low, ()),

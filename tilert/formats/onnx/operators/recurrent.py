@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tilert.dtypes import INT64
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph import activations, compose
-from tilert.graph.core import Value, elementwise
+from tilert.graph.core import Value, constant_like, elementwise
 from tilert.graph.functions import where, widened
 from tilert.ops.base import common_type, require
 from tilert.region import Shape
@@ -153,7 +153,10 @@ class Network:
         return [compose.cast(item, self.x.dtype) for item in (y, *map(self._time_first, final))]
 
     def _walk(self, step: Step, projected: Value, state: State, *, backward: bool) -> list[Value]:
-        """Past the end of a sequence, its state stands still and its output is 0."""
+        """Past the end of a sequence, its state stands still and its output is 0.
+
+        A sequence without any step ends in a state of zeros, as in ONNX Runtime.
+        """
         count, batch = projected.shape[:2]
         lengths, outputs = self._uneven_lengths(count, batch), {}
         moments = list(enumerate(compose.unstack(projected, 0)))
@@ -166,7 +169,10 @@ class Network:
                 state = [where(running, new, old) for new, old in zip(stepped, state, strict=True)]
                 outputs[time] = where(running, stepped[0], 0)
         if not count:
-            return [compose.expand(state[0], (0, *state[0].shape)), *state]
+            zeros = [compose.expand(constant_like(part, 0), part.shape) for part in state]
+            return [compose.expand(zeros[0], (0, *zeros[0].shape)), *zeros]
+        if lengths is not None:
+            state = [where(lengths > 0, part, 0) for part in state]
         return [compose.stack([outputs[time] for time in range(count)], 0), *state]
 
     def _uneven_lengths(self, count: int, batch: int) -> Value | None:

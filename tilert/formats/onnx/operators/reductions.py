@@ -16,9 +16,14 @@ def _sum_of_squares(x: Value, axes: Shape) -> Value:
     return compose.reduce(x * x, "sum", axes)
 
 
+def _mean(x: Value, axes: Shape) -> Value:
+    """The mean of no cells is 0, as in ONNX Runtime."""
+    return compose.reduce(x, "mean" if x.spec.size else "sum", axes)
+
+
 REDUCTIONS: dict[str, Callable[[Value, Shape], Value]] = {
     "ReduceSum": lambda x, axes: compose.reduce(x, "sum", axes),
-    "ReduceMean": lambda x, axes: compose.reduce(x, "mean", axes),
+    "ReduceMean": _mean,
     "ReduceProd": lambda x, axes: compose.reduce(x, "prod", axes),
     "ReduceMax": lambda x, axes: compose.reduce(x, "max", axes),
     "ReduceMin": lambda x, axes: compose.reduce(x, "min", axes),

@@ -36,8 +36,11 @@ def nonzero(_: Context, x: Value) -> Value:
 @imports("Compress")
 def compress(_: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     require(condition.rank == 1 and condition.dtype == BOOL, "its condition must be a bool vector")
-    chosen = compose.squeeze(selection.nonzero(condition), [0])
-    return indexing.gather(_flat_unless(axis, x), chosen, axis or 0)
+    x = _flat_unless(axis, x)
+    along = compose.axis_of(axis or 0, x.rank)
+    # ONNX Runtime ignores the part of a condition that is longer than the axis.
+    condition = compose.sliced(condition, {0: slice(x.shape[along])})
+    return indexing.gather(x, compose.squeeze(selection.nonzero(condition), [0]), along)
 
 
 @imports("Unique")
