@@ -15,6 +15,7 @@ import onnx
 from tilert.errors import InputError, UnsupportedError
 from tilert.formats import load
 from tilert.formats.onnx.model import OnnxModel
+from tilert.graph.arguments import listed_names
 from tilert.graph.model import Port
 from tilert.region import Array
 from tilert.session import Session
@@ -166,9 +167,9 @@ class InferenceSession:
     ) -> list[Array]:
         if run_options and run_options.terminate:
             raise InputError("the run was not started, since run_options.terminate is set")
-        names = list(output_names or (port.name for port in self._session.outputs))
-        outputs = self._session.run(input_feed, outputs=names if output_names else None)
-        return [outputs[name] for name in names]
+        names = listed_names(output_names) if output_names else None
+        outputs = self._session.run(input_feed, outputs=names)
+        return [outputs[name] for name in names or outputs]
 
     def get_inputs(self) -> list[NodeArg]:
         return _node_args(self._session.inputs, self._proto.graph.input)

@@ -1,6 +1,7 @@
 """From what a caller passes to what a model takes, and from results to what the caller gets."""
 
 import os
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 
 from tilert import storage
 from tilert.dtypes import TEXT, DType, finite_range, kind, type_name, working_type
-from tilert.errors import InputError
+from tilert.errors import InputError, TilertError
 from tilert.graph.model import Model, Port, show_sizes
 from tilert.graph.sizes import fits, length_axes
 from tilert.kernels.strings import is_binary, spelled
@@ -59,15 +60,30 @@ def output_names(model: Model, wanted: str | Sequence[str] | None) -> tuple[str,
     declared = tuple(port.name for port in model.outputs)
     if wanted is None:
         return declared
-    names = (wanted,) if isinstance(wanted, str) else tuple(dict.fromkeys(wanted))
+    names = tuple(dict.fromkeys(listed_names(wanted)))
     for name in names:
         if name not in declared and name not in (known := model.tensor_names()):
-            others = known if len(known) <= LISTED_NAMES else get_close_matches(str(name), known)
+            others = known if len(known) <= LISTED_NAMES else get_close_matches(name, known)
             inner = [other for other in others if other not in declared]
             raise InputError(
                 f'the model has no tensor called "{name}". Its outputs are {quoted(declared)}'
                 + (f"; it also has {quoted(inner)}." if inner else ".")
             )
+    return names
+
+
+def listed_names(wanted: Any) -> list[str]:
+    """The names in the argument `outputs`, which is one name or a collection of them."""
+    names: list[Any]
+    try:
+        names = [wanted] if isinstance(wanted, str | bytes) else list(wanted)
+    except TypeError:
+        names = [wanted]
+    if strays := [name for name in names if not isinstance(name, str)]:
+        raise InputError(
+            f"outputs takes a tensor's name or a list of names, but {reprlib.repr(strays[0])} "
+            "is not a string"
+        )
     return names
 
 
@@ -180,7 +196,9 @@ def _conversion(value: Any, dtype: DType) -> str:
 def _as_array(port: Port, value: Any) -> Array:
     try:
         array = np.asarray(value, TEXT if port.dtype == TEXT else None)
-    except (TypeError, ValueError) as error:
+    except (MemoryError, TilertError):
+        raise
+    except Exception as error:  # An object's own `__array__` may raise anything.
         raise InputError(f'input "{port.name}" is not an array: {error}') from error
     if port.dtype != TEXT:
         return array
