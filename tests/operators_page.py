@@ -66,7 +66,7 @@ def suite_figures():
     rows = [
         ("pass at the suite's tolerances", f"{total - unsupported - disputed:,}"),
         ("raise `UnsupportedError`", f"{unsupported:,}"),
-        ("differ, where tilert disputes the expected value", f"{disputed:,}"),
+        ("differ, each for a stated reason", f"{disputed:,}"),
     ]
     return table((f"node cases of onnx {onnx.__version__}", f"{total:,}"), rows)
 

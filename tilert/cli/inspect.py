@@ -16,6 +16,7 @@ from tilert.graph.core import Graph, NeedsData
 from tilert.graph.model import Model, Port
 from tilert.graph.visitors import to_dot
 from tilert.ops.base import TensorSpec
+from tilert.scheduler.plan import printable
 
 ASSUMED_SIZE = 256
 """Stands for a free size, when only the operators are wanted. Most networks can take it."""
@@ -53,6 +54,10 @@ def inspect(
     if plan and specs is not None:
         with execution.session(loaded) as session:
             show(f"\n{session.plan({name: spec.shape for name, spec in specs.items()})}")
+        if graph.notes:
+            show("\nstored sizes, as --any-size reads them:")
+            for note in dict.fromkeys(graph.notes):
+                show(f"  {printable(note)}")
 
 
 def _open(path: Path, loading: Loading) -> tuple[Model, str]:

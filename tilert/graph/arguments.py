@@ -20,6 +20,7 @@ from tilert.kernels.strings import is_binary, spelled
 from tilert.ops.base import TensorSpec
 from tilert.region import Array, Shape, Sizes
 from tilert.storage.chunked import Chunks, is_chunked
+from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source, boxes
 
 LISTED_NAMES = 20
@@ -61,8 +62,11 @@ def output_names(model: Model, wanted: str | Sequence[str] | None) -> tuple[str,
     if wanted is None:
         return declared
     names = tuple(dict.fromkeys(listed_names(wanted)))
+    strays = set(names).difference(declared)
+    known = model.tensor_names() if strays else ()
+    strays.difference_update(known)
     for name in names:
-        if name not in declared and name not in (known := model.tensor_names()):
+        if name in strays:
             others = known if len(known) <= LISTED_NAMES else get_close_matches(name, known)
             inner = [other for other in others if other not in declared]
             raise InputError(
@@ -91,7 +95,8 @@ def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]
     """A value for each port, from a dict, a tuple in order, or the only port's value."""
     names = [port.name for port in ports]
     if isinstance(given, Mapping):
-        if unknown := [name for name in given if name not in names]:
+        known = set(names)
+        if unknown := [name for name in given if name not in known]:
             raise InputError(f"the model has no {role} {quoted(unknown)}; it has {quoted(names)}")
         if missing := [name for name in names if name not in given]:
             raise InputError(f"{role} {quoted(missing)} is missing; the model has {quoted(names)}")
@@ -123,7 +128,7 @@ def input_arrays(model: Model, given: Any) -> list[Array]:
 
 
 def loaded(value: Array | Source, dtype: DType) -> Array:
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), guarding([value]):
         return np.asarray(value, dtype)
 
 
@@ -147,7 +152,8 @@ def planned_inputs(model: Model, given: Any) -> list[tuple[TensorSpec, Array | S
 
 def spelled_like(inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
     """The outputs, with bytes for strings if an input holds bytes, and else with str."""
-    return [spelled(x, binary=any(map(is_binary, inputs))) if _is_text(x) else x for x in outputs]
+    binary = any(map(_is_text, outputs)) and any(map(is_binary, inputs))
+    return [spelled(x, binary=binary) if _is_text(x) else x for x in outputs]
 
 
 def _is_text(value: Any) -> bool:
@@ -219,8 +225,9 @@ def _in_range(port: Port, value: Array | Source) -> Array | Source:
     if isinstance(value, Source):
         return value.watched(partial(_check_range, port))
     cells: Any = value
-    for box in boxes(value.shape, value.itemsize):
-        _check_range(port, cells[*box, ...])
+    with guarding([value]):
+        for box in boxes(value.shape, value.itemsize):
+            _check_range(port, cells[*box, ...])
     return value
 
 

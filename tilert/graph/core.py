@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,14 @@ class Node:
     outputs: tuple[Any, ...] = ()
     detail: str = field(default="", repr=False)
     """What `Op.describe` says of its main operator."""
+
+
+class Observer(Protocol):
+    """Is told of each node of a trace, before it is lowered and after. It may refuse the node."""
+
+    def enter(self, node: Node) -> None: ...
+
+    def leave(self, node: Node) -> None: ...
 
 
 class Value(Arithmetic):
@@ -94,6 +102,9 @@ class Graph:
         """The nodes that new values belong to."""
         self.scopes: list[dict[Any, Any]] = []
         """Tables in which the tracer keeps the values that it will use again. See `holding`."""
+        self.observer: Observer | None = None
+        self.notes: list[str] = []
+        """How `any_size` has read the numbers that the model stores, a line for each."""
         self._evaluate = evaluate
         self._results: dict[Hashable, tuple[TensorSpec, Constant | None]] = {}
         """Layers repeat, and so does the arithmetic on their shapes."""
@@ -142,7 +153,11 @@ class Graph:
         node = Node(name, op, tuple(inputs))
         outer, self.current = self.current, (node,)
         try:
+            if observer := self.observer:
+                observer.enter(node)
             yield node
+            if observer:
+                observer.leave(node)
         except (ModelError, UnsupportedError) as error:
             given = ", ".join(f"{type_name(x.dtype)} {x.shape}" for x in node.inputs)
             error.args = (f'node "{name}" ({op}{" of " + given if given else ""}): {error}',)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilert.dtypes import FLOAT64, TEXT, DType, kind, working_type
 from tilert.errors import ModelError
-from tilert.graph import compose, functions, resizing
+from tilert.graph import any_size, compose, functions, resizing
 from tilert.graph.core import Value, elementwise
 from tilert.graph.padding import pad as padded
 from tilert.kernels.window import Slide, Window
@@ -147,7 +147,8 @@ def softmax(x: Value, *, axis: Any) -> Value:
 
 
 def reshape(x: Value, *, shape: Any) -> Value:
-    return compose.reshape(x, integers(shape, "a size"))
+    sizes = integers(shape, "a size")
+    return any_size.reshape(x, sizes, [True] * len(sizes))
 
 
 def transpose(x: Value, *, axes: Any) -> Value:
@@ -195,7 +196,8 @@ def resize(x: Value, *, size: Any, mode: str) -> Value:
     modes = ["nearest", "linear", "bilinear", "cubic", "bicubic"]
     require(mode in modes, f"{known}, not {mode!r}")
     method = resizing.Method(mode.removeprefix("bi"), "half_pixel", "round_prefer_ceil")
-    return resizing.resize(x, dict(enumerate(pair(size, "size"), 1)), method)
+    sizes = dict(enumerate(pair(size, "size"), 1))
+    return any_size.resize(x, sizes, [True, True], lambda new: resizing.resize(x, new, method))
 
 
 def reduce_join(x: Value, *, axis: Any, separator: Any, keep_dims: bool) -> Value:

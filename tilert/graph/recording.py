@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
+from tilert.graph.any_size.model import SizedModel
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Node, Value
-from tilert.graph.model import Model, Options, Port
+from tilert.graph.model import Options, Port
 
 
 class Call(NamedTuple):
@@ -21,7 +22,7 @@ class Call(NamedTuple):
         inputs = [tensors[x] if isinstance(x, str) else graph.constant(x) for x in self.arguments]
         with graph.node(self.name, self.op, inputs) as node:
             result = self.lower(*inputs)
-        node.outputs = (result,) if isinstance(result, Value) else tuple(result)
+            node.outputs = (result,) if isinstance(result, Value) else tuple(result)
         for name, value in zip(self.output_names(result), node.outputs, strict=True):
             tensors[name] = value
             value.name = value.name or name
@@ -33,7 +34,7 @@ class Call(NamedTuple):
         return [self.name]
 
 
-class Recording(Model):
+class Recording(SizedModel):
     def __init__(
         self,
         inputs: Sequence[Port],
@@ -48,7 +49,7 @@ class Recording(Model):
         self._calls = tuple(calls)
         self._tensors = tensors
 
-    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+    def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         tensors = {port.name: value for port, value in zip(self.inputs, inputs, strict=True)}
         for call in self._calls:
             call.replay(graph, tensors)

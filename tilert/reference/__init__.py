@@ -11,6 +11,7 @@ from tilert.formats import open_model
 from tilert.graph.arguments import Outputs, input_arrays, output_names, spelled_like
 from tilert.ops.base import TensorSpec
 from tilert.reference.interpreter import Interpreter
+from tilert.storage.guard import guarding
 
 __all__ = ["run"]
 
@@ -21,6 +22,7 @@ def run(model: Any, inputs: Any, *, outputs: Sequence[str] | None = None) -> Out
     arrays = input_arrays(loaded, inputs)
     interpreter = Interpreter(dict(zip((port.name for port in loaded.inputs), arrays, strict=True)))
     specs = [TensorSpec(array.shape, array.dtype) for array in arrays]
-    graph = loaded.trace(specs, interpreter.evaluate, output_names(loaded, outputs))
-    results = spelled_like(arrays, interpreter.evaluate(graph, list(graph.outputs.values())))
-    return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})
+    with guarding(arrays):
+        graph = loaded.trace(specs, interpreter.evaluate, output_names(loaded, outputs))
+        results = spelled_like(arrays, interpreter.evaluate(graph, list(graph.outputs.values())))
+        return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})

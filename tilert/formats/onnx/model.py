@@ -1,29 +1,27 @@
 """An ONNX file as a Model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from tilert.errors import ModelError, TilertError, UnsupportedError
+from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
-from tilert.formats.onnx.body import Step
 from tilert.formats.onnx.external import ExternalWeights, Fingerprint
 from tilert.formats.onnx.reader import Reader, opsets_of
 from tilert.formats.onnx.schemas import typed_outputs
 from tilert.formats.onnx.tensors import port_of
 from tilert.formats.onnx.tracer import Tracer
-from tilert.graph.core import Graph, Node, Value
-from tilert.graph.model import Model, Options, Port
+from tilert.graph.any_size.model import SizedModel
+from tilert.graph.core import Graph, Value
+from tilert.graph.model import Options, Port
 from tilert.ops.base import require
 
 
-class OnnxModel(Model):
+class OnnxModel(SizedModel):
     def __init__(self, proto: onnx.ModelProto, external: ExternalWeights, options: Options) -> None:
         """Nobody may change `proto` afterwards."""
         graph = proto.graph
@@ -78,12 +76,10 @@ class OnnxModel(Model):
         own.CopyFrom(proto)
         return cls(own, ExternalWeights(None), options)
 
-    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        stored = self.inputs[0].stored_shape if inputs else None
-        batch = inputs[0].shape[0] if inputs and inputs[0].rank else None
-        batches = stored[0] if stored else None, batch
-        tracer = Tracer(graph, self.options, batches, partial(self._trace_stored, inputs, names))
-        results = self._run(tracer, inputs, names)
+    def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        scope = dict(zip(self._body.inputs, inputs, strict=True))
+        tensors = [self._repeated.get(name, name) for name in names]
+        results = Tracer(graph, self.options).run(self._body, scope, tensors)
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Value):
                 raise UnsupportedError(f'"{name}" is not a tensor, so it cannot be an output')
@@ -99,25 +95,3 @@ class OnnxModel(Model):
     def __reduce__(self) -> tuple[Any, ...]:
         data, external = self.proto.SerializeToString(), self._external
         return self.from_bytes, (data, external.model, self.options, external.fingerprints())
-
-    def _run(self, tracer: Tracer, inputs: Sequence[Value], names: Sequence[str]) -> list[Any]:
-        tensors = [self._repeated.get(name, name) for name in names]
-        return tracer.run(self._body, dict(zip(self._body.inputs, inputs, strict=True)), tensors)
-
-    def _trace_stored(
-        self, inputs: Sequence[Value], names: Sequence[str], factor: int
-    ) -> dict[Step, Node]:
-        """The nodes at the sizes that `any_size` dropped, as far as they are known without data."""
-        graph, originals = Graph(), []
-        for port, x in zip(self.inputs, inputs, strict=True):
-            sizes = zip(port.stored_shape or x.shape, x.shape, strict=True)
-            shape = tuple(
-                given if stored in (None, given) else factor * (stored or 0)
-                for stored, given in sizes
-            )
-            originals.append(graph.input(port.name, x.spec._replace(shape=shape)))
-        tracer = Tracer(graph, self.options)
-        if [x.shape for x in originals] != [x.shape for x in inputs]:
-            with suppress(TilertError):
-                self._run(tracer, originals, names)
-        return tracer.nodes

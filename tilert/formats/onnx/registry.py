@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tilert.formats.onnx.body import Body, Step
-from tilert.graph.core import Graph, Node, Value
+from tilert.graph.core import Graph, Value
 from tilert.graph.model import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,9 +22,6 @@ class Tracing(Protocol):
 
     graph: Graph
     options: Options
-    stored_batch: int | None
-    batch: int | None
-    stored_nodes: Callable[[int], dict[Step, Node]]
 
     def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]: ...
 
@@ -32,7 +29,7 @@ class Tracing(Protocol):
 class Context:
     """What an importer knows besides inputs and attributes."""
 
-    __slots__ = ("_step", "graph", "opset", "options", "output_count", "tracer")
+    __slots__ = ("graph", "opset", "options", "output_count", "tracer")
 
     def __init__(self, tracer: Tracing, step: Step) -> None:
         self.tracer = tracer
@@ -40,24 +37,6 @@ class Context:
         self.options = tracer.options
         self.opset = step.opset
         self.output_count = len(step.outputs)
-        self._step = step
-
-    @property
-    def stored_batch(self) -> int | None:
-        """Under `any_size`, the batch size that the file declares for its first input."""
-        return self.tracer.stored_batch
-
-    @property
-    def batch(self) -> int | None:
-        """The size of the first input's first axis in this trace."""
-        return self.tracer.batch
-
-    def stored_node(self, factor: int = 1) -> Node | None:
-        """This node at the sizes that the file declares, if `any_size` lets the run have others.
-
-        The sizes that the run changes are multiplied by `factor`. Each factor costs one more trace.
-        """
-        return self.tracer.stored_nodes(factor).get(self._step) if self.options.any_size else None
 
     def integers(self, value: Value) -> list[int]:
         """The contents of a tensor of sizes or axes. Ends a segment unless it is a constant."""

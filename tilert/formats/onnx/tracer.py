@@ -1,8 +1,7 @@
 """Adds Bodies to a Graph. This runs for every new input shape, so it does little for each node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from tilert.errors import ModelError, TilertError, UnsupportedError
@@ -10,7 +9,7 @@ from tilert.formats import limits
 from tilert.formats.onnx.body import Body, Step
 from tilert.formats.onnx.containers import Nothing, Tensors
 from tilert.formats.onnx.registry import Context
-from tilert.graph.core import Graph, Node, Value
+from tilert.graph.core import Graph, Value
 from tilert.graph.model import Options
 from tilert.ops.base import require
 
@@ -19,19 +18,9 @@ MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Tracer:
-    def __init__(
-        self,
-        graph: Graph,
-        options: Options,
-        batches: tuple[int | None, int | None] = (None, None),
-        trace_stored: Callable[[int], dict[Step, Node]] = lambda _: {},
-    ) -> None:
-        """`trace_stored` gives the nodes at a multiple of the sizes that `any_size` dropped."""
+    def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
-        self.stored_batch, self.batch = batches
-        self.nodes: dict[Step, Node] = {}
-        self.stored_nodes: Callable[[int], dict[Step, Node]] = cache(trace_stored)
         self._count = 0
         self._shown = True
 
@@ -80,7 +69,6 @@ class Tracer:
                     value.name = value.name or name
                     outputs.append(value)
             node.outputs = tuple(outputs)
-        self.nodes[step] = node
         return results
 
     def _lower(self, step: Step, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:

@@ -27,16 +27,11 @@ from tilert.ops.dummy import Dummy
 class Lowering:
     """One trace of a model."""
 
-    def __init__(
-        self, graph: Graph, subgraphs: Sequence[Subgraph], options: Options, inputs: Sequence[Value]
-    ) -> None:
+    def __init__(self, graph: Graph, subgraphs: Sequence[Subgraph], options: Options) -> None:
         self._graph, self._subgraphs, self._options = graph, subgraphs, options
         self._scopes: list[dict[Any, Value]] = []
         """For each call under way: by Tensor its value, and by (Tensor,) its real value."""
         self._count = 0
-        self._batches = None
-        if options.any_size and inputs and inputs[0].rank and subgraphs[0].inputs[0].shape:
-            self._batches = subgraphs[0].inputs[0].shape[0], inputs[0].shape[0]
 
     def call(
         self, index: int, inputs: Sequence[Value], wanted: Sequence[Tensor] | None = None
@@ -70,7 +65,7 @@ class Lowering:
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
         if importer is None:
             return [self._stand_in(operator, tensor, given) for tensor in operator.outputs]
-        context = Context(self._graph, operator, self.call, self._options.any_size, self._batches)
+        context = Context(self._graph, operator, self.call)
         arguments = input_values(operator, importer.sees, self._stored, self._real)
         result = importer.function(context, *arguments, **operator.options)
         return [result] if isinstance(result, Value) else list(result)

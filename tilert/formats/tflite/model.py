@@ -11,14 +11,15 @@ from tilert.formats.tflite.lowering import Lowering
 from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs
 from tilert.formats.tflite.registry import IMPORTERS
 from tilert.formats.tflite.tensors import Tensor
+from tilert.graph.any_size.model import SizedModel
 from tilert.graph.core import Graph, Value
 from tilert.graph.custom import checked_operator
-from tilert.graph.model import Model, Options, Port
+from tilert.graph.model import Options, Port
 from tilert.ops.base import require
 from tilert.region import Sizes
 
 
-class TfliteModel(Model):
+class TfliteModel(SizedModel):
     def __init__(self, data: bytes, options: Options) -> None:
         self._data = data
         self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(data)]
@@ -32,8 +33,8 @@ class TfliteModel(Model):
         inputs = [_port(tensor, tensor.name, tensor.signature or ()) for tensor in main.inputs]
         super().__init__(inputs, outputs, options)
 
-    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        lowering = Lowering(graph, self._subgraphs, self.options, inputs)
+    def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        lowering = Lowering(graph, self._subgraphs, self.options)
         return lowering.call(0, inputs, [self._tensors[name] for name in names])
 
     def tensor_names(self) -> Sequence[str]:

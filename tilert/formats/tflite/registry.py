@@ -14,9 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from tilert.dtypes import DType, kind
 from tilert.formats.tflite.records import Operator
 from tilert.graph.core import Graph, Value
-from tilert.graph.model import show_sizes
 from tilert.ops.base import require
-from tilert.region import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,35 +37,11 @@ class Context:
     operator: Operator
     call: Callable[[int, Sequence[Value]], list[Value]]
     """Traces a subgraph, given its index."""
-    any_size: bool
-    batches: tuple[int, int] | None
-    """Under `any_size`, the batch size that the file was saved with, and that of this trace."""
 
     @property
     def output_type(self) -> DType:
         require(self.operator.outputs, "it has no output")
         return self.operator.outputs[0].dtype
-
-    def is_stored(self, position: int) -> bool:
-        """Whether the file holds the contents of an input."""
-        return any(x and x.constant for x in self.operator.inputs[position : position + 1])
-
-    def stored_shape(self, position: int) -> Shape:
-        """The shape that an input had when the model was saved."""
-        tensor = self.operator.inputs[position]
-        return tensor.shape if tensor else ()
-
-    def require_stored_size(self, x: Value, position: int) -> None:
-        """For an operator whose output size is stored, and so cannot follow a resized image."""
-        tensor = self.operator.inputs[position]
-        if self.any_size and tensor and tensor.signature:
-            saved = tensor.signature[1:-1]
-            axes = zip(saved, x.shape[1:-1], strict=False)
-            require(
-                all(size in (None, now) for size, now in axes),
-                f"it stores an output size that was meant for an input of {show_sizes(saved)} "
-                "pixels. Export the model at the size that you need.",
-            )
 
     def integers(self, *values: Value) -> list[list[int]]:
         """The contents of tensors of sizes or axes. Ends a segment unless all are constants."""

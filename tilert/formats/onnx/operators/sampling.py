@@ -1,6 +1,6 @@
 """Resizing and warping."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import floor, prod
 
@@ -14,7 +14,7 @@ from tilert.formats.onnx.operators.windows import (
     read_window,
 )
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, resizing, warping
+from tilert.graph import any_size, compose, resizing, warping
 from tilert.graph.core import Value
 from tilert.graph.functions import widened
 from tilert.graph.indexing import positions
@@ -57,16 +57,20 @@ def resize(
         ratios, new = _scaled(x, found, factors)
     else:
         ratios, new = _fitted(x, found, wanted, keep_aspect_ratio_policy)
-        _refuse_stored_size(context, x, new)
     require(len(edges) in (0, 2 * len(found)), f"its roi must have {2 * len(found)} values")
     pairs = list(zip(edges, edges[len(found) :], strict=False))
     boxes = dict(zip(found, pairs or [UNCROPPED] * len(found), strict=True)) if crops else None
-    if not crops:
-        # A scale such as 1.03 may leave a size as it is. ONNX Runtime and PyTorch then copy: the
-        # whole tensor if no size changes, and with antialiasing each such axis.
-        changed = {axis: size for axis, size in new.items() if size != x.shape[axis]}
-        new = changed if antialias or not changed else new
-    return resizing.resize(x, new, method, scales=ratios, crops=boxes, fill=extrapolation_value)
+
+    def lower(ratios: dict[int, Fraction], new: dict[int, int]) -> Value:
+        if not crops:
+            # A scale such as 1.03 may leave a size as it is. ONNX Runtime and PyTorch then copy:
+            # the whole tensor if no size changes, and with antialiasing each such axis.
+            changed = {axis: size for axis, size in new.items() if size != x.shape[axis]}
+            new = changed if antialias or not changed else new
+        return resizing.resize(x, new, method, scales=ratios, crops=boxes, fill=extrapolation_value)
+
+    given = scales if factors else sizes
+    return _following_sizes(x, given, ratios, new, lower, by_scale=bool(factors))
 
 
 @imports("Upsample")
@@ -79,13 +83,16 @@ def upsample(
     scales: Sequence[float] = (),
 ) -> Value:
     given = list(map(fraction, scales)) if factors is None else _numbers(context, factors)[0]
-    ratios, sizes = _scaled(x, range(x.rank), given)
-    if tuple(sizes.values()) == x.shape:  # ONNX Runtime copies, as in `resize`.
-        return x
-    for rounding, shrinks in (("ceil", True), ("floor", False)):
-        some = {axis: size for axis, size in sizes.items() if (ratios[axis] < 1) == shrinks}
-        x = resizing.resize(x, some, Method(mode, "asymmetric", rounding), scales=ratios)
-    return x
+
+    def lower(ratios: dict[int, Fraction], sizes: dict[int, int]) -> Value:
+        y = x
+        if tuple(sizes.values()) != x.shape:  # or ONNX Runtime copies, as in `resize`
+            for rounding, shrinks in (("ceil", True), ("floor", False)):
+                some = {axis: size for axis, size in sizes.items() if (ratios[axis] < 1) == shrinks}
+                y = resizing.resize(y, some, Method(mode, "asymmetric", rounding), scales=ratios)
+        return y
+
+    return _following_sizes(x, factors, *_scaled(x, range(x.rank), given), lower, by_scale=True)
 
 
 def _numbers(context: Context, *given: Value | None) -> list[list[Fraction]]:
@@ -131,18 +138,26 @@ def _fitted(
     return dict.fromkeys(axes, ratio), sizes
 
 
-def _refuse_stored_size(context: Context, x: Value, sizes: dict[int, int]) -> None:
-    """Under `any_size`, a size that stays while the input's changes was meant for another input."""
-    if (stored := context.stored_node()) is not None:
-        before, after = stored.inputs[0].shape, stored.outputs[0].shape
-        stale = [a for a, size in sizes.items() if size == after[a] and x.shape[a] != before[a]]
-        # A computed size may also stay, by rounding. It would not if the input were doubled.
-        if stale and (doubled := context.stored_node(2)) is not None:
-            stale = [axis for axis in stale if doubled.outputs[0].shape[axis] == after[axis]]
-        require(
-            not stale,
-            f"its size {after} is stored for an input of {before}; export it with free sizes",
-        )
+def _following_sizes(
+    x: Value,
+    given: Value | None,
+    ratios: dict[int, Fraction],
+    sizes: dict[int, int],
+    lower: Callable[[dict[int, Fraction], dict[int, int]], Value],
+    *,
+    by_scale: bool,
+) -> Value:
+    """Calls `lower` with the scales and the sizes, once `any_size` has had its say.
+
+    `given` is the input that holds the scales, or the sizes.
+    """
+
+    def with_sizes(new: dict[int, int]) -> Value:
+        followed = [axis for axis in new if new[axis] != sizes[axis] and x.shape[axis]]
+        return lower(ratios | {axis: Fraction(new[axis], x.shape[axis]) for axis in followed}, new)
+
+    is_stored = any_size.stored(given, len(sizes))
+    return any_size.resize(x, sizes, is_stored, with_sizes, ratios if by_scale else None)
 
 
 _MODES: dict[str, warping.Mode] = {

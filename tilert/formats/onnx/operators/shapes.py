@@ -6,7 +6,7 @@ from math import ceil, isfinite, prod
 
 from tilert.dtypes import FLOAT32, INT64, TEXT, kind
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, padding
+from tilert.graph import any_size, compose, padding
 from tilert.graph.constant import Constant
 from tilert.graph.core import Value
 from tilert.ops.base import broadcast_shapes, common_type, require
@@ -67,12 +67,13 @@ def constant_of_shape(context: Context, shape: Value, *, value: Constant | None 
 
 @imports("Shape")
 def shape_of(context: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return context.graph.constant(x.shape[start:end], INT64)
+    sizes = context.graph.constant(x.shape[start:end], INT64)
+    return any_size.shape_of(x, range(x.rank)[start:end], sizes)
 
 
 @imports("Size")
 def size_of(context: Context, x: Value) -> Value:
-    return context.graph.constant(x.spec.size, INT64)
+    return any_size.shape_of(x, range(x.rank), context.graph.constant(x.spec.size, INT64))
 
 
 @imports("Range")
@@ -97,15 +98,12 @@ def identity(_: Context, x: Value) -> Value:
 @imports("Reshape")
 def reshape(context: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = context.integers(shape)
-    follows_batch = x.constant is None and sizes[:1] == [context.stored_batch]
+    is_stored = any_size.stored(shape, len(sizes))
     if not allowzero:
         require(0 not in sizes[x.rank :], f"{sizes} copies the size of an axis that is not there")
+        is_stored = [kept and size != 0 for kept, size in zip(is_stored, sizes, strict=True)]
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    if follows_batch and context.batch is not None:
-        cells = context.batch * prod(sizes[1:])
-        if cells == x.spec.size or (cells < 0 and x.spec.size % cells == 0):
-            sizes[0] = context.batch
-    return compose.reshape(x, sizes)
+    return any_size.reshape(x, sizes, is_stored)
 
 
 @imports("Flatten")
@@ -189,11 +187,14 @@ def slice_of(
     steps = [1] * len(starts) if steps is None else steps
     agree = len(starts) == len(ends) == len(axes) == len(steps)
     require(agree, "its starts, ends, axes and steps differ in length")
-    cuts = {
+    cuts = {}
+    stored = zip(any_size.stored(firsts, len(axes)), any_size.stored(lasts, len(axes)), strict=True)
+    for axis, start, end, step, is_stored in zip(axes, starts, ends, steps, stored, strict=True):
+        cut = any_size.crop(
+            x, axis, slice(start, None if end in OPEN_ENDS else end, step), is_stored
+        )
         # Unlike Python, ONNX moves a start before the first cell onto that cell, even going back.
-        axis: slice(max(start, -x.shape[axis]), None if end in OPEN_ENDS else end, step)
-        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
-    }
+        cuts[axis] = slice(max(cut.start, -x.shape[axis]), cut.stop, step)
     return compose.sliced(x, cuts)
 
 
@@ -224,6 +225,9 @@ def pad(
     sides = sides or []
     require(len(sides) == 2 * len(found), f"it needs {2 * len(found)} pads, not {len(sides)}")
     widths = [sides[found.index(a) :: len(found)] if a in found else (0, 0) for a in range(x.rank)]
+    is_stored = any_size.stored(amounts, len(sides))
+    stored_axes = [axis for n, axis in enumerate(found) if all(is_stored[n :: len(found)])]
+    any_size.check_pad(x, widths, stored_axes)
     return padding.pad(x, widths, mode, value if fill is None or not fill.spec.size else fill)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilert.dtypes import INT64
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, indexing, upsampling
+from tilert.graph import any_size, compose, indexing, upsampling
 from tilert.graph.core import Value, constant_like, elementwise
 from tilert.graph.functions import power, widened
 from tilert.graph.padding import pad
@@ -115,15 +115,6 @@ def conv_transpose(
     require(
         fits, f"its filter, output_padding and output_shape must have {len(window)} spatial axes"
     )
-    slides = []
-    for axis, (slide, extent, extra) in enumerate(zip(window, extents, extras, strict=True)):
-        before, after = slide.before, slide.after
-        require(min(before, after, extra) >= 0, "padding may not be negative")
-        if sizes:
-            total = (extent - 1) * slide.stride + slide.span + extra - sizes[axis]
-            before = max(0, total // 2 if auto_pad == "SAME_UPPER" else ceil_div(total, 2))
-            after = total - before
-        slides.append(slide._replace(before=before, after=after - extra))
 
     channels, width, *taps = w.shape
     require(
@@ -133,8 +124,24 @@ def conv_transpose(
     require(group > 0 and channels % group == 0, f"it cannot have {group} groups")
     filters = channels_last(compose.reshape(w, (group, channels // group, width, *taps)))
     filters = compose.reshape(filters, (group * width, *taps, channels // group))
-    y = upsampling.conv_transpose(channels_last(x), filters, tuple(slides), group, bias)
-    return channels_first(y)
+
+    def lower(lengths: dict[int, int]) -> Value:
+        slides = []
+        for axis, (slide, extra) in enumerate(zip(window, extras, strict=True), 2):
+            before, after = slide.before, slide.after
+            require(min(before, after, extra) >= 0, "padding may not be negative")
+            if lengths:
+                total = (x.shape[axis] - 1) * slide.stride + slide.span + extra - lengths[axis]
+                before = max(0, total // 2 if auto_pad == "SAME_UPPER" else ceil_div(total, 2))
+                after = total - before
+            slides.append(slide._replace(before=before, after=after - extra))
+        y = upsampling.conv_transpose(channels_last(x), filters, tuple(slides), group, bias)
+        return channels_first(y)
+
+    lengths = dict(enumerate(sizes, 2))
+    return (
+        any_size.resize(x, lengths, [True] * len(sizes), lower) if output_shape else lower(lengths)
+    )
 
 
 @imports("DepthToSpace")

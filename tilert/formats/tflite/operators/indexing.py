@@ -6,7 +6,7 @@ import numpy as np
 
 from tilert.dtypes import INT64, kind
 from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose, functions, indexing
+from tilert.graph import any_size, compose, functions, indexing
 from tilert.graph.core import Value, elementwise
 from tilert.ops.base import common_type, require
 from tilert.ops.indexing import Range
@@ -17,8 +17,13 @@ from tilert.region import ceil_div
 def slice_by_size(context: Context, x: Value, begin: Value, size: Value) -> Value:
     require(begin.shape == size.shape == (x.rank,), f"it needs {x.rank} starts and sizes")
     cuts = {}
+    stored_starts, stored_sizes = (any_size.stored(numbers, x.rank) for numbers in (begin, size))
     for axis, (start, count) in enumerate(zip(*context.integers(begin, size), strict=True)):
-        stop = x.shape[axis] if count == -1 else start + count
+        is_stored = stored_starts[axis], stored_starts[axis] and stored_sizes[axis]
+        cut = any_size.crop(
+            x, axis, slice(start, None if count == -1 else start + count), is_stored
+        )
+        stop = x.shape[axis] if cut.stop is None else cut.stop
         require(0 <= start <= stop <= x.shape[axis], f"axis {axis} has no cells {start} to {stop}")
         cuts[axis] = slice(start, stop)
     return compose.sliced(x, cuts)
@@ -44,6 +49,7 @@ def strided_slice(
     indices = list(zip(*context.integers(begin, end, strides), strict=True))
     named = sum(not (ellipsis_mask | new_axis_mask) >> n & 1 for n in range(len(indices)))
     require(named <= x.rank and ellipsis_mask.bit_count() <= 1, "it has too many indices")
+    stored = list(zip(*(any_size.stored(n, len(indices)) for n in (begin, end)), strict=True))
     cuts: dict[int, slice] = {}
     shape: list[int] = []
     axis = 0
@@ -58,11 +64,13 @@ def strided_slice(
             require(step != 0, "a step may not be 0")
             if shrink_mask >> n & 1:
                 index = first or 0
+                any_size.crop(x, axis, slice(index, None), stored[n])
                 require(-extent <= index < extent, f"axis {axis} has no cell {index}")
                 cuts[axis] = slice(index, index + 1 or None)
             else:
                 stop += range(extent)[first::step].start if offset else 0
-                cuts[axis] = slice(first, None if end_mask >> n & 1 else stop, step)
+                cut = slice(first, None if end_mask >> n & 1 else stop, step)
+                cuts[axis] = any_size.crop(x, axis, cut, stored[n])
                 shape.append(len(range(extent)[cuts[axis]]))
             axis += 1
     return compose.reshape(compose.sliced(x, cuts), [*shape, *x.shape[axis:]])

@@ -1,10 +1,12 @@
 """Operators that change the number of an image's pixels."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 
 from tilert.formats.tflite.operators.shapes import read_widths, zero_of
 from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose, padding, upsampling
+from tilert.graph import any_size, compose, padding, upsampling
 from tilert.graph.core import Value
 from tilert.graph.resizing import Method, resize
 from tilert.kernels.sampling import Line, Nearest
@@ -22,7 +24,7 @@ def resize_bilinear(
     half_pixel_centers: bool = False,
 ) -> Value:
     method = Method("linear", _coordinates(align_corners, half_pixel_centers))
-    return resize(x, _new_sizes(context, x, size), method)
+    return _resized(context, x, size, partial(resize, x, method=method))
 
 
 @imports("RESIZE_NEAREST_NEIGHBOR", sees=Sees.CELLS)
@@ -34,12 +36,11 @@ def resize_nearest(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:
-    sizes = _new_sizes(context, x, size)
     if align_corners and half_pixel_centers:
-        return _nearest_with_both_flags(x, sizes)
+        return _resized(context, x, size, partial(_nearest_with_both_flags, x))
     rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"
     method = Method("nearest", _coordinates(align_corners, half_pixel_centers), rounding)
-    return resize(x, sizes, method)
+    return _resized(context, x, size, partial(resize, x, method=method))
 
 
 def _nearest_with_both_flags(x: Value, sizes: dict[int, int]) -> Value:
@@ -60,12 +61,13 @@ def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
     return "half_pixel" if half_pixel_centers else "asymmetric"
 
 
-def _new_sizes(context: Context, x: Value, size: Value) -> dict[int, int]:
-    """The height and the width of a resized image, by axis."""
+def _resized(
+    context: Context, x: Value, size: Value, lower: Callable[[dict[int, int]], Value]
+) -> Value:
+    """`lower` takes the new height and width by axis."""
     require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
-    if context.is_stored(1):
-        context.require_stored_size(x, 0)
-    return dict(enumerate(context.integers(size)[0], 1))
+    sizes = dict(enumerate(context.integers(size)[0], 1))
+    return any_size.resize(x, sizes, any_size.stored(size, 2), lower)
 
 
 @imports("DEPTH_TO_SPACE", sees=Sees.CELLS)

@@ -6,7 +6,7 @@ from tilert.dtypes import INT32
 from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose, padding
+from tilert.graph import any_size, compose, padding
 from tilert.graph.core import Value, convert
 from tilert.ops.base import broadcast_shapes, require
 
@@ -19,11 +19,8 @@ def reshape(
         (sizes,) = context.integers(shape)
     else:
         sizes = [] if list(new_shape) == [0] else list(new_shape)  # how old files wrote a scalar
-    if context.batches and (shape is None or context.is_stored(1)):
-        saved, batch = context.batches
-        if sizes[:1] == [saved] and x.shape != context.stored_shape(0):
-            sizes[0] = batch
-    return compose.reshape(x, sizes)
+        shape = None
+    return any_size.reshape(x, sizes, any_size.stored(shape, len(sizes)))
 
 
 @imports("SQUEEZE", sees=Sees.CELLS)
@@ -84,12 +81,19 @@ def _piece_count(context: Context, stated: int) -> int:
 @imports("PAD", "PADV2", sees=Sees.CELLS)
 def pad(context: Context, x: Value, widths: Value, fill: Value | None = None) -> Value:
     fill = zero_of(context, x) if fill is None else fill
-    return padding.pad(x, read_widths(context, widths, x.rank), fill=fill)
+    return padding.pad(x, _pad_widths(context, x, widths), fill=fill)
 
 
 @imports("MIRROR_PAD", sees=Sees.RESCALED_CELLS)
 def mirror_pad(context: Context, x: Value, widths: Value, *, mode: str = "reflect") -> Value:
-    return padding.pad(x, read_widths(context, widths, x.rank), mode)
+    return padding.pad(x, _pad_widths(context, x, widths), mode)
+
+
+def _pad_widths(context: Context, x: Value, widths: Value) -> list[tuple[int, int]]:
+    pairs, is_stored = read_widths(context, widths, x.rank), any_size.stored(widths, 2 * x.rank)
+    stored_axes = [axis for axis in range(x.rank) if all(is_stored[2 * axis : 2 * axis + 2])]
+    any_size.check_pad(x, pairs, stored_axes)
+    return pairs
 
 
 def zero_of(context: Context, x: Value) -> Value | None:
@@ -129,7 +133,7 @@ def zeros_like(context: Context, x: Value) -> Value:
 
 @imports("SHAPE", sees=Sees.STORED)
 def shape_of(context: Context, x: Value) -> Value:
-    return _sizes(context, x.shape)
+    return any_size.shape_of(x, range(x.rank), _sizes(context, x.shape))
 
 
 @imports("RANK", sees=Sees.STORED)

@@ -1,12 +1,12 @@
 """Convolution and pooling. TFLite is channels-last, as the core operators are."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose, upsampling
+from tilert.graph import any_size, compose, upsampling
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide, Window
 from tilert.ops.base import require
@@ -98,10 +98,12 @@ def conv_3d(
         return finish(y, third, activation)
     if third is None:
         raise ModelError('it lacks its input "x"')
-    shape = _output_shape(context, first, third)
-    window = read_window(shape, filters.shape[:-2], strides, dilations, padding)
-    y = _transposed(third, compose.move_axis(filters, -2, 0), fourth, window, shape)
-    return activate(y, activation)
+
+    def lower(shape: list[int]) -> Value:
+        window = read_window(shape, filters.shape[:-2], strides, dilations, padding)
+        return _transposed(third, compose.move_axis(filters, -2, 0), fourth, window, shape)
+
+    return activate(_to_output_shape(context, first, third, lower), activation)
 
 
 @imports("TRANSPOSE_CONV")
@@ -117,9 +119,11 @@ def transpose_conv(
     stride_w: int = 0,
     activation: str | None = None,
 ) -> Value:
-    shape = _output_shape(context, output_shape, x)
-    window = read_window(shape, filters.shape[1:-1], (stride_h, stride_w), (1, 1), padding)
-    return activate(_transposed(x, filters, bias, window, shape), activation)
+    def lower(shape: list[int]) -> Value:
+        window = read_window(shape, filters.shape[1:-1], (stride_h, stride_w), (1, 1), padding)
+        return _transposed(x, filters, bias, window, shape)
+
+    return activate(_to_output_shape(context, output_shape, x, lower), activation)
 
 
 @imports("Convolution2DTransposeBias", custom=True)
@@ -139,13 +143,14 @@ def mediapipe_transpose_conv(
     return _transposed(x, filters, bias, window, [x.shape[0], *sizes, filters.shape[0]])
 
 
-def _output_shape(context: Context, shape: Value, x: Value) -> list[int]:
+def _to_output_shape(
+    context: Context, shape: Value, x: Value, lower: Callable[[list[int]], Value]
+) -> Value:
+    """Calls `lower` with the shape that a transposed convolution is to give."""
     (sizes,) = context.integers(shape)
     require(len(sizes) == x.rank > 0, f"its output shape must have {x.rank} sizes")
-    if context.any_size and context.is_stored(0):
-        context.require_stored_size(x, 2)
-        sizes[0] = x.shape[0]
-    return sizes
+    lengths, is_stored = dict(enumerate(sizes[:-1])), any_size.stored(shape, x.rank)[:-1]
+    return any_size.resize(x, lengths, is_stored, lambda new: lower([*new.values(), sizes[-1]]))
 
 
 def _transposed(
