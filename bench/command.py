@@ -100,7 +100,7 @@ class Report:
 
 
 def _cpu() -> str:
-    from tilert.kernels.native.compiler import host_isa
+    from tilert.jit.compiler import host_isa
 
     name = platform.processor() or platform.machine()
     with suppress(OSError):

@@ -24,8 +24,8 @@ from bench.rounds import alternate, on_cores, seconds, take_turn
 from bench.simulation import Overheads, stage_times
 from bench.tasks import SIZED
 from tilert.host import usable_cores
-from tilert.pool.inline import Inline
-from tilert.pool.watch import Observation, Watch
+from tilert.runtime.context import RunContext, TimedPlan
+from tilert.runtime.inline import InlineRunner
 from tilert.scheduler.plan import Call, printable, show_shape
 
 WORKERS = (1, 2, 4, 8, 16, 32, 64)
@@ -49,8 +49,8 @@ class Rehearsal:
     """Runs the plan for some number of workers in this thread."""
 
     def __init__(self, task: Task, workers: int, settings: dict[str, Any]) -> None:
-        self._task, self._inline = task, Inline()
-        self._observations: list[Observation] = []
+        self._task, self._inline = task, InlineRunner()
+        self._observations: list[TimedPlan] = []
         self._session = tilert.Session(task.model, workers=workers, **settings)
         self._session._engine.execute = self._execute
         self.plan = self._session.plan(task.inputs)
@@ -78,7 +78,7 @@ class Rehearsal:
         self._session.close()
 
     def _execute(self, program: Any, inputs: Any, *_: object) -> list[np.ndarray]:
-        return self._inline.run(program, inputs, Watch(observations=self._observations))
+        return self._inline.run(program, inputs, RunContext(timed_plans=self._observations))
 
 
 def _key(call: Call) -> Hashable:

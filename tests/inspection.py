@@ -5,9 +5,9 @@ import mmap
 
 import numpy as np
 
-from tilert.pool.executor import Executor
-from tilert.pool.program import typed
 from tilert.region import round_up
+from tilert.runtime.executor import Executor
+from tilert.runtime.program import typed
 from tilert.scheduler.plan import ARENA, FIRST_PORT, SCRATCH
 
 POISON = 0xFF
@@ -62,7 +62,7 @@ def run_inspected(program, inputs):
         *(spec.nbytes for spec in specs),
     ]
     live = [fenced(size) for size in sizes]
-    executor = Executor(program.image, program.blocks)
+    executor = Executor(program.worker_program, program.blocks)
     executor.bind(ARENA, [memory[GUARD_BYTES:] for memory in live])
     truth = [memory.copy() for memory in live]
     for memory, spec, array in zip(truth[FIRST_PORT:], specs, inputs, strict=False):

@@ -4,16 +4,16 @@ from hypothesis import strategies as st
 
 from tilert.formats import open_model
 from tilert.graph.core import Graph
-from tilert.graph.segments import extract
-from tilert.kernels.native import llvm
-from tilert.kernels.native.isa import ISAS
+from tilert.graph.subgraphs import extract
+from tilert.jit import llvm
+from tilert.jit.isa import ISAS
 from tilert.ops.base import TensorSpec
 from tilert.passes import optimise
-from tilert.pool.inline import Inline
-from tilert.pool.program import ConstantStore, Program
-from tilert.pool.watch import Watch
+from tilert.runtime.context import RunContext
+from tilert.runtime.inline import InlineRunner
+from tilert.runtime.program import ConstantStore, Program
+from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
-from tilert.scheduler.task import Target
 
 HOST = llvm.best_isa()
 
@@ -62,4 +62,4 @@ def program_of(graph, target, passes=True, planner=schedule):
 
 
 def run(program, inputs):
-    return Inline().run(program, inputs, Watch())
+    return InlineRunner().run(program, inputs, RunContext())

@@ -18,9 +18,9 @@ from tilert.errors import (
 
 if TYPE_CHECKING:
     from tilert import reference
+    from tilert.builder.custom import custom_op
+    from tilert.builder.graph import GraphBuilder as Graph
     from tilert.formats import load
-    from tilert.graph.builder import Builder as Graph
-    from tilert.graph.custom import custom_op
     from tilert.session import Session
 
 __version__ = "0.1.0"
@@ -41,9 +41,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Graph": "tilert.graph.builder:Builder",
+    "Graph": "tilert.builder.graph:GraphBuilder",
     "Session": "tilert.session:Session",
-    "custom_op": "tilert.graph.custom:custom_op",
+    "custom_op": "tilert.builder.custom:custom_op",
     "dask": "tilert.dask",
     "load": "tilert.formats:load",
     "onnx_backend": "tilert.onnx_backend",

@@ -12,7 +12,7 @@ import tifffile
 import zarr
 
 from tests.matching import assert_matches
-from tilert.pool.watch import Watch
+from tilert.runtime.context import RunContext
 from tilert.storage.atomic import Replacement
 
 GREY = "(float[1,1,H,W] x) => (float[1,1,H,W] y)"
@@ -119,7 +119,7 @@ def signalled(model, monkeypatch):
                 pytest.skip(f"this system has no {name}")
             stack.callback(signal.signal, number, signal.signal(number, disposition))
             send = partial(signal.raise_signal, number)
-            monkeypatch.setattr(Watch, "report", lambda *_: send())
+            monkeypatch.setattr(RunContext, "report", lambda *_: send())
             monkeypatch.setattr(Replacement, "discard", lambda draft: send() or discard(draft))
             return number
 

@@ -14,17 +14,17 @@ from tests.networks import networks
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, traced
 from tests.problems import Problem
 from tests.problems.elementwise import calls
-from tilert.graph.segments import extract
-from tilert.kernels.native import compiler, disk_cache, llvm
-from tilert.kernels.native.driver import Driver
-from tilert.kernels.native.elementwise import Map
+from tilert.graph.subgraphs import extract
+from tilert.jit import compiler, disk_cache, llvm
+from tilert.jit.isa import AVX512, NEON
+from tilert.kernels.native.elementwise import ElementwiseKernel
 from tilert.kernels.native.functions import FUNCTIONS
-from tilert.kernels.native.isa import AVX512, NEON
 from tilert.ops.base import TensorSpec
 from tilert.ops.elementwise import Elementwise
 from tilert.passes import optimise
+from tilert.runtime.driver import Driver
+from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
-from tilert.scheduler.task import Target
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
 NATIVE_TYPES = {"bool", "float32", "float64", "int32", "int64", "int8", "uint8"}
@@ -37,7 +37,7 @@ def natively(problem, isa=HOST):
     graph, inputs = graph_of(problem)
     program = program_of(graph, Target(0, isa), passes=False)
     (call,) = program.plan.calls()
-    assert isinstance(call.launch.kernel, Map)
+    assert isinstance(call.launch.kernel, ElementwiseKernel)
     with patch.object(Elementwise, "compute", side_effect=AssertionError("NumPy computed it")):
         return run(program, inputs)[0]
 

@@ -10,7 +10,7 @@ from tests.networks import networks
 from tests.planning import program_of, run, traced
 from tests.running import run_everywhere
 from tilert.ops.movers import Mover, Transpose
-from tilert.scheduler.task import Target
+from tilert.scheduler.problem import Target
 
 
 def onnx_model(signature, body, **shapes):

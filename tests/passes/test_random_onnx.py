@@ -11,7 +11,7 @@ from tests.matching import assert_matches
 from tests.planning import HOST, program_of, run
 from tests.problems import arrays
 from tilert.ops.base import TensorSpec
-from tilert.scheduler.task import Target
+from tilert.scheduler.problem import Target
 
 
 class Sketch:

@@ -26,9 +26,9 @@ def die(moment):
 def main():
     die("starting")
 
-    from tilert.kernels.native.driver import Frame, Mark
     from tilert.pool import channel, worker
-    from tilert.pool.executor import Executor
+    from tilert.runtime.driver import Frame, TileState
+    from tilert.runtime.executor import Executor
 
     compute, send, receive = Executor.compute, channel.Channel.send, channel.Channel.receive
 
@@ -40,7 +40,7 @@ def main():
         if is_due:
             die("computed")
         if is_due and self.has_driver and takes_ticket("uncounted"):
-            ctypes.memset(self._frame[Frame.DONE] + tile, Mark.DONE, 1)
+            ctypes.memset(self._frame[Frame.DONE] + tile, TileState.DONE, 1)
             os.kill(os.getpid(), signal.SIGKILL)
 
     def mortal_send(self, encoded):

@@ -1,5 +1,5 @@
-from tilert.kernels.native.driver import RUN_BITS, TILE_BITS
 from tilert.pool.claims import Claims
+from tilert.runtime.driver import RUN_BITS, TILE_BITS
 
 
 def test_closing_keeps_the_claims_and_matches_no_run_even_after_the_numbers_wrap():

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import tilert
-from tilert.pool import memory
 from tilert.pool.pool import POOL
+from tilert.runtime import memory
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has handles to spare")
 
@@ -60,7 +60,7 @@ def test_new_workers_get_the_constants_whose_descriptors_were_given_up():
         for _ in range(2):
             for length in range(2, 2 + MANY):
                 assert_divides(session, length)
-            POOL._crew.stop()
+            POOL._group.stop()
 
 
 @pytest.mark.parametrize("to_files", [False, True])
@@ -103,7 +103,7 @@ def test_a_forked_child_cannot_change_a_large_result():
 def test_a_result_is_not_held_twice_while_it_becomes_private(monkeypatch):
     monkeypatch.setattr(memory, "PRIVATE_COPY_BYTES", 1 << 16)
     cells = np.arange(100_001, dtype=np.float32)
-    block = memory.Block.in_memory(cells.nbytes)
+    block = memory.MemoryBlock.in_memory(cells.nbytes)
     block.data[:] = cells.view(np.uint8)
     result = block.take(0, memory.TensorSpec(cells.shape, cells.dtype))
     np.testing.assert_array_equal(result, cells, strict=True)

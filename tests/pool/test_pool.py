@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import tilert
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
-from tilert.kernels.native import compiler
+from tilert.jit import compiler
 from tilert.pool.pool import POOL
 
 X = np.arange(64, dtype=np.float32)

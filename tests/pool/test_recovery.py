@@ -17,11 +17,11 @@ from bench import soak
 from tests.matching import assert_same_bits
 from tests.networks import networks
 from tests.pool.test_pool import X, model
-from tilert.kernels.native import compiler
-from tilert.pool.executor import Executor
+from tilert.jit import compiler
 from tilert.pool.pool import POOL
 from tilert.pool.process import describe_exit
-from tilert.pool.watch import Watch
+from tilert.runtime.context import RunContext
+from tilert.runtime.executor import Executor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*llvmlite is missing")
 
@@ -45,9 +45,9 @@ def doom(tmp_path, monkeypatch):
         for number, moment in enumerate(moments):
             (tmp_path / f"{moment}-{number}").touch()
 
-    POOL._crew.stop()
+    POOL._group.stop()
     yield issue
-    POOL._crew.stop()
+    POOL._group.stop()
     assert not list(tmp_path.glob("*-*"))
 
 
@@ -90,10 +90,10 @@ def test_workers_that_keep_dying_before_their_first_tile_raise(doom):
 
 def test_a_profile_has_every_tile_though_a_worker_dies(doom):
     with stages() as session:
-        plan, observations = session.plan(), []
+        plan, timed_plans = session.plan(), []
         doom("computed")
-        session._walk([X], (session.outputs[0].name,), Watch(observations=observations))
-    (observation,) = observations
+        session._walk([X], (session.outputs[0].name,), RunContext(timed_plans=timed_plans))
+    (observation,) = timed_plans
     assert {x.tile for lane in observation.lanes for x in lane} == set(range(plan.tiles))
 
 
@@ -109,7 +109,7 @@ def test_any_tile_can_be_computed_twice(network, cap):
         expected = session.run(x)["y"]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Executor, "compute", twice)
-            actual = session._walk([x], ("y",), Watch(observations=[]))["y"]  # a tile at a time
+            actual = session._walk([x], ("y",), RunContext(timed_plans=[]))["y"]  # a tile at a time
     assert_same_bits(actual, expected)
 
 

@@ -13,7 +13,7 @@ import pytest
 import tilert
 from bench import soak
 from tests.pool.test_pool import X, model
-from tilert.pool import staging
+from tilert.pool import shared_arena
 from tilert.pool.pool import POOL
 
 
@@ -23,7 +23,7 @@ def test_idle_workers_are_never_woken():
 
     with tilert.Session(model(), workers=2) as session:
         session.run(X)
-        POOL._crew.settle(POOL._crew.park)
+        POOL._group.settle(POOL._group.park)
         while any(psutil.Process(pid).status() != psutil.STATUS_SLEEPING for pid in POOL.pids):
             time.sleep(0.01)
         before = switches()
@@ -32,7 +32,7 @@ def test_idle_workers_are_never_woken():
 
 
 def test_the_memory_of_a_large_run_is_given_back(monkeypatch):
-    monkeypatch.setattr(staging, "HUGE_BYTES", 32 << 20)
+    monkeypatch.setattr(shared_arena, "HUGE_BYTES", 32 << 20)
     with tilert.Session(soak.network(2), workers=2, any_size=True) as session:
         session.run(soak.image(8, 8))
         large = np.ones((1, 1024, 1024, 16), np.float32)
@@ -44,13 +44,13 @@ def test_the_memory_of_a_large_run_is_given_back(monkeypatch):
 def test_a_run_with_much_scratch_memory_counts_as_large(monkeypatch):
     with tilert.Session(soak.network(4), workers=2, any_size=True) as session:
         x = soak.image(256, 256)
-        POOL._staging.clear()
+        POOL._shared_arena.clear()
         session.run(x)
         scratch = session.plan(x).scratch_bytes
         assert scratch
-        monkeypatch.setattr(staging, "HUGE_BYTES", POOL._staging._block.nbytes + scratch)
+        monkeypatch.setattr(shared_arena, "HUGE_BYTES", POOL._shared_arena._block.nbytes + scratch)
         session.run(x)
-        assert [worker.binding for worker in POOL._crew.workers[:2]] == [None, None]
+        assert [worker.binding for worker in POOL._group.workers[:2]] == [None, None]
 
 
 @pytest.mark.parametrize("trial", [lambda: soak.shapes(400), lambda: soak.cycles(4)])
@@ -95,7 +95,7 @@ def test_a_timeout_includes_the_wait_for_another_thread_and_spares_its_run():
 
 
 def test_a_timeout_shorter_than_a_worker_s_start_does_not_stop_the_start():
-    POOL._crew.stop()
+    POOL._group.stop()
     with tilert.Session(model(), workers=1) as session:
         started = set()
         for _ in range(1000):

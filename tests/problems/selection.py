@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from tests.problems import Problem, arrays, dtypes, problems_for, shapes
 from tests.problems.windowed import windows
 from tilert.ops.regions import RoiAlign
-from tilert.ops.selection import Distinct, LocateMaxima, NonZero, Suppress, TopK
+from tilert.ops.selection import Distinct, MaxPoolIndices, NonMaxSuppression, NonZero, TopK
 from tilert.region import dense_strides
 
 
@@ -40,21 +40,21 @@ def groupings(draw):
     )
 
 
-@problems_for(Suppress)
+@problems_for(NonMaxSuppression)
 def suppressions(draw):
     batch, classes, count = (*draw(shapes(2, 2, max_size=3)), draw(st.integers(0, 12)))
     boxes = draw(arrays((batch, count, 4), "uint8")).astype("float32")
     scores = draw(with_ties((batch, classes, count))).astype("float32")
     overlap, floor = draw(st.sampled_from([0, 0.2, 0.5])), draw(st.sampled_from([np.nan, 0, -1]))
     bounds = (np.array(bound, "float32") for bound in (overlap, floor))
-    return Problem(Suppress(draw(st.integers(0, 6))), [boxes, scores, *bounds])
+    return Problem(NonMaxSuppression(draw(st.integers(0, 6))), [boxes, scores, *bounds])
 
 
-@problems_for(LocateMaxima)
+@problems_for(MaxPoolIndices)
 def located_maxima(draw):
     pixels, window = draw(windows())
     x = draw(with_ties((*pixels, draw(st.integers(1, 3)))))
-    return Problem(LocateMaxima(window, dense_strides(pixels[1:])), [x])
+    return Problem(MaxPoolIndices(window, dense_strides(pixels[1:])), [x])
 
 
 @problems_for(RoiAlign)

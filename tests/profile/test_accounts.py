@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 import tilert
-from tilert.pool.executor import Timing
-from tilert.pool.watch import Observation
 from tilert.profile import Profile
-from tilert.profile.accounts import AFTER, BEFORE, BETWEEN, Run
+from tilert.profile.accounts import AFTER, BEFORE, BETWEEN, TimedRun
+from tilert.runtime.context import TimedPlan
+from tilert.runtime.executor import Timing
 
 MS = 1_000_000
 
@@ -36,7 +36,7 @@ def named(job, *names):
 def observed(plan, start, stop, *lanes):
     """A lane is a list of (job, call, start, stop), in milliseconds."""
     timings = [[Timing(job, job, call, a * MS, b * MS) for job, call, a, b in x] for x in lanes]
-    return Observation(plan, start * MS, stop * MS, timings, stop * MS)
+    return TimedPlan(plan, start * MS, stop * MS, timings, stop * MS)
 
 
 def usual(plan, at=0):
@@ -45,7 +45,7 @@ def usual(plan, at=0):
 
 
 def run_of(*segments, start=0):
-    return Run(start * MS, segments, segments[-1].gathered)
+    return TimedRun(start * MS, segments, segments[-1].gathered)
 
 
 def milliseconds(*runs):
@@ -72,7 +72,7 @@ def test_segments_that_repeat_a_node_share_its_row(plan):
 
 
 def test_fetching_the_timings_is_left_out_but_not_the_work_after_it(plan):
-    run = Run(0, [replace(usual(plan), gathered=50 * MS)], 53 * MS)
+    run = TimedRun(0, [replace(usual(plan), gathered=50 * MS)], 53 * MS)
     assert milliseconds(run) == {"a": 6, "b": 2, "c": 5, BEFORE: 2, AFTER: 8}
 
 

@@ -13,17 +13,17 @@ from tests.inspection import run_inspected
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
 from tests.planning import HOST, program_of, run, traced
+from tilert.scheduler.candidate import CandidatePlan
 from tilert.scheduler.chain import Strips
-from tilert.scheduler.cost import Room
-from tilert.scheduler.draft import Draft
-from tilert.scheduler.estimate import Choice
-from tilert.scheduler.grid import rulers
-from tilert.scheduler.partition import Run
-from tilert.scheduler.task import Target, Task
+from tilert.scheduler.chain_estimate import ChainCut
+from tilert.scheduler.chain_search import ChosenChain
+from tilert.scheduler.cost import Budget
+from tilert.scheduler.grid import grid_axes
+from tilert.scheduler.problem import SchedulingProblem, Target
 
 
 def random_strips(data, work):
-    axes = rulers(work.out, work.grains)
+    axes = grid_axes(work.out, work.grains)
     grid = tuple(
         data.draw(st.integers(1, min(ruler.most, 3 if n else 2))) for n, ruler in enumerate(axes)
     )
@@ -35,10 +35,10 @@ def random_planner(data):
     """Chains and cuts of every kind that is valid, whatever they would cost."""
 
     def plan(graph, target):
-        task = Task(graph, target)
-        order, runs = task.depth_first, []
+        problem = SchedulingProblem(graph, target)
+        order, runs = problem.depth_first, []
         last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
-        last_read |= dict.fromkeys(task.outputs, len(order))
+        last_read |= dict.fromkeys(problem.outputs, len(order))
         end = len(order) - 1
         while end >= 0:
             first = end
@@ -46,10 +46,10 @@ def random_planner(data):
                 first -= 1
             first = data.draw(st.one_of(st.just(first), st.integers(first, end)))
             if first < end and order[end].spec.size:
-                choice = Choice(random_strips(data, task.work(order[end])), 0, 0)
-                runs.append(Run(order[first : end + 1], choice))
+                choice = ChainCut(random_strips(data, problem.info(order[end])), 0, 0)
+                runs.append(ChosenChain(order[first : end + 1], choice))
             end = first - 1
-        return Draft(task, runs, Room(*target.caches, inf, inf)).finish()
+        return CandidatePlan(problem, runs, Budget(*target.caches, inf, inf)).finish()
 
     return plan
 

@@ -13,7 +13,7 @@ import pytest
 import tilert
 import tilert.dask
 from tests.formats.onnx.models import parse
-from tilert.scheduler import cuts
+from tilert.scheduler import node_cuts
 
 X = np.arange(6, dtype=np.float32)
 ALIVE = weakref.WeakSet()
@@ -94,7 +94,7 @@ def test_a_worker_that_serves_another_session_frees_its_copy_too(is_closed, tmp_
 def test_repeated_layers_are_worked_out_once_even_if_they_are_custom():
     def searches(layers, size):
         session = built(tilert.custom_op(np.negative, halo=0), layers, workers=2)
-        with patch.object(cuts, "_Search", wraps=cuts._Search) as search:
+        with patch.object(node_cuts, "_Search", wraps=node_cuts._CutSearch) as search:
             session.plan((size,))
         return search.call_count
 

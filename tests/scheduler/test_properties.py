@@ -15,9 +15,9 @@ from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets
 from tests.problems import STRATEGIES, Problem, arrays, channels
 from tests.problems.windowed import slides
 from tilert.dtypes import TEXT
-from tilert.kernels.native.lean_winograd import STRETCH, lean_tile
-from tilert.kernels.native.sliding import Sliding
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.sliding import SlidingKernel
+from tilert.kernels.native.untransformed_winograd import STRETCH, untransformed_tile
 from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op, TensorSpec
@@ -25,9 +25,9 @@ from tilert.ops.matmul import MatMul
 from tilert.ops.reductions import Reduce
 from tilert.ops.resampling import Resample
 from tilert.passes import packing, reductions
-from tilert.passes.text import Lowered
 from tilert.scheduler import arena, memo
-from tilert.scheduler.task import Target
+from tilert.scheduler.problem import Target
+from tilert.session.string_lowering import StringFreeModel
 
 CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
 NATIVE = [*CONTRACTIONS, Resample] + [op for op in STRATEGIES if op.native is not Op.native]
@@ -52,7 +52,7 @@ def holds_text(problem):
 
 def check_text(problem, target):
     """Text is lowered to numbers before it is planned. Each plan on the way is inspected."""
-    lowered = Lowered(graph_of(problem)[0])
+    lowered = StringFreeModel(graph_of(problem)[0])
     encoded = lowered.encode(problem.inputs)
 
     def compute(graph, values):
@@ -115,18 +115,18 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
 @given(data=st.data())
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
     isa, lean = KERNEL_SETS[kernels], data.draw(st.booleans())
-    lean = lean and lean_tile(isa, STRETCH, 1) is not None
+    lean = lean and untransformed_tile(isa, STRETCH, 1) is not None
     depth = STRETCH * data.draw(st.integers(1, 3)) if lean else data.draw(channels())
     window = tuple(Slide(3, 1, 1, data.draw(PADS), data.draw(PADS)) for _ in range(2))
     pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
     x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, depth)))
     filters = data.draw(arrays((count := data.draw(channels()), 3, 3, depth)))
-    tile = lean_tile(isa, depth, count) if lean else RegisterTile.best(isa, count)
+    tile = untransformed_tile(isa, depth, count) if lean else RegisterTile.best(isa, count)
     problem = Problem(windowed.Conv(window), [x, filters])
     graph, inputs = graph_of(problem, constant_weights=True)
     target = data.draw(targets(isa, problem.answer().size))
     with pytest.MonkeyPatch.context() as patch:
-        minimal = winograd.MinimalConv(tile, window, count, side, lean)
+        minimal = winograd.WinogradConv(tile, window, count, side, lean)
         patch.setattr(packing, "quickest", lambda *_: minimal)
         patch.setattr(winograd, "FAR_BYTES", data.draw(st.sampled_from([0, winograd.FAR_BYTES])))
         (call,) = program_of(graph, target).plan.calls()
@@ -205,6 +205,6 @@ def test_a_sliding_window_keeps_to_its_boxes_and_its_bits(kernels, data):
         Problem(windowed.Pool("max", window), [x]),
     )
     problem = data.draw(st.sampled_from(problems))
-    assume(kernels_of(problem, KERNEL_SETS[kernels]) == {Sliding})
+    assume(kernels_of(problem, KERNEL_SETS[kernels]) == {SlidingKernel})
     target = data.draw(targets(KERNEL_SETS[kernels], problem.answer().size))
     check(*graph_of(problem, constant_weights=True), [problem.answer()], target)

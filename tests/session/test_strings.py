@@ -13,7 +13,7 @@ from tilert.dtypes import TEXT
 from tilert.kernels.numpy.text import BATCH
 from tilert.kernels.strings import text_array
 from tilert.ops.text import LineUp
-from tilert.pool.watch import Watch
+from tilert.runtime.context import RunContext
 
 UNICODE = st.text(st.characters() | st.sampled_from("\0\ud83d\ude00a"), max_size=5)
 SETTINGS = st.fixed_dictionaries(
@@ -40,7 +40,7 @@ def run(make, x, **settings):
 
 def observed(session, *inputs):
     """The plans that a run goes through."""
-    watch = Watch(observations=[])
+    watch = RunContext(observations=[])
     session._walk(list(inputs), tuple(port.name for port in session.outputs), watch)
     return [observation.plan for observation in watch.observations]
 

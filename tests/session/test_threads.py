@@ -10,8 +10,8 @@ import pytest
 
 import tilert
 from tilert.graph.constant import Literal
-from tilert.kernels.native import compiler
-from tilert.pool.program import Program
+from tilert.jit import compiler
+from tilert.runtime.program import Program
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[N] x) => (float[N] y, float[1] top) {
@@ -82,7 +82,7 @@ def test_the_work_that_is_done_counts_each_tile_at_its_jobs_estimate():
     g = tilert.Graph()
     g.output(g.softmax(g.softmax(g.input("x", (64, 64)), 0), 1), "y")
     plan = tilert.Session(g, workers=0, kernels="numpy", max_tile_elements=512).plan()
-    program = Program(plan, {}, tilert.pool.program.ConstantStore(), None)
+    program = Program(plan, {}, tilert.runtime.program.ConstantStore(), None)
     each = [job.tile_microseconds for job, _, _ in plan.numbered() for _ in range(job.tiles)]
     expected = [(sum(each[:n]), sum(each)) for n in range(len(each) + 1)]
     assert [program.work_done(n) for n in range(len(each) + 1)] == expected

@@ -9,7 +9,7 @@ import pytest
 
 import tilert
 from tilert import InputError
-from tilert.session.destinations import Destinations, Entry
+from tilert.session.destinations import Destinations, FileDestination
 from tilert.storage.overlap import find_overlap
 
 
@@ -55,7 +55,11 @@ def test_files_overlap_through_links_folders_and_mappings():
 
 
 def test_an_archive_takes_each_name_once():
-    into = {"a": Entry(Path("y.npz"), "x"), "b": "y.npz", "c": Entry(Path("y.npz"), "b")}
+    into = {
+        "a": FileDestination(Path("y.npz"), "x"),
+        "b": "y.npz",
+        "c": FileDestination(Path("y.npz"), "b"),
+    }
     with pytest.raises(InputError, match="the same place"):
         Destinations(into, list(into), {})
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import tilert
-from tilert.cli import bench, demo, inspect, profile, run, verify
+from tilert.cli.commands import bench, demo, inspect, profile, run, verify
 from tilert.cli.console import BAD_CALL, FAILED, say, show, warn
 from tilert.cli.options import with_groups
 from tilert.cli.signals import unwinding_on_signals

@@ -7,9 +7,9 @@ from pathlib import Path
 from tilert import storage
 from tilert.cli.console import counted, say
 from tilert.errors import InputError
-from tilert.pool.ports import Input
+from tilert.runtime.ports import Input
 from tilert.session import Session
-from tilert.session.destinations import Entry
+from tilert.session.destinations import FileDestination
 from tilert.storage.chunked import Chunks
 
 
@@ -22,7 +22,9 @@ class Cluster(ExitStack):
             raise InputError(f"--scheduler: {error}") from None
         self._connection = self.enter_context(Connection(address))
 
-    def run(self, session: Session, inputs: Mapping[str, Input], into: Mapping[str, Entry]) -> str:
+    def run(
+        self, session: Session, inputs: Mapping[str, Input], into: Mapping[str, FileDestination]
+    ) -> str:
         """Returns words for what computed it."""
         sources: dict[str, Path] = {}
         for name, value in inputs.items():

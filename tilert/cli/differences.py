@@ -9,13 +9,13 @@ from tilert import reference
 from tilert.cli.console import counted
 from tilert.dtypes import kind
 from tilert.errors import ModelError, UnsupportedError
-from tilert.graph.arguments import input_arrays
 from tilert.graph.core import Value, ancestors
-from tilert.graph.model import Model
+from tilert.model.arguments import input_arrays
+from tilert.model.base import Model
 from tilert.ops.base import TensorSpec
-from tilert.pool.ports import Input
 from tilert.reference.interpreter import Interpreter, apply
 from tilert.region import Array
+from tilert.runtime.ports import Input
 from tilert.session import Session
 
 NARROW_TOLERANCE = 2**-6

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tilert.formats import open_model
-from tilert.graph.model import Model, Options
-from tilert.graph.wrappers import Padded
+from tilert.model.base import Model, Options
+from tilert.model.wrappers import Padded
 from tilert.session import Session
 from tilert.session.settings import Settings
 

@@ -8,7 +8,7 @@ import numpy as np
 from tilert.cli.console import show
 from tilert.dtypes import kind, type_name, working_type
 from tilert.errors import InputError
-from tilert.graph.model import Port
+from tilert.model.base import Port
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.storage.piecewise import without_ones

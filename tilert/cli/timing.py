@@ -9,7 +9,7 @@ from typing import Any
 from tilert.cli.console import counted, say, show_table
 from tilert.cli.options import Execution
 from tilert.host import usable_cores
-from tilert.pool.ports import Input
+from tilert.runtime.ports import Input
 
 
 def worker_counts(most: int) -> list[int]:

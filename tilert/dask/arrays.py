@@ -20,8 +20,8 @@ from tilert.dask.parcel import (
     ADVICE,
     SCRATCH_SHARE,
     Parcel,
-    Request,
-    Trace,
+    SharedTrace,
+    TraceRequest,
     task_bytes,
     wrapped,
 )
@@ -30,9 +30,9 @@ from tilert.dask.stores import read_chunked, read_zarr
 from tilert.dask.worker import Order, forget
 from tilert.dtypes import TEXT
 from tilert.errors import InputError, UnsupportedError
-from tilert.graph.arguments import by_port, output_names, planned_inputs
 from tilert.graph.core import Value
-from tilert.graph.model import Port
+from tilert.model.arguments import by_port, output_names, planned_inputs
+from tilert.model.base import Port
 from tilert.region import Shape
 from tilert.scheduler.plan import show_bytes
 from tilert.session.session import Session, model_and_settings
@@ -65,8 +65,8 @@ def run(
     blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in given)
     planned = planned_inputs(wrapped(model, pad=pad, dequantize=dequantize), blanks)
     specs, names = tuple(spec for spec, _ in planned), output_names(model, outputs)
-    request = Request(specs, names, bool(pad), bool(dequantize))
-    trace, parcel = Trace(model, settings, request), _parcel_of(session)
+    request = TraceRequest(specs, names, bool(pad), bool(dequantize))
+    trace, parcel = SharedTrace(model, settings, request), _parcel_of(session)
 
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
     chunks = {value: tuple(map(max, array.chunks)) for value, array in arrays.items()}

@@ -11,9 +11,9 @@ from dask.base import clone_key
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
-from tilert.dask.worker import Order, Piece, compute_chunk
+from tilert.dask.worker import Order, SourcePart, compute_chunk
 from tilert.region import Array, Shape
-from tilert.scheduler.needs import Box
+from tilert.scheduler.bounds import Bounds
 
 
 class StageTasks(NamedTuple):
@@ -22,7 +22,7 @@ class StageTasks(NamedTuple):
     order: Order
     edges: Sequence[Array]
     """For each axis of the result, where its chunks begin and end."""
-    boxes: Sequence[Box]
+    boxes: Sequence[Bounds]
     """For each array that the stage reads, the cells that each chunk needs."""
 
     @property
@@ -33,16 +33,16 @@ class StageTasks(NamedTuple):
 class Reading:
     """The boxes that a stage needs of a Dask array, and the chunks under them."""
 
-    def __init__(self, chunks: Sequence[Sequence[int]], box: Box) -> None:
-        self._axes: list[_Axis] = []
+    def __init__(self, chunks: Sequence[Sequence[int]], box: Bounds) -> None:
+        self._axes: list[_LayerAxis] = []
         for sizes, (follows, low, high) in zip(chunks, box, strict=True):
             edges, low, high = np.cumsum([0, *sizes]), np.atleast_1d(low), np.atleast_1d(high)
             first = edges.searchsorted(low, "right") - 1
             last = np.where(low < high, edges.searchsorted(high), first)
             spans = np.stack([low, high, first, last], axis=1)
-            self._axes.append(_Axis(follows, spans.tolist(), edges.tolist()))
+            self._axes.append(_LayerAxis(follows, spans.tolist(), edges.tolist()))
 
-    def at(self, position: Shape, name: str) -> tuple[Piece, list[TaskRef]]:
+    def at(self, position: Shape, name: str) -> tuple[SourcePart, list[TaskRef]]:
         """What the task at `position` needs of the array called `name`."""
         region, numbers, places = [], [], []
         for follows, spans, edges in self._axes:
@@ -51,10 +51,10 @@ class Reading:
             numbers.append(range(first, last))
             places.append(pairwise(edges[first : last + 1]))
         chunks = [TaskRef((name, *index)) for index in product(*numbers)]
-        return Piece(tuple(region), tuple(product(*places))), chunks
+        return SourcePart(tuple(region), tuple(product(*places))), chunks
 
 
-class _Axis(NamedTuple):
+class _LayerAxis(NamedTuple):
     follows: int | None
     spans: list[list[int]]
     """For each position on the axis that it follows: a range of cells, and one of chunks."""

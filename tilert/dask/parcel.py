@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from tilert.errors import UnsupportedError
 from tilert.graph.core import NeedsData, ancestors
-from tilert.graph.model import Model
-from tilert.graph.segments import extract, refuse_stand_ins, stand_ins
-from tilert.graph.wrappers import Dequantised, Padded
+from tilert.graph.subgraphs import extract, refuse_stand_ins, stand_ins
+from tilert.model.base import Model
+from tilert.model.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
 from tilert.passes import simplify
-from tilert.passes.text import holds_text
-from tilert.scheduler.storage import own_outputs
+from tilert.scheduler.aliases import own_outputs
 from tilert.session.settings import Settings, parse_bytes
+from tilert.session.string_lowering import holds_text
 
 TASK_BYTES = 256 << 20
 """The memory for one task, unless the Session has a `memory_limit`."""
@@ -39,7 +39,7 @@ def wrapped(model: Model, *, pad: bool, dequantize: bool) -> Model:
     return Padded(model) if pad else model
 
 
-class Request(NamedTuple):
+class TraceRequest(NamedTuple):
     """All that a trace depends on, beside the Parcel."""
 
     specs: tuple[TensorSpec, ...]
@@ -48,10 +48,10 @@ class Request(NamedTuple):
     dequantize: bool
 
 
-class Trace:
+class SharedTrace:
     """The graph before it is fitted to a CPU. Processes refer to its values by number."""
 
-    def __init__(self, model: Model, settings: Settings, request: Request) -> None:
+    def __init__(self, model: Model, settings: Settings, request: TraceRequest) -> None:
         model = wrapped(model, pad=request.pad, dequantize=request.dequantize)
         try:
             whole = model.trace(request.specs, None, request.names)

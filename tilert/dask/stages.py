@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from tilert.graph.core import Graph, Value
-from tilert.kernels.native.schemes import SCHEMES
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.ops.base import replace_at
 from tilert.ops.footprint import Follow, Footprint
 from tilert.ops.reductions import BlockReduce
 from tilert.ops.windowed import Conv
-from tilert.ops.winograd import suits
+from tilert.ops.winograd import suits_winograd
 from tilert.passes.rewrite import users
 from tilert.region import Shape, ceil_div, round_up
-from tilert.scheduler.needs import Box, Need, joined, on_grain, reads
+from tilert.scheduler.bounds import Bounds, Interval, input_bounds, rounded_to_grain, union
 
 GOOD_OVERLAP = 1.25
 """Chunks are merged until no tensor's cells are needed more often than this, memory allowing."""
@@ -40,28 +40,28 @@ class Stage:
         self,
         root: Value,
         chunk: Shape,
-        joins: Callable[["Stage", Value, Box], bool],
-        tensors: "_Tensors",
+        joins: Callable[["Stage", Value, Bounds], bool],
+        tensors: "_TensorTable",
     ) -> None:
         self.root, self.chunk = root, chunk
         self.edges = [
             np.append(np.arange(0, extent, size), extent)
             for extent, size in zip(root.shape, chunk, strict=True)
         ]
-        self.members: dict[Value, Box] = {}
-        self.sources: dict[Value, Box] = {}
+        self.members: dict[Value, Bounds] = {}
+        self.sources: dict[Value, Bounds] = {}
         """The stored tensors that it reads."""
-        wanted = {root: [Need(axis, x[:-1], x[1:]) for axis, x in enumerate(self.edges)]}
+        wanted = {root: [Interval(axis, x[:-1], x[1:]) for axis, x in enumerate(self.edges)]}
         while wanted:
             box = wanted.pop(value := max(wanted, key=attrgetter("serial")))
             if value is not root and not joins(self, value, box):
                 self.sources[value] = box
                 continue
-            box = self.members[value] = on_grain(box, tensors.grains[value], value.shape)
+            box = self.members[value] = rounded_to_grain(box, tensors.grains[value], value.shape)
             for x, footprint in zip(value.inputs, tensors.footprints[value], strict=True):
                 if x.constant is None:
-                    read = reads(footprint, box, x.shape)
-                    wanted[x] = joined(wanted[x], read, x.shape) if x in wanted else read
+                    read = input_bounds(footprint, box, x.shape)
+                    wanted[x] = union(wanted[x], read, x.shape) if x in wanted else read
 
     @property
     def chunk_bytes(self) -> int:
@@ -71,17 +71,17 @@ class Stage:
     def task_bytes(self) -> int:
         """Those of the largest pieces, and of the result."""
         return self.chunk_bytes + sum(
-            x.dtype.itemsize * prod(int(np.max(need.size)) for need in box)
+            x.dtype.itemsize * prod(int(np.max(interval.size)) for interval in box)
             for x, box in self.sources.items()
         )
 
     @property
-    def boxes(self) -> list[Box]:
+    def boxes(self) -> list[Bounds]:
         return [*self.members.values(), *self.sources.values()]
 
-    def copies(self, box: Box) -> int:
+    def copies(self, box: Bounds) -> int:
         """How many tasks need the very same cells."""
-        followed = {need.axis for need in box}
+        followed = {interval.axis for interval in box}
         return prod(len(x) - 1 for axis, x in enumerate(self.edges) if axis not in followed)
 
     def cells(self) -> float:
@@ -93,7 +93,7 @@ class Stage:
 
 def divide(graph: Graph, chunks: Mapping[Value, Shape], task_bytes: float) -> list[Stage]:
     """Sources first. `chunks` has the inputs' own. An empty tensor gets no stage."""
-    tensors, stored, stages = _Tensors(graph, chunks), set(graph.outputs.values()), []
+    tensors, stored, stages = _TensorTable(graph, chunks), set(graph.outputs.values()), []
     for value in reversed(graph.computed()):
         if value in stored and value.spec.size:
             stages.append(stage := _best_stage(value, tensors, task_bytes))
@@ -101,7 +101,7 @@ def divide(graph: Graph, chunks: Mapping[Value, Shape], task_bytes: float) -> li
     return stages[::-1]
 
 
-class _Tensors:
+class _TensorTable:
     """What is known of each value before there are stages."""
 
     def __init__(self, graph: Graph, chunks: Mapping[Value, Shape]) -> None:
@@ -114,12 +114,12 @@ class _Tensors:
             self.footprints[value] = value.op.footprint(value.spec, *value.input_specs)
             self.natural[value] = self._carried(value) if value.spec.size else value.shape
 
-    def joins(self, stage: Stage, value: Value, box: Box) -> bool:
+    def joins(self, stage: Stage, value: Value, box: Bounds) -> bool:
         if value.op is None or isinstance(value.op, BlockReduce) or not value.spec.size:
             return False
         is_gathered = any(
-            need.axis is None and need.size > max(size, SHORT_AXIS)
-            for need, size in zip(box, self.natural[value], strict=True)
+            interval.axis is None and interval.size > max(size, SHORT_AXIS)
+            for interval, size in zip(box, self.natural[value], strict=True)
         )
         is_shared = stage.copies(box) > 1 or not self.readers[value] <= stage.members.keys()
         return not (is_gathered or is_shared) and _overlap(box) <= MAX_OVERLAP
@@ -143,7 +143,7 @@ class _Tensors:
         return self.fitted(value, tuple(sizes.get(*axis) for axis in enumerate(value.shape)))
 
 
-def _best_stage(root: Value, tensors: _Tensors, task_bytes: float) -> Stage:
+def _best_stage(root: Value, tensors: _TensorTable, task_bytes: float) -> Stage:
     """Natural chunks, merged while that saves overlap, or halved until a task fits."""
 
     def resized(stage: Stage, axis: int, size: int) -> Shape:
@@ -153,7 +153,7 @@ def _best_stage(root: Value, tensors: _Tensors, task_bytes: float) -> Stage:
     while stage.chunk_bytes <= task_bytes:
         if _overlap(worst := max(stage.boxes, key=_overlap)) <= GOOD_OVERLAP:
             break
-        axis = max(worst, key=lambda need: _overlap([need])).axis
+        axis = max(worst, key=lambda interval: _overlap([interval])).axis
         assert axis is not None
         chunk = resized(stage, axis, 2 * stage.chunk[axis])
         ladder.append(stage := Stage(root, chunk, tensors.joins, tensors))
@@ -170,7 +170,7 @@ def _best_stage(root: Value, tensors: _Tensors, task_bytes: float) -> Stage:
     return stage
 
 
-def _is_among(members: Mapping[Value, Box], _stage: Stage, value: Value, _box: Box) -> bool:
+def _is_among(members: Mapping[Value, Bounds], _stage: Stage, value: Value, _box: Bounds) -> bool:
     return value in members
 
 
@@ -179,8 +179,12 @@ def _grains(value: Value) -> Shape:
     op = value.op
     assert op is not None
     grains = op.grain(value.spec, *value.input_specs)
-    if isinstance(op, Conv) and op.groups == 1 and suits(op.window, value.inputs[0].shape[-1]):
-        return grains[0], lcm(*SCHEMES), lcm(*SCHEMES), grains[-1]
+    if (
+        isinstance(op, Conv)
+        and op.groups == 1
+        and suits_winograd(op.window, value.inputs[0].shape[-1])
+    ):
+        return grains[0], lcm(*WINOGRAD_VARIANTS), lcm(*WINOGRAD_VARIANTS), grains[-1]
     return grains
 
 
@@ -190,11 +194,11 @@ def _pace(follow: Follow, extent: int) -> float:
     return float(high - low - (last - first)) / max(extent - half, 1)
 
 
-def _overlap(box: Box) -> float:
+def _overlap(box: Bounds) -> float:
     """How often the tasks need each of the cells that they need, leaving exact copies aside."""
     overlap = 1.0
-    for need in box:
-        used: Any = need.low < need.high
-        if need.axis is not None and used.any():
-            overlap *= need.size.sum() / (need.high[used].max() - need.low[used].min())
+    for interval in box:
+        used: Any = interval.low < interval.high
+        if interval.axis is not None and used.any():
+            overlap *= interval.size.sum() / (interval.high[used].max() - interval.low[used].min())
     return overlap

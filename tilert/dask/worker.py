@@ -15,27 +15,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilert.dask.parcel import SCRATCH_SHARE, Parcel, Request, Trace, task_bytes
+from tilert.dask.parcel import SCRATCH_SHARE, Parcel, SharedTrace, TraceRequest, task_bytes
 from tilert.errors import InputError, WorkerError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value, ancestors, constant_like, convert
-from tilert.graph.model import Model
-from tilert.graph.segments import extract
+from tilert.graph.subgraphs import extract
+from tilert.model.base import Model
 from tilert.ops.base import TensorSpec
 from tilert.ops.movers import Reshape, Slice
 from tilert.ops.resampling import Pad
 from tilert.passes import specialise
-from tilert.pool.blas import ONE_BLAS_THREAD
-from tilert.pool.inline import Inline
-from tilert.pool.program import ConstantStore, Program
-from tilert.pool.watch import Watch
 from tilert.region import Array, Region, Shape
-from tilert.scheduler.cost import MEMORY, Room
-from tilert.scheduler.draft import Draft
-from tilert.scheduler.estimate import Choice, Estimate
-from tilert.scheduler.partition import Run
+from tilert.runtime.blas import ONE_BLAS_THREAD
+from tilert.runtime.context import RunContext
+from tilert.runtime.inline import InlineRunner
+from tilert.runtime.program import ConstantStore, Program
+from tilert.scheduler.candidate import CandidatePlan
+from tilert.scheduler.chain_estimate import ChainCut, ChainEstimate
+from tilert.scheduler.chain_search import ChosenChain
+from tilert.scheduler.cost import MEMORY, Budget
 from tilert.scheduler.plan import Plan
-from tilert.scheduler.task import Task
+from tilert.scheduler.problem import SchedulingProblem
 from tilert.session.settings import Settings
 
 CACHED_MODELS = 4
@@ -43,20 +43,20 @@ CACHED_TRACES = 8
 
 _preparing = threading.Lock()
 """So that of several threads, one reads the model and packs its weights."""
-_models: dict[str, Callable[[Request], "_Stages"]] = {}
+_models: dict[str, Callable[[TraceRequest], "_FittedTrace"]] = {}
 """The models that this process has unpacked, by their Parcel's key. The latest used is last."""
 
 
 class Order(NamedTuple):
     """A stage, in terms of the trace for `request`."""
 
-    request: Request
+    request: TraceRequest
     digest: str
     root: int
     sources: tuple[int, ...]
 
 
-class Piece(NamedTuple):
+class SourcePart(NamedTuple):
     """What a task needs of a stored tensor."""
 
     region: Region
@@ -65,7 +65,7 @@ class Piece(NamedTuple):
 
 
 def compute_chunk(
-    parcel: Parcel, order: Order, region: Region, pieces: Sequence[Piece], *chunks: Any
+    parcel: Parcel, order: Order, region: Region, pieces: Sequence[SourcePart], *chunks: Any
 ) -> Array:
     """`chunks` are those of all the pieces, in order."""
     with _preparing, ONE_BLAS_THREAD:
@@ -76,7 +76,7 @@ def compute_chunk(
         inputs.append(array := np.empty(*spec))
         for place in piece.chunks:
             _copy_shared_cells(np.asarray(next(remaining)), place, array, piece.region)
-    result: Array = Inline().run(program, inputs, Watch())[0]
+    result: Array = InlineRunner().run(program, inputs, RunContext())[0]
     return result.reshape(_shape(region))
 
 
@@ -102,10 +102,10 @@ def forget(key: str) -> None:
     _models.pop(key, None)
 
 
-def _stages(parcel: Parcel, request: Request) -> "_Stages":
+def _stages(parcel: Parcel, request: TraceRequest) -> "_FittedTrace":
     if (stages_for := _models.pop(parcel.key, None)) is None:
         model, settings = pickle.loads(parcel.contents)
-        fitted = partial(_Stages, model, replace(settings, workers=0), ConstantStore())
+        fitted = partial(_FittedTrace, model, replace(settings, workers=0), ConstantStore())
         stages_for = lru_cache(CACHED_TRACES)(fitted)
     _models[parcel.key] = stages_for
     for key in list(_models)[:-CACHED_MODELS]:
@@ -113,14 +113,14 @@ def _stages(parcel: Parcel, request: Request) -> "_Stages":
     return stages_for(request)
 
 
-class _Stages:
+class _FittedTrace:
     """The stages of one trace, fitted to this CPU."""
 
     def __init__(
-        self, model: Model, settings: Settings, store: ConstantStore, request: Request
+        self, model: Model, settings: Settings, store: ConstantStore, request: TraceRequest
     ) -> None:
         self._settings, self._store = settings, store
-        self._trace = Trace(model, settings, request)
+        self._trace = SharedTrace(model, settings, request)
         self._target, self._isa = self._settings.resolve()
         self._graphs: dict[Order, Graph] = {}
         self._latest: dict[int, Program] = {}
@@ -146,18 +146,20 @@ class _Stages:
 
     def _as_one_chain(self, graph: Graph) -> tuple[Plan, dict[bytes, Constant]]:
         """An operator that cannot be cut finely enough takes the memory that it needs."""
-        task = Task(graph, self._target._replace(memory_limit=inf))
-        room = Room(*task.target.caches, inf, SCRATCH_SHARE * task_bytes(self._settings))
-        choice = _strips(task, room, task.target.max_tile_elements)
+        problem = SchedulingProblem(graph, self._target._replace(memory_limit=inf))
+        budget = Budget(*problem.target.caches, inf, SCRATCH_SHARE * task_bytes(self._settings))
+        choice = _strips(problem, budget, problem.target.max_tile_elements)
         while choice is None:
-            choice = _strips(task, room := room._replace(worker=2 * room.worker), None)
-        return Draft(task, [Run(task.depth_first, choice)], room).finish()
+            choice = _strips(problem, budget := budget._replace(worker=2 * budget.worker), None)
+        return CandidatePlan(problem, [ChosenChain(problem.depth_first, choice)], budget).finish()
 
 
-def _strips(task: Task, room: Room, max_elements: int | None) -> Choice | None:
-    estimate = Estimate(task.work(task.depth_first[-1]), 1, room, max_elements)
-    for link in reversed(task.depth_first):
-        estimate.add(link, task.work(link), link.inputs, MEMORY)
+def _strips(
+    problem: SchedulingProblem, budget: Budget, max_elements: int | None
+) -> ChainCut | None:
+    estimate = ChainEstimate(problem.info(problem.depth_first[-1]), 1, budget, max_elements)
+    for link in reversed(problem.depth_first):
+        estimate.add(link, problem.info(link), link.inputs, MEMORY)
         for source in link.inputs:
             estimate.price(source, source.spec, MEMORY)
     return estimate.best()

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tilert.builder.custom import checked_operator
+from tilert.builder.graph import GraphBuilder, snapshot
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
 from tilert.formats.identify import describe_stranger, is_tflite
-from tilert.graph.builder import Builder, snapshot
-from tilert.graph.custom import checked_operator
-from tilert.graph.model import Model, Options
+from tilert.model.base import Model, Options
 
 
 def load(
@@ -72,7 +72,7 @@ def open_model(source: Any, options: Options | None = None) -> Model:
             stand_in=options.stand_in or had.stand_in,
         )
         return source if merged == had else source.with_options(merged)
-    if isinstance(source, Builder):
+    if isinstance(source, GraphBuilder):
         return snapshot(source, options)
     if isinstance(source, str | os.PathLike):
         return _open_file(checked_path("the model", source), options)

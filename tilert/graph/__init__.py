@@ -1,1 +1,1 @@
-"""Graphs of operators with concrete shapes, and the Model interface that produces them."""
+"""The Graph of values and constants, its subgraphs, and the matching of patterns in it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilert.dtypes import DType, kind, type_name
 from tilert.errors import ModelError
-from tilert.kernels.native.kernel import Launch
+from tilert.jit.kernel import Launch
 from tilert.ops.footprint import Footprint
 from tilert.region import Array, Shape, Tile
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tilert.dtypes import BOOL, DType, kind, type_name
+from tilert.jit.kernel import Launch
+from tilert.kernels.instructions import Instruction, Program
 from tilert.kernels.native import functions
-from tilert.kernels.native.elementwise import Map
-from tilert.kernels.native.epilogue import Stream
-from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.elementwise import ElementwiseKernel
+from tilert.kernels.native.epilogue import StreamedInput
 from tilert.kernels.numpy.elementwise import FUNCTIONS, evaluate
-from tilert.kernels.program import Program, Step
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
@@ -35,7 +35,9 @@ class Elementwise(Op):
         if to is not None:
             require(kind(to) in function.kinds, f"it cannot give {type_name(to)}")
             dtype = to
-        return cls((Step(name, tuple(range(len(inputs))), BOOL if function.gives_bool else dtype),))
+        return cls(
+            (Instruction(name, tuple(range(len(inputs))), BOOL if function.gives_bool else dtype),)
+        )
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
         return TensorSpec(broadcast_shapes(*(x.shape for x in inputs)), self.program[-1].dtype)
@@ -55,11 +57,11 @@ class Elementwise(Op):
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
         if not functions.supports(self.program, [x.dtype for x in inputs]):
             return None
-        return Launch(Map(self.program, out.dtype, out.rank, streams(out, *inputs)))
+        return Launch(ElementwiseKernel(self.program, out.dtype, out.rank, streams(out, *inputs)))
 
     def permuted(self, order: Shape) -> Op:
         return self
 
 
-def streams(out: TensorSpec, *inputs: TensorSpec) -> tuple[Stream, ...]:
-    return tuple(Stream.of(*x, out.shape) for x in inputs)
+def streams(out: TensorSpec, *inputs: TensorSpec) -> tuple[StreamedInput, ...]:
+    return tuple(StreamedInput.of(*x, out.shape) for x in inputs)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tilert.jit.kernel import Launch
 from tilert.kernels.native.epilogue import Epilogue, WithEpilogue
-from tilert.kernels.native.kernel import Launch
 from tilert.kernels.numpy.elementwise import evaluate
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.elementwise import Elementwise, streams

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tilert.kernels.native.elementwise import Map
-from tilert.kernels.native.epilogue import Stream
-from tilert.kernels.native.kernel import Launch
-from tilert.kernels.native.movers import THIN, Join, Permute, Stride, cell_type
+from tilert.jit.kernel import Launch
+from tilert.kernels.native.elementwise import ElementwiseKernel
+from tilert.kernels.native.epilogue import StreamedInput
+from tilert.kernels.native.movers import THIN, ConcatKernel, SliceKernel, TransposeKernel, cell_type
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.ops.base import (
     WHOLE,
@@ -132,7 +132,7 @@ class Transpose(Mover):
         inner = last if out.shape[-1] >= min(x.shape[-1], SHORT_LOOP) else self.order.index(last)
         other = out.shape[self.order.index(last) if inner == last else last]
         thin = other if other in THIN and self.order[-1] != last else 0
-        return Launch(Permute(cell_type(x.dtype), self.order, inner, thin))
+        return Launch(TransposeKernel(cell_type(x.dtype), self.order, inner, thin))
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))
@@ -166,7 +166,7 @@ class Slice(Mover):
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
         steps = tuple(cells.step if len(cells) > 1 else 1 for cells in self.ranges)
-        return Launch(Stride(cell_type(x.dtype), x.rank), steps) if steps else None
+        return Launch(SliceKernel(cell_type(x.dtype), x.rank), steps) if steps else None
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         axes = list(zip(self.ranges, layout.strides, strict=True))
@@ -204,7 +204,7 @@ class Concat(Mover):
         np.concatenate([x.data for x in inputs], self.axis, out=out.data)
 
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
-        kernel = Join(cell_type(out.dtype), out.rank, self.axis, len(inputs))
+        kernel = ConcatKernel(cell_type(out.dtype), out.rank, self.axis, len(inputs))
         return Launch(kernel) if len(inputs) <= MAX_NATIVE_PARTS else None
 
     def homes(self, out: Layout, *inputs: TensorSpec) -> tuple[Layout, ...]:
@@ -241,7 +241,9 @@ class Expand(Mover):
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
         dtype = cell_type(x.dtype)
-        return Launch(Map((), dtype, out.rank, (Stream.of(x.shape, dtype, out.shape),)))
+        return Launch(
+            ElementwiseKernel((), dtype, out.rank, (StreamedInput.of(x.shape, dtype, out.shape),))
+        )
 
     def permuted(self, order: Shape) -> Op:
         return Expand(tuple(self.shape[axis] for axis in order))

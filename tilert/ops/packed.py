@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar
 
+from tilert.jit.kernel import Launch
 from tilert.kernels.native.addresses import window_parameters, workspace_bytes
-from tilert.kernels.native.channelwise import Channelwise
-from tilert.kernels.native.dense import Dense, unroll_for
-from tilert.kernels.native.kernel import Launch
+from tilert.kernels.native.channelwise import ChannelwiseKernel
+from tilert.kernels.native.dense import DenseKernel, unroll_for
 from tilert.kernels.native.movers import cell_type
-from tilert.kernels.native.reductions import RowNorm
-from tilert.kernels.native.resampling import Sample
-from tilert.kernels.native.sliding import CHUNK_RUNS, Sliding
-from tilert.kernels.native.sweep import Sweep
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.reductions import LayerNormKernel
+from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.resampling import ResampleKernel
+from tilert.kernels.native.sliding import CHUNK_RUNS, SlidingKernel
+from tilert.kernels.native.window_kernel import WindowKernel
 from tilert.kernels.window import Window
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes
 from tilert.ops.footprint import Follow, Footprint, blocks
@@ -43,7 +43,7 @@ class NativeOnly(Op):
 
 
 @dataclass(frozen=True)
-class _Swept(NativeOnly):
+class _PackedWindowOp(NativeOnly):
     tile: RegisterTile
     window: Window
     """Empty where each output pixel reads its own input pixel alone."""
@@ -55,7 +55,9 @@ class _Swept(NativeOnly):
     def pixels(self, x: TensorSpec) -> Shape:
         return window_outputs(self.window, x) if self.window else x.shape[:-1]
 
-    def launch(self, kernel: Sweep, out: TensorSpec, x: TensorSpec, *parameters: int) -> Launch:
+    def launch(
+        self, kernel: WindowKernel, out: TensorSpec, x: TensorSpec, *parameters: int
+    ) -> Launch:
         fewest, most = CHUNK_PIXELS
         pixel_bytes = 4 * (x.shape[-1] + out.shape[-1]) + 8 * self.taps
         chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
@@ -66,7 +68,7 @@ class _Swept(NativeOnly):
 
 
 @dataclass(frozen=True)
-class Contract(_Swept):
+class Contraction(_PackedWindowOp):
     """A convolution or matrix product. See `kernels/native/dense.py` for its weights."""
 
     channels: int
@@ -106,17 +108,19 @@ class Contract(_Swept):
                 out, x._replace(shape=(*x.shape[:-1], row.size * x.shape[-1])), weights
             )
         depth = x.shape[-1] // self.groups
-        kernel = Dense(out.rank, len(self.window), self.tile, weights.rank - 3, unroll_for(depth))
+        kernel = DenseKernel(
+            out.rank, len(self.window), self.tile, weights.rank - 3, unroll_for(depth)
+        )
         return self.launch(kernel, out, x, depth, self.channels // self.groups)
 
 
 @dataclass(frozen=True)
-class PerChannel(_Swept):
+class PerChannel(_PackedWindowOp):
     """A depthwise convolution if it is given weights; else the sum or maximum of each window."""
 
     combiner: str = "sum"
     slides: bool = False
-    """Whether its tile is a run of pixels for the Sliding kernel."""
+    """Whether its tile is a run of pixels for the SlidingKernel kernel."""
 
     def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
         return x._replace(shape=(*self.pixels(x), x.shape[-1]))
@@ -134,12 +138,12 @@ class PerChannel(_Swept):
     def native(self, out: TensorSpec, x: TensorSpec, *weights: TensorSpec) -> Launch:
         form = out.rank, len(self.window), self.tile, self.combiner, bool(weights)
         if not self.slides:
-            return self.launch(Channelwise(*form), out, x)
+            return self.launch(ChannelwiseKernel(*form), out, x)
         row = self.window[-1]
         chunk = CHUNK_RUNS * self.tile.rows * row.stride + row.size
         workspace = workspace_bytes(x.shape[-1], chunk, self.taps // row.size + 1)
         parameters = chunk, *window_parameters(self.window)
-        return Launch(Sliding(*form, row.size, row.stride), parameters, workspace)
+        return Launch(SlidingKernel(*form, row.size, row.stride), parameters, workspace)
 
 
 @dataclass(frozen=True)
@@ -165,11 +169,11 @@ class TableResample(NativeOnly):
     def native(self, out: TensorSpec, x: TensorSpec, *_: TensorSpec) -> Launch:
         copies = self.plain.sampler.copies
         dtype = cell_type(x.dtype) if copies else x.dtype
-        return Launch(Sample(dtype, x.rank, self.plain.axis, weighted=not copies))
+        return Launch(ResampleKernel(dtype, x.rank, self.plain.axis, weighted=not copies))
 
 
 @dataclass(frozen=True)
-class Standardise(NativeOnly):
+class LayerNorm(NativeOnly):
     """Gives each row, along the last axis, a mean of 0 and a variance of 1."""
 
     epsilon: float
@@ -187,4 +191,4 @@ class Standardise(NativeOnly):
         return 6  # sum; subtract, square, sum; subtract, scale
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
-        return Launch(RowNorm(x.rank), struct.unpack("q", struct.pack("d", self.epsilon)))
+        return Launch(LayerNormKernel(x.rank), struct.unpack("q", struct.pack("d", self.epsilon)))

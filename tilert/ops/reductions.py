@@ -5,8 +5,8 @@ from math import prod
 from typing import Literal
 
 from tilert.dtypes import FLOAT32, FLOAT64, kind
-from tilert.kernels.native.kernel import Launch
-from tilert.kernels.native.reductions import Reduction, RowSoftmax
+from tilert.jit.kernel import Launch
+from tilert.kernels.native.reductions import ReduceKernel, SoftmaxKernel
 from tilert.kernels.numpy import reductions
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
 from tilert.ops.footprint import Footprint, blocks
@@ -41,7 +41,9 @@ class Reduce(Op):
             return None
         sizes = [x.shape[axis] for axis in self.axes]
         combiner, divisor = ("sum", prod(sizes)) if self.reducer == "mean" else (self.reducer, 1)
-        return Launch(Reduction(combiner, x.rank, self.axes, x.dtype, out.dtype), (divisor, *sizes))
+        return Launch(
+            ReduceKernel(combiner, x.rank, self.axes, x.dtype, out.dtype), (divisor, *sizes)
+        )
 
     def permuted(self, order: Shape) -> Op:
         return Reduce(self.reducer, tuple(sorted(order.index(axis) for axis in self.axes)))
@@ -76,7 +78,7 @@ class BlockReduce(Op):
         if x.dtype not in (FLOAT32, FLOAT64):
             return None
         sizes = {axis: size for axis, size in enumerate(self.block) if size > 1}
-        kernel = Reduction(self.reducer, x.rank, tuple(sizes), x.dtype, out.dtype)
+        kernel = ReduceKernel(self.reducer, x.rank, tuple(sizes), x.dtype, out.dtype)
         return Launch(kernel, (1, *sizes.values()))
 
 
@@ -105,7 +107,9 @@ class Softmax(Op):
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
         return (
-            Launch(RowSoftmax(x.rank)) if x.dtype == FLOAT32 and self.axis == x.rank - 1 else None
+            Launch(SoftmaxKernel(x.rank))
+            if x.dtype == FLOAT32 and self.axis == x.rank - 1
+            else None
         )
 
     def permuted(self, order: Shape) -> Op:

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from tilert.kernels.native.kernel import Launch
+from tilert.jit.kernel import Launch
 from tilert.kernels.native.movers import cell_type
-from tilert.kernels.native.resampling import Shuffle, Surround
+from tilert.kernels.native.resampling import PadKernel, ShuffleKernel
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.kernels.sampling import Sampler
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
@@ -58,7 +58,7 @@ class Pad(Mover):
 
     def native(self, out: TensorSpec, x: TensorSpec, fill: TensorSpec) -> Launch | None:
         befores = tuple(before for before, _ in self.widths)
-        return Launch(Surround(cell_type(x.dtype), x.rank), befores) if befores else None
+        return Launch(PadKernel(cell_type(x.dtype), x.rank), befores) if befores else None
 
     def permuted(self, order: Shape) -> Op:
         return Pad(tuple(self.widths[axis] for axis in order))
@@ -110,7 +110,7 @@ class Resample(Op):
 
 
 @dataclass(frozen=True)
-class _Shuffle(Mover):
+class _BlockShuffle(Mover):
     """Relates two channels-last tensors: each pixel of the deep one is a block of the wide one."""
 
     block: Shape
@@ -121,7 +121,7 @@ class _Shuffle(Mover):
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
         widens = isinstance(self, DepthToSpace)
-        kernel = Shuffle(cell_type(x.dtype), x.rank, widens, self.order == "CRD")
+        kernel = ShuffleKernel(cell_type(x.dtype), x.rank, widens, self.order == "CRD")
         return Launch(kernel, self.block) if self.block else None
 
     def _check(self, x: TensorSpec) -> None:
@@ -144,7 +144,7 @@ class _Shuffle(Mover):
 
 
 @dataclass(frozen=True)
-class DepthToSpace(_Shuffle):
+class DepthToSpace(_BlockShuffle):
     def infer(self, x: TensorSpec) -> TensorSpec:
         self._check(x)
         batch, *pixels, channels = x.shape
@@ -167,7 +167,7 @@ class DepthToSpace(_Shuffle):
 
 
 @dataclass(frozen=True)
-class SpaceToDepth(_Shuffle):
+class SpaceToDepth(_BlockShuffle):
     def infer(self, x: TensorSpec) -> TensorSpec:
         self._check(x)
         batch, *pixels, channels = x.shape

@@ -31,7 +31,7 @@ class RowOp(Op):
 
 
 @dataclass(frozen=True)
-class Locate(RowOp):
+class ArgExtreme(RowOp):
     """The index of a row's first, or last, extreme value. NaN is more extreme than any number."""
 
     largest: bool
@@ -52,7 +52,7 @@ class Locate(RowOp):
 
 
 @dataclass(frozen=True)
-class Accumulate(RowOp):
+class Cumulative(RowOp):
     """Running totals. An exclusive one leaves its own cell out. Floats accumulate in float64."""
 
     reducer: Accumulator

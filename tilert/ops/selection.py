@@ -99,7 +99,7 @@ class Distinct(_Uncut):
 
 
 @dataclass(frozen=True)
-class Suppress(Op):
+class NonMaxSuppression(Op):
     """Greedy non-maximum suppression: the boxes kept, as (batch, classes, limit), padded with -1.
 
     Boxes are (batch, boxes, 4), two opposite corners each; scores are (batch, classes, boxes).
@@ -138,7 +138,7 @@ class Suppress(Op):
 
 
 @dataclass(frozen=True)
-class LocateMaxima(Op):
+class MaxPoolIndices(Op):
     """Where each window of a channels-last tensor has its first maximum, or its first NaN.
 
     A window that lies wholly in the padding gives -1.

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from math import prod
 
+from tilert.jit.isa import Isa
+from tilert.jit.kernel import Launch
 from tilert.kernels.native import winograd
 from tilert.kernels.native.dense import unroll_for
-from tilert.kernels.native.isa import Isa
-from tilert.kernels.native.kernel import Launch
-from tilert.kernels.native.lean_winograd import LeanWinograd, lean_tile
-from tilert.kernels.native.schemes import SCHEMES
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.untransformed_winograd import (
+    UntransformedWinogradKernel,
+    untransformed_tile,
+)
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.kernels.window import Window
 from tilert.ops.base import TensorSpec
 from tilert.ops.footprint import Follow, Footprint, blocks
@@ -29,19 +32,19 @@ FAR_BYTES = 2 << 20
 """A map this large is not in a core's own cache."""
 BUSY_PRODUCTS = 32 * 32
 """With fewer for a cell, a register tile is too brief to hide the fetching of pixels."""
-LEAN_SLOWDOWN = 1.35
+UNTRANSFORMED_SLOWDOWN = 1.35
 """What transforming the filters on the way costs, where waiting for them would cost nothing."""
 
 
 @dataclass(frozen=True)
-class MinimalConv(NativeOnly):
+class WinogradConv(NativeOnly):
     """Its blocks are its grain, so they lie on one grid however it is cut."""
 
     tile: RegisterTile
     window: Window
     channels: int
     side: int
-    lean: bool
+    untransformed: bool
     """Whether its kernel transforms the filters itself."""
 
     def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
@@ -68,9 +71,11 @@ class MinimalConv(NativeOnly):
         batch = round_up(max(BATCH_BYTES // block_bytes, MIN_BATCH), rows)
         batch = min(batch, winograd.MAX_BATCH // rows * rows)
         looks_ahead = (
-            not self.lean and out.nbytes >= FAR_BYTES and depth * self.tile.width >= BUSY_PRODUCTS
+            not self.untransformed
+            and out.nbytes >= FAR_BYTES
+            and depth * self.tile.width >= BUSY_PRODUCTS
         )
-        kernel = LeanWinograd if self.lean else winograd.Winograd
+        kernel = UntransformedWinogradKernel if self.untransformed else winograd.WinogradKernel
         return Launch(
             kernel(self.side, self.tile, unroll_for(depth), looks_ahead),
             (batch, *(slide.before for slide in self.window)),
@@ -78,30 +83,32 @@ class MinimalConv(NativeOnly):
         )
 
 
-def suits(window: Window, depth: int) -> bool:
+def suits_winograd(window: Window, depth: int) -> bool:
     """Whether a convolution without groups might be done this way, on some CPU."""
     return depth > THIN_DEPTH and [slide[:3] for slide in window] == [(3, 1, 1)] * 2
 
 
-def quickest(window: Window, depth: int, out: Shape, isa: Isa) -> MinimalConv | None:
+def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> WinogradConv | None:
     """For a convolution without groups; None if the direct one is quicker."""
-    if not suits(window, depth):
+    if not suits_winograd(window, depth):
         return None
     images, height, width, channels = out
     usual = RegisterTile.best(isa, channels)
     padded = round_up(channels, usual.width)
     waiting = 4 * depth * padded * FLOPS_PER_WEIGHT_BYTE
-    costs: dict[MinimalConv | None, float] = {
+    costs: dict[WinogradConv | None, float] = {
         None: 9 * (2 * depth * padded * prod(out[:-1]) + waiting)
     }
-    for side in SCHEMES:
+    for side in WINOGRAD_VARIANTS:
         cells, count = (side + 2) ** 2, images * ceil_div(height, side) * ceil_div(width, side)
         flops = cells * _cell_flops(depth, padded, isa.lanes)
-        stored = MinimalConv(usual, window, channels, side, lean=False)
+        stored = WinogradConv(usual, window, channels, side, untransformed=False)
         costs[stored] = flops * max(count, usual.rows) + cells * waiting
-        if tile := lean_tile(isa, depth, channels):
-            lean = MinimalConv(tile, window, channels, side, lean=True)
-            costs[lean] = flops * round_up(count, tile.rows) * LEAN_SLOWDOWN + 9 * waiting
+        if tile := untransformed_tile(isa, depth, channels):
+            untransformed = WinogradConv(tile, window, channels, side, untransformed=True)
+            costs[untransformed] = (
+                flops * round_up(count, tile.rows) * UNTRANSFORMED_SLOWDOWN + 9 * waiting
+            )
     return min(costs, key=costs.__getitem__)
 
 

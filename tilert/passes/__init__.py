@@ -1,7 +1,7 @@
 """Graph to Graph. No pass sees workers or limits, so none of those can change a result's bits."""
 
 from tilert.graph.core import Graph
-from tilert.kernels.native.isa import Isa
+from tilert.jit.isa import Isa
 from tilert.passes.fusion import fuse
 from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.packing import pack

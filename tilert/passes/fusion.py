@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tilert.graph.core import Graph, Value
-from tilert.kernels.program import Step
+from tilert.kernels.instructions import Instruction
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.fused import Fused
 from tilert.passes.rewrite import rebuilt, users
@@ -81,7 +81,7 @@ def _merge(group: _Group, new: dict[Value, Value]) -> Value:
     for member in members:
         assert isinstance(member.op, Elementwise)
         (step,) = member.op.program
-        steps.append(Step(step.function, tuple(slots[x] for x in member.inputs), step.dtype))
+        steps.append(Instruction(step.function, tuple(slots[x] for x in member.inputs), step.dtype))
 
     graph, program = members[0].graph, Elementwise(tuple(steps))
     graph.current = tuple(dict.fromkeys(node for x in [*head, *members] for node in x.nodes))

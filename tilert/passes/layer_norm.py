@@ -3,7 +3,7 @@
 from tilert.dtypes import FLOAT32
 from tilert.graph.core import Graph, Value
 from tilert.ops.elementwise import Elementwise
-from tilert.ops.packed import Standardise
+from tilert.ops.packed import LayerNorm
 from tilert.ops.reductions import Reduce
 from tilert.passes.reductions import LONG
 from tilert.passes.rewrite import rewrite
@@ -46,7 +46,7 @@ def _standardised(centred: Value, spread: Value) -> Value | None:
     parts = mean, centred, squares, variance, shifted, spread
     nodes = [*(node for part in parts for node in part.nodes), *x.graph.current]
     x.graph.current = tuple(dict.fromkeys(nodes))
-    return x.graph.add(Standardise(number), x)
+    return x.graph.add(LayerNorm(number), x)
 
 
 def _function(value: Value) -> str:

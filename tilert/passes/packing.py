@@ -10,21 +10,21 @@ from operator import mul
 import numpy as np
 
 from tilert.dtypes import FLOAT32
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value, constant_like, elementwise
-from tilert.graph.padding import pad
+from tilert.jit.isa import Isa
 from tilert.kernels.native.addresses import FILLER_UNIT
-from tilert.kernels.native.isa import Isa
-from tilert.kernels.native.schemes import SCHEMES
+from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import sliding_tile
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.kernels.window import Slide, Window
+from tilert.lowering import compose
+from tilert.lowering.padding import pad
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
-from tilert.ops.packed import THIN_DEPTH, Contract, PerChannel, TableResample
+from tilert.ops.packed import THIN_DEPTH, Contraction, PerChannel, TableResample
 from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import quickest
+from tilert.ops.winograd import quickest_winograd
 from tilert.passes.rewrite import rewrite
 from tilert.region import ceil_div
 
@@ -41,8 +41,11 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
             case _ if value.dtype != FLOAT32:
                 return None
             case Conv() as op:
-                if winograd and (minimal := _minimal_conv(op, isa, value, *inputs)) is not None:
-                    return minimal
+                if (
+                    winograd
+                    and (winograd_op := _winograd_conv(op, isa, value, *inputs)) is not None
+                ):
+                    return winograd_op
                 return _conv(op, isa, *inputs)
             case MatMul():
                 return _matmul(isa, *inputs)
@@ -72,22 +75,24 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
         widths = (*[(0, 0)] * (x.rank - 2), (row.before, row.after), (0, 0))
         x = x.graph.add(Pad(widths), x, constant_like(x, 0))
         window = (*outer, row._replace(before=0, after=0))
-        return x.graph.add(Contract(tile, window, channels, merged=True), x, packed)
-    return x.graph.add(Contract(tile, window, channels, op.groups), x, packed)
+        return x.graph.add(Contraction(tile, window, channels, merged=True), x, packed)
+    return x.graph.add(Contraction(tile, window, channels, op.groups), x, packed)
 
 
-def _minimal_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
+def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
     depth = filters.shape[-1]
-    minimal = quickest(op.window, depth, out.shape, isa)
-    if minimal is None or op.groups > 1 or filters.constant is None:
+    winograd_op = quickest_winograd(op.window, depth, out.shape, isa)
+    if winograd_op is None or op.groups > 1 or filters.constant is None:
         return None
-    tile = minimal.tile
-    if minimal.lean:
-        return x.graph.add(minimal, x, _packed_filters(compose.move_axis(filters, -1, 1), 1, tile))
-    transform = np.kron(*[SCHEMES[minimal.side].filter_matrix()] * 2)
+    tile = winograd_op.tile
+    if winograd_op.untransformed:
+        return x.graph.add(
+            winograd_op, x, _packed_filters(compose.move_axis(filters, -1, 1), 1, tile)
+        )
+    transform = np.kron(*[WINOGRAD_VARIANTS[winograd_op.side].filter_matrix()] * 2)
     taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))
     cells = compose.matmul(x.graph.constant(transform, FLOAT32), taps)
-    return x.graph.add(minimal, x, compose.reshape(cells, (taps.shape[0], -1, tile.width)))
+    return x.graph.add(winograd_op, x, compose.reshape(cells, (taps.shape[0], -1, tile.width)))
 
 
 def _resample(op: Resample, x: Value) -> Value | None:
@@ -105,7 +110,7 @@ def _matmul(isa: Isa, a: Value, b: Value) -> Value:
     leading = (1,) * (rank - b.rank) + b.shape[:-2]
     batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
     packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile)
-    return a.graph.add(Contract(tile, (), b.shape[-1]), compose.with_rank(a, rank), packed)
+    return a.graph.add(Contraction(tile, (), b.shape[-1]), compose.with_rank(a, rank), packed)
 
 
 def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:

@@ -2,9 +2,9 @@
 
 from math import prod
 
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value
 from tilert.kernels.window import Slide
+from tilert.lowering import compose
 from tilert.ops.base import replace_at
 from tilert.ops.windowed import Pool
 from tilert.passes.rewrite import rewrite

@@ -15,9 +15,9 @@ from math import prod
 from operator import add
 
 from tilert.dtypes import FLOAT32, FLOAT64
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value
-from tilert.graph.padding import pad
+from tilert.lowering import compose
+from tilert.lowering.padding import pad
 from tilert.ops.base import replace_at
 from tilert.ops.matmul import MatMul
 from tilert.ops.windowed import Conv

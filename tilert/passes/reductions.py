@@ -6,8 +6,8 @@ The first half can be cut anywhere and joins a chain, so a global pool never nee
 from math import prod
 
 from tilert.dtypes import kind
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value
+from tilert.lowering import compose
 from tilert.ops.reductions import BlockReduce, Reduce
 from tilert.passes.rewrite import rewrite
 from tilert.region import Shape

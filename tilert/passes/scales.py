@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilert.dtypes import kind
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value
+from tilert.lowering import compose
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.windowed import Conv
 from tilert.passes.rewrite import rebuilt, rewrite, users

@@ -4,8 +4,8 @@ Every value is kept with its axes in whichever order came cheapest, and is trans
 operator that insists on another.
 """
 
-from tilert.graph import compose
 from tilert.graph.core import Graph, Value
+from tilert.lowering import compose
 from tilert.ops.movers import Reshape, Transpose
 from tilert.passes.rewrite import rebuilt
 from tilert.region import Shape

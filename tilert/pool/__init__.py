@@ -1,1 +1,1 @@
-"""Shared memory, worker processes, and running a Plan on them or in the calling thread."""
+"""Worker processes, the messages to them, and recovery when one dies."""

@@ -10,7 +10,7 @@ import struct
 import sys
 from typing import Any, NamedTuple
 
-from tilert.pool.program import Extent, Shipped
+from tilert.runtime.program import Extent, PickledProgram
 
 HEADER = struct.Struct("<q")
 """The length of a pickle, or a bare number negated."""
@@ -38,7 +38,7 @@ class Load(NamedTuple):
     """Answered with Loaded."""
 
     program: int
-    image: Shipped
+    worker_program: PickledProgram
     paths: list[str]
     """Where the modules of custom operators may be."""
 
@@ -73,7 +73,7 @@ class Parked(NamedTuple):
 
 class Failed(NamedTuple):
     error: Exception
-    is_fit: bool
+    is_worker_usable: bool
     """Whether only a tile failed, and the worker can go on."""
 
 

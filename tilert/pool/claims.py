@@ -2,16 +2,16 @@
 
 import sys
 
-from tilert.kernels.native.driver import RUN_BITS, TILE_BITS, Control
-from tilert.pool.memory import Block
+from tilert.runtime.driver import RUN_BITS, TILE_BITS, Control
+from tilert.runtime.memory import MemoryBlock
 
 _CLAIM, _FINISHED = int(Control.CLAIM), int(Control.FINISHED)
 _TOP_BYTE = _CLAIM * 8 + (7 if sys.byteorder == "little" else 0)
 
 
 class Claims:
-    def __init__(self, block: Block | None = None) -> None:
-        self.block = block or Block.in_memory(Control.WORDS * 8)
+    def __init__(self, block: MemoryBlock | None = None) -> None:
+        self.block = block or MemoryBlock.in_memory(Control.WORDS * 8)
         self._bytes = self.block.data.data
         self._words = self._bytes.cast("q")
         self._run = 0

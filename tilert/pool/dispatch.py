@@ -9,15 +9,15 @@ from collections import Counter
 import numpy as np
 
 from tilert.errors import RunTimeout, WorkerError
-from tilert.kernels.native.driver import Mark
 from tilert.pool import channel
 from tilert.pool.claims import Claims
-from tilert.pool.crew import Crew, Died
+from tilert.pool.group import WorkerDied, WorkerGroup
 from tilert.pool.process import Death, Worker
-from tilert.pool.program import Program
-from tilert.pool.supplies import Supplies
 from tilert.pool.transfer import Transfer
-from tilert.pool.watch import Watch
+from tilert.pool.uploads import Uploads
+from tilert.runtime.context import RunContext
+from tilert.runtime.driver import TileState
+from tilert.runtime.program import Program
 
 STRIKES = 3
 """So many deaths over one tile, or in a row before any tile, are no accident."""
@@ -26,15 +26,15 @@ STRIKES = 3
 class Dispatch:
     def __init__(
         self,
-        crew: Crew,
-        supplies: Supplies,
+        group: WorkerGroup,
+        uploads: Uploads,
         claims: Claims,
         program: Program,
         transfer: Transfer,
-        watch: Watch,
+        context: RunContext,
     ) -> None:
-        self._crew, self._supplies, self._claims = crew, supplies, claims
-        self._program, self._transfer, self._watch = program, transfer, watch
+        self._group, self._uploads, self._claims = group, uploads, claims
+        self._program, self._transfer, self._context = program, transfer, context
         self._first = self._finished = 0
         """The first tile that is not done, and how many are, as of the last recovery."""
         self._is_open = False
@@ -52,24 +52,24 @@ class Dispatch:
             self._call_off()
             raise
         except BaseException:  # perhaps in the middle of a message
-            self._crew.stop()
+            self._group.stop()
             raise
         if failure:
-            if failure.is_fit:
+            if failure.is_worker_usable:
                 self._call_off()
             else:
-                self._crew.stop()
+                self._group.stop()
             raise failure.error
-        self._watch.report(self._program, self._transfer.done.size)
+        self._context.report(self._program, self._transfer.done.size)
 
     def _persist(self) -> channel.Failed | None:
         while True:
             try:
                 return self._attempt()
-            except Died as died:
+            except WorkerDied as died:
                 first = died.death
             self._claims.close()
-            _, others, failures = self._crew.park(self._watch)
+            _, others, failures = self._group.park(self._context)
             if failures:
                 return failures[0]
             self._recover([first, *others])
@@ -77,23 +77,23 @@ class Dispatch:
                 return None
 
     def _attempt(self) -> channel.Failed | None:
-        crew, program, watch = self._crew, self._program, self._watch
-        workers = crew.muster(program.plan.workers)
-        control, timed = self._claims.block, watch.observations is not None
+        group, program, context = self._group, self._program, self._context
+        workers = group.ensure_workers(program.plan.workers)
+        control, timed = self._claims.block, context.timed_plans is not None
         binding = channel.Bind(program.number, self._transfer.extents, control.name, timed)
         if unbound := [worker for worker in workers if worker.binding != binding]:
             blocks = {control.name: control} | self._transfer.blocks
-            if failure := self._supplies.send(workers, program, blocks, watch):
+            if failure := self._uploads.send(workers, program, blocks, context):
                 return failure
             # Sending supplies may have made any of them forget.
             unbound = [worker for worker in workers if worker.binding != binding]
         self._is_open = True
         run = self._claims.open(self._first, self._finished)
-        has_driver = bool(program.image.code)
+        has_driver = bool(program.worker_program.code)
         start = channel.encode_number(run) if has_driver else b""
         bind = channel.encode(binding) if unbound else b""
         for worker in workers:
-            crew.tell(worker, bind + start if worker in unbound else start, watch)
+            group.tell(worker, bind + start if worker in unbound else start, context)
             worker.binding = binding
         return self._await(1) if has_driver else self._deal_out(workers)
 
@@ -105,7 +105,7 @@ class Dispatch:
             busy = workers[: max(end - first, 0)]
             for tile, worker in enumerate(busy, first):
                 share = channel.Share(range(tile, end, len(busy)))
-                self._crew.tell(worker, channel.encode(share), self._watch)
+                self._group.tell(worker, channel.encode(share), self._context)
             if failure := self._await(len(busy)):
                 return failure
             self._report()
@@ -113,25 +113,25 @@ class Dispatch:
 
     def _await(self, answers: int) -> channel.Failed | None:
         while answers:
-            _, message = self._crew.listen(self._watch, self._report)
+            _, message = self._group.listen(self._context, self._report)
             if isinstance(message, channel.Failed):
                 return message
             answers -= isinstance(message, int)
         return None
 
     def _report(self) -> None:
-        if self._watch.progress:
-            finished = self._claims.finished if self._program.image.code else self._count()
-            self._watch.report(self._program, finished)
+        if self._context.progress:
+            finished = self._claims.finished if self._program.worker_program.code else self._count()
+            self._context.report(self._program, finished)
 
     def _count(self) -> int:
-        return int(np.count_nonzero(self._transfer.done == Mark.DONE))
+        return int(np.count_nonzero(self._transfer.done == TileState.DONE))
 
     def _call_off(self) -> None:
         """Keeps the workers if they soon finish the tiles that they hold, or are still loading."""
         if self._is_open:
             self._claims.close()
-            self._crew.settle(self._crew.park)
+            self._group.settle(self._group.park)
 
     def _recover(self, deaths: list[Death]) -> None:
         """Finds where to go on, now that the survivors are parked. Raises if there is no hope."""
@@ -148,7 +148,7 @@ class Dispatch:
                 )
         if lost or self._finished > before:
             self._false_starts = 0
-        elif any(death.born >= self._watch.started for death in deaths):
+        elif any(death.born >= self._context.started for death in deaths):
             self._false_starts += 1
         if self._false_starts >= STRIKES:
             raise WorkerError(
@@ -159,9 +159,9 @@ class Dispatch:
     def _lost_tiles(self) -> list[int]:
         """Those that were in the hands of the dead."""
         done = self._transfer.done
-        if self._is_open and self._program.image.code:
+        if self._is_open and self._program.worker_program.code:
             return np.flatnonzero(done[: self._claims.claimed] == 0).tolist()
-        return np.flatnonzero(done == Mark.BEGUN).tolist()
+        return np.flatnonzero(done == TileState.BEGUN).tolist()
 
     def _name(self, tile: int) -> str:
         """Any call of a chain may have been the one."""

@@ -31,13 +31,13 @@ print(getattr(sys, "_base_executable", sys.executable).encode("utf-8", "replace"
 PROBE_SECONDS = 20
 
 
-class Interpreter(NamedTuple):
+class PythonExecutable(NamedTuple):
     path: str
     base: str
     """For the interpreter of a virtual environment, the one that it was made from."""
 
 
-def find_interpreter() -> Interpreter:
+def find_interpreter() -> PythonExecutable:
     """Raises OSError, with advice, if there is none that suits this process."""
     if chosen := os.environ.get("TILERT_PYTHON"):
         try:
@@ -47,7 +47,7 @@ def find_interpreter() -> Interpreter:
                 f"TILERT_PYTHON must be the path of a Python {VERSION} interpreter, but {error}"
             ) from error
     if _is_python(sys.executable) and _was_started_as_python():
-        return Interpreter(sys.executable, getattr(sys, "_base_executable", sys.executable))
+        return PythonExecutable(sys.executable, getattr(sys, "_base_executable", sys.executable))
     for candidate in _candidates():
         with suppress(OSError):
             return _probed(str(candidate))
@@ -83,7 +83,7 @@ def _candidates() -> Iterator[Path]:
 
 
 @cache
-def _probed(path: str) -> Interpreter:
+def _probed(path: str) -> PythonExecutable:
     """Asks an interpreter for its build. Raises OSError unless that equals this process's."""
     try:
         answer = subprocess.run(
@@ -100,4 +100,4 @@ def _probed(path: str) -> Interpreter:
         raise OSError(f"{path} does not answer as Python does")
     if match[1] != BUILD:
         raise OSError(f"{path} is another build ({match[1]}, not {BUILD})")
-    return Interpreter(path, bytes.fromhex(match[2]).decode() or path)
+    return PythonExecutable(path, bytes.fromhex(match[2]).decode() or path)

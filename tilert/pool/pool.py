@@ -8,16 +8,16 @@ from typing import Any
 from tilert import forking
 from tilert.errors import InputError
 from tilert.pool.claims import Claims
-from tilert.pool.crew import IDLE_SECONDS, Crew
 from tilert.pool.dispatch import Dispatch
-from tilert.pool.ports import Input, Output
-from tilert.pool.program import Program
-from tilert.pool.staging import Staging
-from tilert.pool.supplies import Supplies
-from tilert.pool.watch import Observation, Watch
+from tilert.pool.group import IDLE_SECONDS, WorkerGroup
+from tilert.pool.shared_arena import SharedArena
+from tilert.pool.uploads import Uploads
+from tilert.runtime.context import RunContext, TimedPlan
+from tilert.runtime.ports import Input, Output
+from tilert.runtime.program import Program
 
 
-class Pool:
+class WorkerPool:
     def __init__(self) -> None:
         self._reset()
 
@@ -28,33 +28,33 @@ class Pool:
         """Whether the owner of the turn is using it. The same thread may come in again."""
         self._users: set[int] = set()
         self._is_untidy = False
-        self._crew = Crew()
-        self._supplies = Supplies(self._crew)
-        self._staging = Staging(self._supplies)
+        self._group = WorkerGroup()
+        self._uploads = Uploads(self._group)
+        self._shared_arena = SharedArena(self._uploads)
         self._claims: Claims | None = None
 
     @property
     def pids(self) -> list[int]:
-        return [worker.process.pid for worker in list(self._crew.workers)]
+        return [worker.process.pid for worker in list(self._group.workers)]
 
     def run(
         self,
         user: int,
         program: Program,
         inputs: Sequence[Input],
-        watch: Watch,
+        context: RunContext,
         into: Sequence[Output | None] = (),
     ) -> list[Any]:
         """Workers stay until every `user` has left."""
         try:
-            while not self._turn.acquire(timeout=min(watch.remaining() or 1, IDLE_SECONDS)):
+            while not self._turn.acquire(timeout=min(context.remaining() or 1, IDLE_SECONDS)):
                 pass
             if self._is_busy:
                 raise InputError("a run in workers cannot begin inside another, as in a callback")
             try:
                 self._is_busy = True
                 self._users.add(user)
-                while (outputs := self._run(program, inputs, watch, into)) is None:
+                while (outputs := self._run(program, inputs, context, into)) is None:
                     pass
                 return outputs
             finally:
@@ -68,11 +68,11 @@ class Pool:
 
     def warm(self, user: int, workers: int) -> None:
         """Starts workers ahead of a run, so that they import while the caller compiles."""
-        if len(self._crew.workers) < workers and not self._is_busy and self._turn.acquire(False):
+        if len(self._group.workers) < workers and not self._is_busy and self._turn.acquire(False):
             try:
                 self._is_busy = True
                 self._users.add(user)
-                self._crew.muster(workers)
+                self._group.ensure_workers(workers)
             finally:
                 self._is_busy = False
                 self._turn.release()
@@ -86,33 +86,37 @@ class Pool:
 
     def disown(self) -> None:
         """In a forked child: the workers and the arena stay the parent's."""
-        for worker in self._crew.workers:
+        for worker in self._group.workers:
             worker.disown()
             worker.process.returncode = 0  # not ours to wait for
         self._reset()
 
     def _run(
-        self, program: Program, inputs: Sequence[Input], watch: Watch, into: Sequence[Output | None]
+        self,
+        program: Program,
+        inputs: Sequence[Input],
+        context: RunContext,
+        into: Sequence[Output | None],
     ) -> list[Any] | None:
         """None if the run was to be timed, and a worker took its timings to the grave."""
         started = perf_counter_ns()
         claims = self._claims = self._claims or Claims()
-        transfer = self._staging.transfer(program, inputs, into, watch)
+        transfer = self._shared_arena.transfer(program, inputs, into, context)
         try:
             transfer.copy_in(inputs)
-            dispatch = Dispatch(self._crew, self._supplies, claims, program, transfer, watch)
+            dispatch = Dispatch(self._group, self._uploads, claims, program, transfer, context)
             dispatch.complete()
             outputs = transfer.copy_out(into)
-            if watch.observations is not None:
-                stopped, workers = perf_counter_ns(), self._crew.workers[: program.plan.workers]
-                parting = self._crew.park(watch)
-                if dispatch.recovered or parting.deaths:
+            if context.timed_plans is not None:
+                stopped, workers = perf_counter_ns(), self._group.workers[: program.plan.workers]
+                parked = self._group.park(context)
+                if dispatch.recovered or parked.deaths:
                     return None
-                lanes = [parting.lanes[worker] for worker in workers]
-                watch.observations.append(Observation(program.plan, started, stopped, lanes))
+                lanes = [parked.lanes[worker] for worker in workers]
+                context.timed_plans.append(TimedPlan(program.plan, started, stopped, lanes))
             return outputs
         finally:
-            self._staging.give_back(program, transfer)
+            self._shared_arena.give_back(program, transfer)
 
     def _tidy(self) -> None:
         """Frees what departed users had. If a run is under way, it does this when it ends."""
@@ -120,13 +124,13 @@ class Pool:
             try:
                 self._is_busy, self._is_untidy = True, False
                 if not self._users:
-                    self._crew.stop()
+                    self._group.stop()
                     self._claims = None
-                self._staging.clear()
+                self._shared_arena.clear()
             finally:
                 self._is_busy = False
                 self._turn.release()
 
 
-POOL = Pool()
+POOL = WorkerPool()
 forking.in_child(POOL.disown)

@@ -6,12 +6,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilert.pool.memory import Block
-from tilert.pool.ports import Input, Kind, Output, Stretch, check_room, copy_in, copy_out, shareable
-from tilert.pool.program import Extent, Program, pack, typed
-from tilert.pool.user_files import Shared, UserFile
-from tilert.pool.watch import Watch
 from tilert.region import Array
+from tilert.runtime.context import RunContext
+from tilert.runtime.memory import MemoryBlock
+from tilert.runtime.ports import (
+    Access,
+    ByteRange,
+    Input,
+    Output,
+    check_room,
+    copy_in,
+    copy_out,
+    shareable,
+)
+from tilert.runtime.program import Extent, Program, pack, typed
+from tilert.runtime.user_files import Shared, UserFile
 
 Files: TypeAlias = dict[int, tuple[UserFile, int]]
 """For each port that workers can reach where it lies: its file, and where it starts there."""
@@ -33,25 +42,28 @@ class Transfer:
         program: Program,
         files: Files,
         into: Sequence[Output | None],
-        reserve: Callable[[int], Block],
-        watch: Watch,
+        reserve: Callable[[int], MemoryBlock],
+        context: RunContext,
     ) -> None:
         """`reserve` gives the pool's own block, of at least so many bytes."""
         plan, specs = program.plan, program.port_specs
-        kinds = [Kind.COPIED] * len(plan.inputs) + [
-            Kind.EITHER if x is None else Kind.COPIED for x in into or [None] * len(plan.outputs)
+        kinds = [Access.COPIED] * len(plan.inputs) + [
+            Access.EITHER if x is None else Access.COPIED
+            for x in into or [None] * len(plan.outputs)
         ]
-        layout = program.arrangement(
-            tuple(Kind.DIRECT if port in files else kind for port, kind in enumerate(kinds))
+        layout = program.memory_map(
+            tuple(Access.DIRECT if port in files else kind for port, kind in enumerate(kinds))
         )
         self._specs, self._first_output = specs, len(plan.inputs)
         memory = reserve(layout.memory_bytes)
         disk = (
-            Block.on_disk(layout.disk_bytes, watch.spill_folder()) if layout.disk_bytes else memory
+            MemoryBlock.on_disk(layout.disk_bytes, context.spill_folder())
+            if layout.disk_bytes
+            else memory
         )
         own = {memory.name: memory, disk.name: disk}
 
-        def extent(stretch: Stretch) -> Extent:
+        def extent(stretch: ByteRange) -> Extent:
             return Extent((disk if stretch.on_disk else memory).name, stretch.start, stretch.stop)
 
         ports = {port: extent(stretch) for port, stretch in enumerate(layout.ports) if stretch}
@@ -64,14 +76,14 @@ class Transfer:
         for port, (file, start) in files.items():
             self.blocks[file.name] = file
             ports[port] = Extent(file.name, start, start + specs[port].nbytes)
-        self._results: dict[int, tuple[Block, int]] = {}
+        self._results: dict[int, tuple[MemoryBlock, int]] = {}
         """The outputs that are too large to be held twice, and where each starts in their block."""
         if large := [port for port in range(len(specs)) if port not in ports]:
             names = [*plan.inputs, *plan.outputs]
             for port in large:
                 check_room(names[port], specs[port])
             bounds = pack([specs[port].nbytes for port in large], mmap.ALLOCATIONGRANULARITY)
-            block = Block.in_memory(bounds[-1][1])
+            block = MemoryBlock.in_memory(bounds[-1][1])
             self.blocks[block.name] = block
             for port, (start, stop) in zip(large, bounds, strict=True):
                 self._results[port], ports[port] = (block, start), Extent(block.name, start, stop)

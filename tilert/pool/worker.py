@@ -10,19 +10,19 @@ import numpy as np
 
 from tilert.errors import TilertError, WorkerError
 from tilert.host import fill_standard_descriptors
-from tilert.kernels.native.driver import Mark
 from tilert.pool import channel, lifeline
 from tilert.pool.claims import Claims
-from tilert.pool.executor import Executor, TileFailure, Timing
-from tilert.pool.memory import Block, private_bytes
-from tilert.pool.watch import explain
+from tilert.runtime.context import explain
+from tilert.runtime.driver import TileState
+from tilert.runtime.executor import Executor, TileFailure, Timing
+from tilert.runtime.memory import MemoryBlock, private_bytes
 from tilert.scheduler.plan import ARENA
 
 
-class Server:
+class WorkerLoop:
     def __init__(self, link: channel.Channel) -> None:
         self._link = link
-        self._blocks: dict[str, Block] = {}
+        self._blocks: dict[str, MemoryBlock] = {}
         self._executors: dict[int, Executor] = {}
         self._scratch = private_bytes(0)
         self._bound: tuple[Executor, channel.Bind] | None = None
@@ -35,12 +35,12 @@ class Server:
             try:
                 self._handle(message)
             except TileFailure as failure:
-                self._answer(channel.Failed(explain(failure), is_fit=True))
+                self._answer(channel.Failed(explain(failure), is_worker_usable=True))
             except TilertError as error:
-                self._answer(channel.Failed(error, is_fit=False))
+                self._answer(channel.Failed(error, is_worker_usable=False))
             except Exception:
                 report = WorkerError(f"a worker failed:\n{format_exc().rstrip()}")
-                self._answer(channel.Failed(report, is_fit=False))
+                self._answer(channel.Failed(report, is_worker_usable=False))
 
     def _answer(self, message: object) -> None:
         self._link.send(channel.encode(message))
@@ -57,11 +57,15 @@ class Server:
             case channel.Bind():
                 self._bind(message)
             case channel.Attach(name, nbytes, writable):
-                self._blocks[name] = Block(nbytes, self._link.receive_descriptor(), name, writable)
+                self._blocks[name] = MemoryBlock(
+                    nbytes, self._link.receive_descriptor(), name, writable
+                )
                 self._blocks[name].close_descriptor()
-            case channel.Load(program, image, paths):
+            case channel.Load(program, worker_program, paths):
                 sys.path += [path for path in paths if path not in sys.path]
-                self._executors[program] = Executor(image.unpack(self._blocks), self._blocks)
+                self._executors[program] = Executor(
+                    worker_program.unpack(self._blocks), self._blocks
+                )
                 self._answer(channel.Loaded(program))
             case channel.Forget(programs, blocks):
                 self._unbind()
@@ -80,15 +84,15 @@ class Server:
         claims = Claims(self._blocks[binding.control])
         for tile in tiles:
             if not done[tile] and not claims.closed:
-                done[tile] = Mark.BEGUN
+                done[tile] = TileState.BEGUN
                 executor.compute(tile)
-                done[tile] = Mark.DONE
+                done[tile] = TileState.DONE
 
     def _bind(self, binding: channel.Bind) -> None:
         self._unbind()
         executor = self._executors[binding.program]
-        if self._scratch.size < executor.image.plan.scratch_bytes:
-            self._scratch = private_bytes(executor.image.plan.scratch_bytes)
+        if self._scratch.size < executor.worker_program.plan.scratch_bytes:
+            self._scratch = private_bytes(executor.worker_program.plan.scratch_bytes)
         done, arena, *others = (extent.within(self._blocks) for extent in binding.extents)
         executor.bind(ARENA, [arena, self._scratch, *others])
         if executor.has_driver:
@@ -120,7 +124,7 @@ def main() -> None:
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(EOFError, OSError):
-        Server(channel.Channel(connection)).serve()
+        WorkerLoop(channel.Channel(connection)).serve()
     os._exit(0)
 
 

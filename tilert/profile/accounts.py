@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilert.pool.executor import Timing
-from tilert.pool.watch import Observation
+from tilert.runtime.context import TimedPlan
+from tilert.runtime.executor import Timing
 from tilert.scheduler.plan import Label, Plan
 
 NANOSECOND = 1e-9
@@ -21,11 +21,11 @@ BETWEEN = "between segments"
 AFTER = "after the last tile: wake-up, outputs"
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     """A timed run. Times are `time.perf_counter_ns`."""
 
     start: int
-    segments: Sequence[Observation]
+    segments: Sequence[TimedPlan]
     stop: int
 
     @property
@@ -35,7 +35,7 @@ class Run(NamedTuple):
         return (self.stop - self.start - fetching) * NANOSECOND
 
 
-class Step(NamedTuple):
+class RowKey(NamedTuple):
     """What a row is about. Equal steps, such as those of a loop's body, share a row."""
 
     label: Label
@@ -59,7 +59,7 @@ class Accounts:
     """The mean of some runs. `steps` and `outside` add up to `seconds`."""
 
     seconds: float = 0
-    steps: dict[Step, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    steps: dict[RowKey, Cost] = field(default_factory=lambda: defaultdict(Cost))
     """In the order in which they run."""
     outside: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The seconds outside any stage, by what happens in them."""
@@ -67,7 +67,7 @@ class Accounts:
     """The seconds that each worker spent in kernels."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Accounts":
+    def of(cls, runs: Sequence[TimedRun]) -> "Accounts":
         accounts = cls()
         for run in runs:
             accounts._enter(run, 1 / len(runs))
@@ -80,7 +80,7 @@ class Accounts:
             totals[step.label.op].add(cost)
         return dict(sorted(totals.items(), key=lambda total: -total[1].seconds))
 
-    def _enter(self, run: Run, weight: float) -> None:
+    def _enter(self, run: TimedRun, weight: float) -> None:
         self.seconds += run.seconds * weight
         scale, previous = NANOSECOND * weight, run.start
         for segment in run.segments:
@@ -100,7 +100,7 @@ class Accounts:
         self.outside[AFTER] += (run.stop - previous) * scale
 
 
-def named_lanes(segment: Observation) -> Iterator[tuple[str, list[Timing]]]:
+def named_lanes(segment: TimedPlan) -> Iterator[tuple[str, list[Timing]]]:
     in_workers = segment.plan.workers and segment.plan.stages
     for number, lane in enumerate(segment.lanes):
         yield f"worker {number}" if in_workers else CALLER, lane
@@ -111,7 +111,7 @@ def stage_numbers(plan: Plan) -> list[int]:
     return [number for number, stage in enumerate(plan.stages) for _ in stage]
 
 
-def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step, Cost]]:
+def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKey, Cost]]:
     stage_of = stage_numbers(plan)
     ends, stage_busy = [start] * len(plan.stages), [0] * len(plan.stages)
     call_busy: dict[tuple[int, int], int] = defaultdict(int)
@@ -122,7 +122,7 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step
         stage_busy[stage] += busy
         call_busy[timing.job, timing.call] += busy
 
-    parts = [_Part(view.stage, Step(view.label, "view"), Cost()) for view in plan.views]
+    parts = [_Part(view.stage, RowKey(view.label, "view"), Cost()) for view in plan.views]
     for number, (job, _, _) in enumerate(plan.numbered()):
         stage = stage_of[number]
         wall = (ends[stage] - (ends[stage - 1] if stage else start)) * NANOSECOND
@@ -131,7 +131,7 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step
             seconds = wall * call_busy[number, index] / stage_busy[stage]
             kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
             cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
-            parts.append(_Part(stage, Step(call.label, kernel), cost))
+            parts.append(_Part(stage, RowKey(call.label, kernel), cost))
 
     nodes: dict[Hashable, list[_Part]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.stage):
@@ -142,13 +142,13 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[Step
 
 class _Part(NamedTuple):
     stage: int
-    step: Step
+    step: RowKey
     cost: Cost
 
 
-def _row(parts: list[_Part]) -> tuple[Step, Cost]:
+def _row(parts: list[_Part]) -> tuple[RowKey, Cost]:
     """A node may take several kernels. It goes by the one that does most of its arithmetic."""
     main = max(parts, key=lambda part: (part.cost.flops, part.cost.tiles))
     label = max((part.step.label for part in parts), key=lambda label: len(label.names))
     seconds, flops = sum(x.cost.seconds for x in parts), sum(x.cost.flops for x in parts)
-    return Step(label, main.step.kernel), Cost(seconds, flops, main.cost.tiles)
+    return RowKey(label, main.step.kernel), Cost(seconds, flops, main.cost.tiles)

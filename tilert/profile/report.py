@@ -10,10 +10,10 @@ from time import perf_counter_ns
 from typing import Any
 
 from tilert.errors import InputError
-from tilert.pool.watch import Observation, Watch
-from tilert.profile.accounts import Accounts, Cost, Run, Step
+from tilert.profile.accounts import Accounts, Cost, RowKey, TimedRun
 from tilert.profile.table import table
 from tilert.profile.trace import chrome_trace
+from tilert.runtime.context import RunContext, TimedPlan
 from tilert.storage.atomic import replacing
 
 WARM_UP_RUNS = 1
@@ -27,7 +27,7 @@ class Profile:
     up, and unlike plain means they leave out a run that something else disturbed.
     """
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[TimedRun]) -> None:
         ranked = sorted(runs, key=lambda run: run.seconds)
         quarter = (len(runs) + 1) // 4
         self._runs = len(runs)
@@ -89,21 +89,21 @@ class Profile:
         return seconds / self._accounts.seconds if self._accounts.seconds else 0
 
 
-def measure(run: Callable[[Watch], object], runs: int) -> Profile:
+def measure(run: Callable[[RunContext], object], runs: int) -> Profile:
     """Warms up, then times `runs` calls of `run`."""
     if not isinstance(runs, Integral) or isinstance(runs, bool) or runs < 1:
         raise InputError(f"runs must be a whole number of at least 1, not {runs!r}")
     return Profile([_observe(run) for _ in range(WARM_UP_RUNS + runs)][WARM_UP_RUNS:])
 
 
-def _observe(run: Callable[[Watch], object]) -> Run:
-    segments: list[Observation] = []
+def _observe(run: Callable[[RunContext], object]) -> TimedRun:
+    segments: list[TimedPlan] = []
     start = perf_counter_ns()
-    run(Watch(observations=segments))
-    return Run(start, segments, perf_counter_ns())
+    run(RunContext(timed_plans=segments))
+    return TimedRun(start, segments, perf_counter_ns())
 
 
-def _identity(step: Step) -> dict[str, Any]:
+def _identity(step: RowKey) -> dict[str, Any]:
     return {
         "names": step.label.names,
         "operator": step.label.op,

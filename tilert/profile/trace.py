@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from tilert.pool.executor import Timing
-from tilert.profile.accounts import Run, named_lanes, stage_numbers
+from tilert.profile.accounts import TimedRun, named_lanes, stage_numbers
+from tilert.runtime.executor import Timing
 from tilert.scheduler.plan import Plan
 
 Event = dict[str, Any]
 
 
-def chrome_trace(run: Run) -> dict[str, Any]:
+def chrome_trace(run: TimedRun) -> dict[str, Any]:
     threads: dict[str, int] = {}
     bars = []
     for number, segment in enumerate(run.segments):

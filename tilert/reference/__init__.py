@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilert.formats import open_model
-from tilert.graph.arguments import Outputs, input_arrays, output_names, spelled_like
+from tilert.model.arguments import Outputs, input_arrays, output_names, spelled_like
 from tilert.ops.base import TensorSpec
 from tilert.reference.interpreter import Interpreter
 from tilert.storage.guard import guarding

@@ -8,7 +8,7 @@ import numpy as np
 import tilert.reference.definitions  # noqa: F401
 from tilert.dtypes import FLOAT64, kind
 from tilert.graph.core import Graph, Value, ancestors
-from tilert.graph.segments import refuse_stand_ins, stand_ins, worth_keeping
+from tilert.graph.subgraphs import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
 from tilert.reference.define import define

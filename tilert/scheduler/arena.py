@@ -27,7 +27,7 @@ def allocate(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
             born[lifetime.first].append(tensor)
             dead[lifetime.last].append(tensor)
     sizes = [round_up(lifetime.nbytes, ALIGNMENT) for lifetime in lifetimes]
-    offsets, space = [0] * len(lifetimes), _Space()
+    offsets, space = [0] * len(lifetimes), _FreeList()
     for stage in sorted(born.keys() | dead.keys()):
         for tensor in sorted(born[stage], key=sizes.__getitem__, reverse=True):
             offsets[tensor] = space.take(sizes[tensor])
@@ -36,7 +36,7 @@ def allocate(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
     return offsets, space.size
 
 
-class _Space:
+class _FreeList:
     def __init__(self) -> None:
         self.size = 0
         self._holes: list[tuple[int, int]] = []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilert.forking import cached_property
-from tilert.kernels.native.kernel import Launch
+from tilert.jit.kernel import Launch
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape
@@ -12,7 +12,7 @@ from tilert.scheduler import cost
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class NodeInfo:
     """An operator on given specs: all that the scheduler knows of a node. Equal nodes share one."""
 
     op: Op
@@ -54,7 +54,7 @@ class Work:
 
 
 class Link(NamedTuple):
-    work: Work
+    info: NodeInfo
     sources: tuple[int, ...]
     """Tensors are numbered: the chain's inputs first, then each link's output."""
 

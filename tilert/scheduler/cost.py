@@ -52,7 +52,7 @@ PARTIAL_ROW_BYTES = 256
 """What it costs, in bytes moved, to start on a row that is cut short: prefetching begins anew."""
 
 
-class Room(NamedTuple):
+class Budget(NamedTuple):
     """The bytes that fit at each level."""
 
     own_cache: int

@@ -10,7 +10,7 @@ from tilert.region import Array, Shape, ceil_div
 from tilert.scheduler.plan import ALIGNMENT
 
 
-class Ruler(NamedTuple):
+class GridAxis(NamedTuple):
     """One axis."""
 
     extent: int
@@ -40,11 +40,11 @@ class Ruler(NamedTuple):
         return np.minimum((tiles * size + np.minimum(tiles, larger)) * unit, self.extent)
 
 
-def rulers(out: TensorSpec, grains: Shape) -> list[Ruler]:
+def grid_axes(out: TensorSpec, grains: Shape) -> list[GridAxis]:
     """On the last axis, tiles prefer whole cache lines, so that no two share one."""
     found = []
     for axis, (extent, grain) in enumerate(zip(out.shape, grains, strict=True), 1):
         unit = extent if grain == WHOLE else grain
         line = ALIGNMENT // out.dtype.itemsize if axis == out.rank else 1
-        found.append(Ruler(extent, unit, lcm(unit, line)))
+        found.append(GridAxis(extent, unit, lcm(unit, line)))
     return found

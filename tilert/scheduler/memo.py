@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.custom import Custom
-from tilert.scheduler.chain import Work
+from tilert.scheduler.chain import NodeInfo
 
 CACHED_RESULTS = 1024
 """The most results that one cache keeps. A large model has a few hundred distinct nodes."""
@@ -21,19 +21,19 @@ Result = TypeVar("Result")
 _process_caches: dict[object, Any] = {}
 
 
-def shared_work(op: Op, specs: tuple[TensorSpec, ...], native: bool) -> Work:
-    """The same Work for all equal nodes, so that what is remembered of one serves the others."""
-    return _cached(Work, op)(op, specs, native)
+def node_info(op: Op, specs: tuple[TensorSpec, ...], native: bool) -> NodeInfo:
+    """The same NodeInfo for all equal nodes, so that results for one serve the others."""
+    return _cached(NodeInfo, op)(op, specs, native)
 
 
-def remembered(
-    function: Callable[Concatenate[Work, Arguments], Result],
-) -> Callable[Concatenate[Work, Arguments], Result]:
-    """Caches a pure function whose first argument is a Work."""
+def memoised(
+    function: Callable[Concatenate[NodeInfo, Arguments], Result],
+) -> Callable[Concatenate[NodeInfo, Arguments], Result]:
+    """Caches a pure function whose first argument is a NodeInfo."""
 
     @wraps(function)
-    def recall(work: Work, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return _cached(function, work.op)(work, *args, **kwargs)
+    def recall(info: NodeInfo, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return _cached(function, info.op)(info, *args, **kwargs)
 
     return recall
 

@@ -6,7 +6,7 @@ from html import escape
 from math import prod
 from typing import NamedTuple
 
-from tilert.kernels.native.kernel import Launch
+from tilert.jit.kernel import Launch
 from tilert.ops.base import Layout, Op, TensorSpec, replace_at
 from tilert.region import Array, Shape
 
@@ -41,7 +41,7 @@ TABLE_COPIES = 2
 """Tables of spans are held by the plan, and once more in shared memory for all workers."""
 
 
-class Cut(NamedTuple):
+class CutAxis(NamedTuple):
     """An axis of a tensor whose Span follows an axis of the grid."""
 
     axis: int
@@ -54,8 +54,8 @@ class Boxes(NamedTuple):
     """The box of one tensor for every tile. It grows with the grid's rows plus columns."""
 
     fixed: tuple[Span, ...]
-    """For each axis; zeros where there is a Cut."""
-    cuts: tuple[Cut, ...]
+    """For each axis; zeros where there is a CutAxis."""
+    cuts: tuple[CutAxis, ...]
 
     def spans(self, position: Shape) -> list[Span]:
         spans = list(self.fixed)
@@ -95,7 +95,7 @@ class Call(NamedTuple):
     """None for the NumPy kernel."""
     places: tuple[Place, ...]
     boxes: tuple[Boxes, ...]
-    slides: bool = False
+    shifts_rows: bool = False
     """Whether it only moves rows within a rolling buffer."""
 
 
@@ -143,13 +143,13 @@ class View(NamedTuple):
     """The first one that could use it."""
 
 
-class Numbered(NamedTuple):
+class NumberedJob(NamedTuple):
     """A job, among all the tiles of a run."""
 
     job: Job
     first: int
     """The number of its first tile."""
-    needs: int
+    prior_tiles: int
     """The tiles of all earlier stages, which must be finished before it starts."""
 
 
@@ -186,7 +186,7 @@ class Plan:
         """The arithmetic that overlapping tiles do over again, as a share of what is needed."""
         needed = done = 0.0
         for job in (job for stage in self.stages for job in stage):
-            for call in (call for call in job.calls if not call.slides):
+            for call in (call for call in job.calls if not call.shifts_rows):
                 specs, (fixed, cuts) = [place.spec for place in call.places], call.boxes[0]
                 sizes = {axis: int(spans[:, 1].sum()) for axis, _, spans in cuts}
                 repeats = job.tiles * job.steps // prod(len(cut.spans) for cut in cuts)
@@ -195,12 +195,12 @@ class Plan:
                 done += call.op.flops(*specs) * cells
         return max(done / needed - 1, 0) if needed else 0
 
-    def numbered(self) -> Iterator[Numbered]:
+    def numbered(self) -> Iterator[NumberedJob]:
         first = 0
         for stage in self.stages:
-            needs = first
+            prior_tiles = first
             for job in stage:
-                yield Numbered(job, first, needs)
+                yield NumberedJob(job, first, prior_tiles)
                 first += job.tiles
 
     def calls(self) -> Iterator[Call]:
@@ -217,7 +217,7 @@ class Plan:
         for number, stage in enumerate(self.stages):
             for job in stage:
                 grid = show_shape(job.grid) + (f", {job.steps} steps" if job.steps > 1 else "")
-                for call in (call for call in job.calls if not call.slides):
+                for call in (call for call in job.calls if not call.shifts_rows):
                     name = printable(next(iter(call.label.names), ""))[-26:]
                     lines.append(
                         f"{number:5}  {name:26}  {printable(call.label.op):14.14}  "

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tilert.graph.core import Value
-from tilert.scheduler.storage import Storage
+from tilert.scheduler.aliases import Aliases
 
 
 class Stages(NamedTuple):
@@ -13,17 +13,17 @@ class Stages(NamedTuple):
     """The first stage that may read each value."""
 
 
-def assign_stages(storage: Storage, max_bytes: float) -> Stages:
+def assign_stages(aliases: Aliases, max_bytes: float) -> Stages:
     """As early as its inputs allow, unless that stage already writes `max_bytes`."""
     ready: dict[Value, int] = defaultdict(int)
     stages: list[list[Value]] = []
     written: list[int] = []
-    work, earliest = set(storage.work), 0
-    for value in storage.order:
+    work, earliest = set(aliases.work), 0
+    for value in aliases.order:
         if value not in work:
-            ready[value] = max((ready[x] for x in storage.waits_for.get(value, ())), default=0)
+            ready[value] = max((ready[x] for x in aliases.waits_for.get(value, ())), default=0)
             continue
-        stage = max([earliest, *(ready[source] for source in storage.sources(value))])
+        stage = max([earliest, *(ready[source] for source in aliases.sources(value))])
         if stage < len(stages) and written[stage] + value.spec.nbytes > max_bytes:
             stage = earliest = len(stages)
         if stage == len(stages):

@@ -12,17 +12,17 @@ import numpy as np
 from tilert import storage
 from tilert.dtypes import kind, type_name
 from tilert.errors import InputError
-from tilert.graph.arguments import quoted
+from tilert.model.arguments import quoted
 from tilert.ops.base import TensorSpec
-from tilert.pool.ports import LARGE_BYTES, Kind, Output, is_dense, shareable
 from tilert.region import Array
+from tilert.runtime.ports import LARGE_BYTES, Access, Output, is_dense, shareable
 from tilert.storage.chunked import ChunkSink, is_chunked, shard_write_bytes
 from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileDestination:
     """A file, and the name that the array has in it if it is an archive."""
 
     path: Path
@@ -46,13 +46,13 @@ class Destinations:
         self.reserved_bytes = max(map(shard_write_bytes, self._given.values()), default=0)
         """The part of the memory limit that writing takes. Outputs are written one at a time."""
 
-    def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Kind:
+    def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Access:
         """How a run would reach an output, in workers or in the calling thread."""
         place = self._given.get(name)
-        if isinstance(place, Entry):
+        if isinstance(place, FileDestination):
             is_shared = spec.nbytes >= LARGE_BYTES or not pooled
             is_direct = is_shared and storage.is_mapped(place.path, spec.dtype)
-            return Kind.DIRECT if is_direct else Kind.COPIED
+            return Access.DIRECT if is_direct else Access.COPIED
         output = None if place is None else _fitted(name, place, spec)
         return kind_of(output, spec, pooled=pooled, writable=True)
 
@@ -62,7 +62,7 @@ class Destinations:
 
         def destination(name: str, place: Any) -> Callable[[TensorSpec], Output]:
             def output(spec: TensorSpec) -> Output:
-                if isinstance(place, Entry):
+                if isinstance(place, FileDestination):
                     slot = place.slot(writer, spec)
                 else:
                     slot = _fitted(name, place, spec)
@@ -79,19 +79,19 @@ class Destinations:
         results = dict(self._given)
         files: dict[Path, dict[str, str]] = {}
         for name, place in self._given.items():
-            if isinstance(place, Entry):
+            if isinstance(place, FileDestination):
                 files.setdefault(place.path, {})[name] = place.name
         for path, members in files.items():
             results.update(zip(members, storage.reopen(path, list(members.values())), strict=True))
         return results
 
 
-def kind_of(value: Any, spec: TensorSpec, *, pooled: bool, writable: bool = False) -> Kind:
+def kind_of(value: Any, spec: TensorSpec, *, pooled: bool, writable: bool = False) -> Access:
     """How a run would reach an input or an output. None stands for one that is not given."""
     if value is None:
-        return Kind.EITHER if pooled else Kind.DIRECT
+        return Access.EITHER if pooled else Access.DIRECT
     is_direct = shareable(value, spec, writable=writable) if pooled else is_dense(value, spec)
-    return Kind.DIRECT if is_direct else Kind.COPIED
+    return Access.DIRECT if is_direct else Access.COPIED
 
 
 def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
 
 def _checked(name: str, place: Any) -> Any:
     if isinstance(place, str | os.PathLike):
-        entry = place if isinstance(place, Entry) else Entry(Path(place), name)
+        entry = place if isinstance(place, FileDestination) else FileDestination(Path(place), name)
         storage.check_destination(entry.path)
         return entry
     if not isinstance(place, np.ndarray) and not is_chunked(place):
@@ -134,7 +134,7 @@ def _refuse_overlap(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> No
     written: dict[str, Any] = {}
     archives: dict[str, set[str]] = {}
     for name, place in outputs.items():
-        if isinstance(place, Entry) and storage.is_archive(place.path):
+        if isinstance(place, FileDestination) and storage.is_archive(place.path):
             members = archives.setdefault(os.path.realpath(place), set())
             is_further_member = bool(members) and place.name not in members
             members.add(place.name)

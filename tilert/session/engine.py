@@ -7,16 +7,16 @@ from weakref import WeakSet, finalize
 
 from tilert import debug, forking
 from tilert.graph.core import Graph
-from tilert.kernels.native.isa import Isa
+from tilert.jit.isa import Isa
 from tilert.passes import optimise
-from tilert.pool.blas import ONE_BLAS_THREAD
-from tilert.pool.inline import Inline
-from tilert.pool.memory import memory_for
 from tilert.pool.pool import POOL
-from tilert.pool.ports import Input, Output
-from tilert.pool.program import ConstantStore, Pause, Program
-from tilert.pool.watch import Watch
-from tilert.scheduler.task import Target
+from tilert.runtime.blas import ONE_BLAS_THREAD
+from tilert.runtime.context import RunContext
+from tilert.runtime.inline import InlineRunner
+from tilert.runtime.memory import memory_for
+from tilert.runtime.ports import Input, Output
+from tilert.runtime.program import ConstantStore, Pause, Program
+from tilert.scheduler.problem import Target
 from tilert.session.shards import schedule_beside_shards
 
 _engines: WeakSet["Engine"] = WeakSet()
@@ -28,34 +28,38 @@ class Engine:
         self.store = ConstantStore()
         self.lock = threading.RLock()
         """Held only for a moment, while a cache of plans is touched."""
-        self._idle: list[Inline] = []
+        self._idle: list[InlineRunner] = []
         self._is_closed = False
         finalize(self, POOL.leave, id(self))
         _engines.add(self)
 
     def execute(
-        self, program: Program, inputs: Sequence[Input], watch: Watch, into: Sequence[Output | None]
+        self,
+        program: Program,
+        inputs: Sequence[Input],
+        context: RunContext,
+        into: Sequence[Output | None],
     ) -> list[Any]:
         """Returns each output's array, or what `into` has for it."""
         try:
             if program.plan.workers and program.plan.stages:
-                return POOL.run(id(self), program, inputs, watch, into)
+                return POOL.run(id(self), program, inputs, context, into)
             try:
                 inline = self._idle.pop()
             except IndexError:
-                inline = Inline()
+                inline = InlineRunner()
             try:
-                return inline.run(program, inputs, watch, into)
+                return inline.run(program, inputs, context, into)
             finally:
                 self._idle.append(inline)
         finally:
             if self._is_closed:  # by another thread, perhaps before this run took anything
                 self.close()
 
-    def program(self, compiled: "Compiled", watch: Watch) -> Program:
+    def program(self, compiled: "CompiledGraph", context: RunContext) -> Program:
         if compiled.is_new and compiled.plan.stages:
             POOL.warm(id(self), compiled.plan.workers)
-        return compiled.program(watch.remaining)
+        return compiled.program(context.remaining)
 
     def close(self) -> None:
         self._is_closed = True
@@ -63,7 +67,7 @@ class Engine:
         POOL.leave(id(self))
 
 
-class Compiled:
+class CompiledGraph:
     """A graph's plan. Its constants are made, and its kernels compiled, only for a run."""
 
     def __init__(

@@ -10,7 +10,7 @@ from tilert.errors import InputError
 Report: TypeAlias = Callable[[int, int], object]
 
 
-class Tally:
+class ProgressTotal:
     """Adds up the plans of one run, so that `done` never goes back. The total may grow."""
 
     def __init__(self, report: Report) -> None:
@@ -26,15 +26,15 @@ class Tally:
 
 
 @contextmanager
-def reporting(progress: Any) -> Iterator[Tally | None]:
+def reporting(progress: Any) -> Iterator[ProgressTotal | None]:
     """For the `progress` argument of a run."""
     if callable(progress):
-        yield Tally(progress)
+        yield ProgressTotal(progress)
     elif progress is not None and not isinstance(progress, bool):
         raise InputError(f"progress must be True or a function of (done, total), not {progress!r}")
     elif progress and sys.stderr and sys.stderr.isatty():
         with _bar() as report:
-            yield Tally(report)
+            yield ProgressTotal(report)
     else:
         yield None
 

@@ -14,18 +14,18 @@ from weakref import proxy
 
 import numpy as np
 
-from tilert.graph.arguments import loaded
 from tilert.graph.constant import Literal
 from tilert.graph.core import Graph, Value, ancestors
-from tilert.graph.model import Model
-from tilert.graph.segments import extract, stand_ins, still_needed, worth_keeping
+from tilert.graph.subgraphs import extract, stand_ins, still_needed, worth_keeping
 from tilert.kernels.strings import is_binary
+from tilert.model.arguments import loaded
+from tilert.model.base import Model
 from tilert.ops.base import TensorSpec
-from tilert.passes.text import Lowered, holds_text
-from tilert.pool.ports import Input
 from tilert.region import Array
+from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
-from tilert.session.engine import Compiled, Engine
+from tilert.session.engine import CompiledGraph, Engine
+from tilert.session.string_lowering import StringFreeModel, holds_text
 
 CACHED_SEGMENTS = 64
 """Each holds a plan and the constants that only its shapes need."""
@@ -33,7 +33,7 @@ CACHED_SEGMENTS = 64
 _numbers = count()
 
 
-class Request(NamedTuple):
+class RunSignature(NamedTuple):
     """All that the first segment depends on."""
 
     specs: tuple[TensorSpec, ...]
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
 class Segment(NamedTuple):
     number: int
-    compiled: "Compiled | Nested"
+    compiled: "CompiledGraph | StringSegment"
     reads: tuple[int, ...]
     """The arrays that are its inputs."""
     picks: tuple[int, ...]
@@ -61,25 +61,25 @@ Execute = Callable[[Segment, list[Input]], list[Any]]
 """Gives arrays. For the last segment, it may give the Sinks that they went to."""
 
 
-class Segments:
+class SegmentCache:
     def __init__(self, model: Model, engine: Engine) -> None:
         # Attributes are freed in this order. The plans go first, so that the engine's finalizer
         # finds them gone and has the workers forget them.
         self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
         self.model, self.engine = model, engine
 
-    def run(self, request: Request, inputs: Sequence[Input], execute: Execute) -> list[Any]:
-        progress = _Progress(request, list(inputs), execute)
+    def run(self, request: RunSignature, inputs: Sequence[Input], execute: Execute) -> list[Any]:
+        progress = _RunState(request, list(inputs), execute)
         while segment := self._find(progress.key):
             results = progress.advance(segment)
             if segment.final:
                 return results
         try:
-            return _Tracer(self, progress).finish()
+            return _SegmentTracer(self, progress).finish()
         finally:
             vars(progress).clear()  # a graph is full of cycles, and must not hold on to arrays
 
-    def first(self, request: Request) -> Segment:
+    def first(self, request: RunSignature) -> Segment:
         """The first segment, which is not run."""
 
         def stop(segment: Segment, _: list[Input]) -> list[Array]:
@@ -108,12 +108,12 @@ class Segments:
             return segment
 
 
-class Nested:
+class StringSegment:
     """A segment with strings. It is lowered to a model of numbers, with segments of its own."""
 
     def __init__(self, engine: Engine, graph: Graph, *, isolated: bool) -> None:
-        self._model, self._isolated = Lowered(graph), isolated
-        self._segments = Segments(self._model, engine)
+        self._model, self._isolated = StringFreeModel(graph), isolated
+        self._segments = SegmentCache(self._model, engine)
 
     @property
     def plan(self) -> Plan:
@@ -132,8 +132,8 @@ class Nested:
         outputs = self._segments.run(request, arrays, execute)
         return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
 
-    def _request(self, specs: list[TensorSpec]) -> Request:
-        return Request(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
+    def _request(self, specs: list[TensorSpec]) -> RunSignature:
+        return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
 
 
 class _Stop(Exception):
@@ -141,10 +141,10 @@ class _Stop(Exception):
         self.segment = segment
 
 
-class _Progress:
+class _RunState:
     """The state of one run."""
 
-    def __init__(self, request: Request, arrays: list[Any], execute: Execute) -> None:
+    def __init__(self, request: RunSignature, arrays: list[Any], execute: Execute) -> None:
         self.request, self.arrays, self._execute = request, arrays, execute
         self.key: Hashable = request
         """That of the next segment."""
@@ -165,11 +165,11 @@ class _Progress:
         return results
 
 
-class _Tracer:
+class _SegmentTracer:
     """Traces from the start. Segments that this run has already been through are not run again."""
 
-    def __init__(self, segments: Segments, progress: _Progress) -> None:
-        self._segments: Segments = proxy(segments)
+    def __init__(self, segments: SegmentCache, progress: _RunState) -> None:
+        self._segments: SegmentCache = proxy(segments)
         self._progress = progress
         self._replays = progress.done
         self._numbers: dict[Value, int] = {}
@@ -208,9 +208,9 @@ class _Tracer:
         unknown = stand_ins(ancestors(part.outputs.values()))
         engine, (*_, isolated, reserved) = self._segments.engine, progress.request
         compiled = (
-            Nested(engine, part, isolated=isolated)
+            StringSegment(engine, part, isolated=isolated)
             if holds_text(part)
-            else Compiled(engine, part, isolated=isolated, reserved_bytes=reserved * final)
+            else CompiledGraph(engine, part, isolated=isolated, reserved_bytes=reserved * final)
         )
         segment = Segment(next(_numbers), compiled, reads, picks, spent, final, unknown)
         self._segments.remember(progress.key, segment)

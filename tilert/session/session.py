@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from tilert.errors import InputError
 from tilert.formats import checked_options, open_model
-from tilert.graph.arguments import (
+from tilert.graph.subgraphs import refuse_stand_ins
+from tilert.model.arguments import (
     Outputs,
     by_port,
     input_values,
@@ -17,18 +18,17 @@ from tilert.graph.arguments import (
     planned_inputs,
     spelled_like,
 )
-from tilert.graph.model import Model, Port
-from tilert.graph.segments import refuse_stand_ins
-from tilert.graph.wrappers import Dequantised, Padded
+from tilert.model.base import Model, Port
+from tilert.model.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
-from tilert.pool.ports import Destination, Input, copy_out, with_copies
-from tilert.pool.watch import Watch
 from tilert.profile import Profile, measure
+from tilert.runtime.context import RunContext
+from tilert.runtime.ports import Destination, Input, copy_out, with_copies
 from tilert.scheduler.plan import Plan
 from tilert.session.destinations import Destinations, kind_of
 from tilert.session.engine import Engine
-from tilert.session.progress import Report, Tally, reporting
-from tilert.session.segments import Nested, Request, Segment, Segments
+from tilert.session.progress import ProgressTotal, Report, reporting
+from tilert.session.segments import RunSignature, Segment, SegmentCache, StringSegment
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
 from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source
@@ -81,7 +81,7 @@ class Session:
         options = checked_options(any_size, custom_ops, stand_in=unsupported == "dummy")
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
-        self._variants: dict[tuple[bool, bool], Segments] = {}
+        self._variants: dict[tuple[bool, bool], SegmentCache] = {}
         """By `pad` and `dequantize`, which put steps around the model."""
         self._closed = False
 
@@ -119,15 +119,15 @@ class Session:
             progress: True for a bar on a terminal, or a function of (done, total).
         """
         check_timeout(timeout)
-        watch, segments = Watch(timeout), self._segments(pad, dequantize)
+        context, segments = RunContext(timeout), self._segments(pad, dequantize)
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
-            return Outputs(self._walk(values, names, watch, {}, segments))
+            return Outputs(self._walk(values, names, context, {}, segments))
         destinations = self._destinations(into, names, inputs, values)
-        with reporting(progress) as watch.progress:
-            with destinations.opened(lambda _: watch.remaining()) as targets:
+        with reporting(progress) as context.progress:
+            with destinations.opened(lambda _: context.remaining()) as targets:
                 reserved = destinations.reserved_bytes
-                results = self._walk(values, names, watch, targets, segments, reserved)
+                results = self._walk(values, names, context, targets, segments, reserved)
                 results |= dict.fromkeys(targets)  # Windows cannot rename a file that is mapped
         return Outputs(results | destinations.results())
 
@@ -141,12 +141,14 @@ class Session:
         values = [value for _, value in given]
         destinations = self._destinations(into, names, tuple(values), values)
         input_specs = tuple(spec for spec, _ in given)
-        segment = segments.first(Request(input_specs, names, False, destinations.reserved_bytes))
+        segment = segments.first(
+            RunSignature(input_specs, names, False, destinations.reserved_bytes)
+        )
         plan = segment.compiled.plan
         pooled = bool(plan.workers and plan.stages)
         specs = [*plan.inputs.values(), *plan.outputs.values()]
         kinds = [kind_of(None, spec, pooled=pooled) for spec in specs]
-        if not isinstance(segment.compiled, Nested):
+        if not isinstance(segment.compiled, StringSegment):
             for port, number in enumerate(segment.reads):
                 kinds[port] = kind_of(given[number][1], specs[port], pooled=pooled)
             for port, name in enumerate(plan.outputs if segment.final else (), len(plan.inputs)):
@@ -184,12 +186,12 @@ class Session:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
-    def _segments(self, pad: bool = False, dequantize: bool = False) -> Segments:
+    def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache:
         if self._closed:
             raise InputError("this Session is closed; make a new one")
         if (key := (bool(pad), bool(dequantize))) not in self._variants:
             model: Model = Dequantised(self._model) if dequantize else self._model
-            self._variants[key] = Segments(Padded(model) if pad else model, self._engine)
+            self._variants[key] = SegmentCache(Padded(model) if pad else model, self._engine)
         return self._variants[key]
 
     def _destinations(
@@ -210,19 +212,19 @@ class Session:
         self,
         values: list[Input],
         names: tuple[str, ...],
-        watch: Watch,
+        context: RunContext,
         into: Mapping[str, Destination] | None = None,
-        segments: Segments | None = None,
+        segments: SegmentCache | None = None,
         reserved_bytes: int = 0,
     ) -> dict[str, Any]:
-        watch.spill_dir = self._settings.spill_dir
+        context.spill_dir = self._settings.spill_dir
         ports = zip(values, self.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
-        if watch.timeout is not None:
-            values = [_interruptible(value, watch) for value in values]
-        request = Request(specs, names, watch.timeout is not None, reserved_bytes)
+        if context.timeout is not None:
+            values = [_interruptible(value, context) for value in values]
+        request = RunSignature(specs, names, context.timeout is not None, reserved_bytes)
         pending = dict(into or {})
-        execute = partial(self._execute, watch, pending)
+        execute = partial(self._execute, context, pending)
         with guarding(values):
             arrays = (segments or self._segments()).run(request, values, execute)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
@@ -231,20 +233,24 @@ class Session:
         return results
 
     def _execute(
-        self, watch: Watch, pending: dict[str, Destination], segment: Segment, inputs: list[Input]
+        self,
+        context: RunContext,
+        pending: dict[str, Destination],
+        segment: Segment,
+        inputs: list[Input],
     ) -> list[Any]:
         """Takes the destinations that it writes to out of `pending`."""
-        if watch.observations is None:
+        if context.timed_plans is None:
             refuse_stand_ins(segment.stand_ins)
-        if isinstance(segment.compiled, Nested):
-            return segment.compiled.run(inputs, partial(self._execute, watch, {}))
-        program = self._engine.program(segment.compiled, watch)
+        if isinstance(segment.compiled, StringSegment):
+            return segment.compiled.run(inputs, partial(self._execute, context, {}))
+        program = self._engine.program(segment.compiled, context)
         outputs = program.plan.outputs.items() if pending and segment.final else ()
         targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
-        if isinstance(watch.progress, Tally):
-            watch.progress.start_plan()
+        if isinstance(context.progress, ProgressTotal):
+            context.progress.start_plan()
         with guarding(targets):
-            return self._engine.execute(program, inputs, watch, targets)
+            return self._engine.execute(program, inputs, context, targets)
 
 
 def model_and_settings(session: Session) -> tuple[Model, Settings]:
@@ -253,5 +259,5 @@ def model_and_settings(session: Session) -> tuple[Model, Settings]:
     return session._segments().model, replace(session._settings, kernels=kernels, spill_dir=None)
 
 
-def _interruptible(value: Input, watch: Watch) -> Input:
-    return value.watched(lambda _: watch.remaining()) if isinstance(value, Source) else value
+def _interruptible(value: Input, context: RunContext) -> Input:
+    return value.watched(lambda _: context.remaining()) if isinstance(value, Source) else value

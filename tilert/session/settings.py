@@ -11,9 +11,9 @@ from typing import Any
 from tilert.errors import InputError, UnsupportedError
 from tilert.formats import checked_flag, checked_path
 from tilert.host import available_memory, cache_sizes, usable_cores
-from tilert.kernels.native.compiler import host_isa
-from tilert.kernels.native.isa import Isa
-from tilert.scheduler.task import Target
+from tilert.jit.compiler import host_isa
+from tilert.jit.isa import Isa
+from tilert.scheduler.problem import Target
 
 MAX_WORKERS = 1024
 """More is a slip of the hand: every worker is a Python process."""

@@ -6,8 +6,8 @@ from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph
 from tilert.scheduler.plan import Plan, show_bytes
+from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
-from tilert.scheduler.task import Target
 
 
 def schedule_beside_shards(

@@ -92,7 +92,7 @@ class NpyDraft(Draft):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
         """A mapping, whose space is claimed now: one that meets a full disk kills the process."""
         if dtype == TEXT:
-            return _Stream(self.path, lambda: self.hidden.open("xb"))
+            return _NpySink(self.path, lambda: self.hidden.open("xb"))
         dtype = saved_type(dtype)
         with self.hidden.open("xb") as file:
             _write_header(file, shape, dtype)
@@ -118,7 +118,9 @@ class NpzDraft(Draft):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
         """Unlike `np.savez`, it takes any name."""
         self._archive = self._archive or ZipFile(self.hidden, "x")
-        return _Stream(self.path, partial(self._archive.open, f"{name}.npy", "w", force_zip64=True))
+        return _NpySink(
+            self.path, partial(self._archive.open, f"{name}.npy", "w", force_zip64=True)
+        )
 
     def finish(self) -> None:
         if self._archive:
@@ -132,7 +134,7 @@ class NpzDraft(Draft):
         super().discard()
 
 
-class _Stream(Sink):
+class _NpySink(Sink):
     """Writes a .npy file, or a member of an archive, from start to end."""
 
     def __init__(self, path: Path, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:

@@ -78,7 +78,7 @@ def _files(place: Any) -> Sequence[Path]:
     return [Path(name)] if name else []
 
 
-class _Span(NamedTuple):
+class _ArrayExtent(NamedTuple):
     """The bytes from an array's first to its last, in memory or in a file."""
 
     start: int
@@ -89,15 +89,17 @@ class _Span(NamedTuple):
 
 def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
     """Pairs of arrays. Two mappings of one file meet in that file, and not in memory."""
-    spaces: dict[Hashable, list[_Span]] = defaultdict(list)
+    spaces: dict[Hashable, list[_ArrayExtent]] = defaultdict(list)
     for number, array in enumerate(places):
         if isinstance(array, np.ndarray) and array.size:
             start, stop = byte_bounds(array)
-            spaces["memory"].append(_Span(start, stop, number, array))
+            spaces["memory"].append(_ArrayExtent(start, stop, number, array))
             if (mapping := memmap_of(array)) is not None:
                 shift = mapping.offset - mapping.ctypes.data
                 for identity in _identities(array):
-                    spaces[identity].append(_Span(start + shift, stop + shift, number, array))
+                    spaces[identity].append(
+                        _ArrayExtent(start + shift, stop + shift, number, array)
+                    )
     for spans in spaces.values():
         for group in _entangled(spans):
             for first in (span for span in group if span.number < written):
@@ -106,7 +108,7 @@ def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
                         yield first.number, second.number
 
 
-def _entangled(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
+def _entangled(spans: Sequence[_ArrayExtent]) -> Iterator[list[_ArrayExtent]]:
     """Groups of two or more arrays, such that arrays of different groups share no byte.
 
     The columns of a 3x2 matrix of bytes have the spans 0-5 and 1-6, which intersect. Modulo their
@@ -125,7 +127,7 @@ def _entangled(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
             yield group
 
 
-def _folded(span: _Span, origin: int, period: int) -> tuple[int, int, _Span]:
+def _folded(span: _ArrayExtent, origin: int, period: int) -> tuple[int, int, _ArrayExtent]:
     """Where an array's bytes start and stop, modulo `period`. A stop beyond that wraps around."""
     axes = zip(span.array.shape, span.array.strides, strict=True)
     reach = sum((size - 1) * abs(stride) for size, stride in axes if stride % period)
@@ -133,9 +135,9 @@ def _folded(span: _Span, origin: int, period: int) -> tuple[int, int, _Span]:
     return start, start + reach + span.array.itemsize, span
 
 
-def _intersecting(intervals: Iterable[tuple[int, int, _Span]]) -> list[list[_Span]]:
+def _intersecting(intervals: Iterable[tuple[int, int, _ArrayExtent]]) -> list[list[_ArrayExtent]]:
     """Groups spans whose (start, stop) intervals are connected."""
-    groups: list[list[_Span]] = []
+    groups: list[list[_ArrayExtent]] = []
     reached = 0
     for start, stop, span in sorted(intervals, key=lambda interval: interval[0]):
         if start >= reached:
@@ -145,7 +147,7 @@ def _intersecting(intervals: Iterable[tuple[int, int, _Span]]) -> list[list[_Spa
     return groups
 
 
-def _share_cells(first: _Span, second: _Span) -> bool:
+def _share_cells(first: _ArrayExtent, second: _ArrayExtent) -> bool:
     one, other = memmap_of(first.array), memmap_of(second.array)
     if one is not None and other is not None and one is not other:
         return max(first.start, second.start) < min(first.stop, second.stop)

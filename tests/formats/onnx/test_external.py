@@ -14,7 +14,7 @@ from tests.formats.onnx.models import parse
 from tests.matching import assert_matches
 from tests.running import run_everywhere
 from tilert.formats.onnx.model import OnnxModel
-from tilert.graph.model import Options
+from tilert.model.base import Options
 
 WEIGHTS = np.arange(5000, dtype="float32")
 ONE = np.float32([1])

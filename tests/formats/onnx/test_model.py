@@ -15,7 +15,7 @@ from tests.formats.onnx.models import parse
 from tests.matching import assert_matches
 from tests.running import run_everywhere
 from tilert.formats import limits, open_model
-from tilert.graph.model import Options
+from tilert.model.base import Options
 from tilert.ops.base import TensorSpec
 
 X = np.float32([1, -2, 3])

@@ -8,7 +8,7 @@ from tests.formats.tflite.files import Operator, Tensor, computed, litert, optio
 from tests.matching import assert_matches
 from tilert import InputError, ModelError, UnsupportedError, custom_op, load, reference
 from tilert.formats import open_model
-from tilert.graph.model import Options
+from tilert.model.base import Options
 
 
 def test_one_error_lists_all_that_is_missing():

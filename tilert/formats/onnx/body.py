@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from tilert.errors import ModelError
 from tilert.graph.constant import Constant
-from tilert.graph.model import Port
+from tilert.model.base import Port
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Step:
+class BodyNode:
     """A node. An input or output that is left out has the name ""."""
 
     name: str
@@ -31,11 +31,11 @@ class Step:
         return [name for name in (*self.inputs, *captured) if name]
 
 
-class Schedule(NamedTuple):
+class BodySchedule(NamedTuple):
     """What it takes to compute some of a body's tensors."""
 
     constants: dict[str, Constant]
-    steps: list[tuple[Step, list[str]]]
+    steps: list[tuple[BodyNode, list[str]]]
     """Each with the names that nothing needs after it."""
 
 
@@ -44,7 +44,7 @@ class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: dict[str, Constant]
-    steps: list[Step]
+    steps: list[BodyNode]
     declared: dict[str, Port]
     """The tensors whose types the file states."""
     captures: tuple[str, ...] = field(init=False)
@@ -58,7 +58,7 @@ class Body:
         self.steps = _in_order(self.steps)
         self._usual = self._schedule(self.outputs)
 
-    def schedule(self, names: Sequence[str]) -> Schedule:
+    def schedule(self, names: Sequence[str]) -> BodySchedule:
         return self._usual if tuple(names) == self.outputs else self._schedule(names)
 
     def require_defined(self, around: Container[str] = ()) -> None:
@@ -67,7 +67,7 @@ class Body:
                 users = (f'node "{step.name}"' for step in self.steps if name in step.reads())
                 raise ModelError(f'{next(users, "an output")} needs "{name}", which nothing makes')
 
-    def _schedule(self, names: Sequence[str]) -> Schedule:
+    def _schedule(self, names: Sequence[str]) -> BodySchedule:
         needed, steps = {*names} - {""}, []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):
@@ -75,7 +75,7 @@ class Body:
                 steps.append((step, list({*reads, *step.outputs} - needed)))
                 needed.update(reads)
         constants = {name: value for name, value in self.constants.items() if name in needed}
-        return Schedule(constants, steps[::-1])
+        return BodySchedule(constants, steps[::-1])
 
 
 def _distinct(names: Iterable[str]) -> set[str]:
@@ -87,7 +87,7 @@ def _distinct(names: Iterable[str]) -> set[str]:
     return found
 
 
-def _in_order(steps: list[Step]) -> list[Step]:
+def _in_order(steps: list[BodyNode]) -> list[BodyNode]:
     """Sorted only if they must be: converters to float16 are known to append their casts."""
     makers = {name: index for index, step in enumerate(steps) for name in step.outputs}
     needs = {i: [makers[x] for x in step.reads() if x in makers] for i, step in enumerate(steps)}

@@ -8,7 +8,7 @@ from tilert.graph.core import Value
 
 
 @dataclass(frozen=True)
-class Tensors:
+class TensorSequence:
     """A sequence."""
 
     items: tuple[Value, ...]
@@ -18,5 +18,5 @@ class Tensors:
         return iter(self.items)
 
 
-class Nothing:
+class EmptyOptional:
     """An optional that is empty. One that is not is simply its contents."""

@@ -14,10 +14,10 @@ from tilert.formats.onnx.external import ExternalWeights, Fingerprint
 from tilert.formats.onnx.reader import Reader, opsets_of
 from tilert.formats.onnx.schemas import typed_outputs
 from tilert.formats.onnx.tensors import port_of
-from tilert.formats.onnx.tracer import Tracer
-from tilert.graph.any_size.model import SizedModel
+from tilert.formats.onnx.tracer import OnnxTracer
 from tilert.graph.core import Graph, Value
-from tilert.graph.model import Options, Port
+from tilert.model.any_size.model import SizedModel
+from tilert.model.base import Options, Port
 from tilert.ops.base import require
 
 
@@ -79,7 +79,7 @@ class OnnxModel(SizedModel):
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         scope = dict(zip(self._body.inputs, inputs, strict=True))
         tensors = [self._repeated.get(name, name) for name in names]
-        results = Tracer(graph, self.options).run(self._body, scope, tensors)
+        results = OnnxTracer(graph, self.options).run(self._body, scope, tensors)
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Value):
                 raise UnsupportedError(f'"{name}" is not a tensor, so it cannot be an output')

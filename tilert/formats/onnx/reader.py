@@ -10,17 +10,17 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 import tilert.formats.onnx.operators  # noqa: F401
+from tilert.builder.custom import CustomOperator, checked_operator
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx import functions, schemas, stand_ins
-from tilert.formats.onnx.body import Body, Step
+from tilert.formats.onnx.body import Body, BodyNode
 from tilert.formats.onnx.external import ExternalWeights
-from tilert.formats.onnx.registry import IMPORTERS, Context, Importer
+from tilert.formats.onnx.registry import IMPORTERS, Context, OnnxImporter
 from tilert.formats.onnx.tensors import constant_of, dtype_of, port_of, sparse_constant_of, text_of
 from tilert.graph.constant import Constant
 from tilert.graph.core import Value
-from tilert.graph.custom import CustomOperator, checked_operator
-from tilert.graph.model import Options, Port
+from tilert.model.base import Options, Port
 from tilert.ops.base import TensorSpec, require
 
 Opsets: TypeAlias = dict[str, int]
@@ -108,7 +108,7 @@ class Reader:
         outputs = tuple(text_of(info.name) for info in graph.output)
         return Body(inputs, outputs, constants, steps, declared)
 
-    def _step(self, node: onnx.NodeProto, opsets: Opsets, declared: dict[str, Port]) -> Step:
+    def _step(self, node: onnx.NodeProto, opsets: Opsets, declared: dict[str, Port]) -> BodyNode:
         domain, op_type = domain_of(node.domain), full_name(node.domain, text_of(node.op_type))
         inputs, outputs = tuple(map(text_of, node.input)), tuple(map(text_of, node.output))
         name = text_of(node.name) or next(filter(None, outputs), op_type)
@@ -139,7 +139,7 @@ class Reader:
 
         variadic = schema and schema.outputs[-1].option == schemas.Option.Variadic
         subgraphs = {key: value for key, value in attributes.items() if isinstance(value, Body)}
-        return Step(
+        return BodyNode(
             name,
             op_type,
             opset,
@@ -255,7 +255,11 @@ def _refuse_captures(op_type: str, attributes: dict[str, Any]) -> None:
 
 
 def _check_call(
-    importer: Importer, op_type: str, schema: OpSchema | None, count: int, keywords: dict[str, Any]
+    importer: OnnxImporter,
+    op_type: str,
+    schema: OpSchema | None,
+    count: int,
+    keywords: dict[str, Any],
 ) -> None:
     """Where no schema has vouched for the node, the importer's signature is the judge."""
     try:

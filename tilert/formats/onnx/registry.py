@@ -10,9 +10,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tilert.formats.onnx.body import Body, Step
+from tilert.formats.onnx.body import Body, BodyNode
 from tilert.graph.core import Graph, Value
-from tilert.graph.model import Options
+from tilert.model.base import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ class Context:
 
     __slots__ = ("graph", "opset", "options", "output_count", "tracer")
 
-    def __init__(self, tracer: Tracing, step: Step) -> None:
+    def __init__(self, tracer: Tracing, step: BodyNode) -> None:
         self.tracer = tracer
         self.graph = tracer.graph
         self.options = tracer.options
@@ -43,13 +43,13 @@ class Context:
         return [int(item) for item in self.graph.read(value)[0].reshape(-1).tolist()]
 
 
-class Importer(NamedTuple):
+class OnnxImporter(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
     attributes: frozenset[str]
 
 
-IMPORTERS: dict[str, Importer] = {}
+IMPORTERS: dict[str, OnnxImporter] = {}
 """By "OpType", or "domain::OpType" outside the default domain."""
 
 
@@ -63,7 +63,9 @@ def imports(
         if extends:
             *own, _ = signature.parameters.values()
             signature = inspect.Signature([*own, *_keywords(inspect.signature(extends))])
-        importer = Importer(function, signature, frozenset(p.name for p in _keywords(signature)))
+        importer = OnnxImporter(
+            function, signature, frozenset(p.name for p in _keywords(signature))
+        )
         IMPORTERS.update(dict.fromkeys(op_types, importer))
         return function
 

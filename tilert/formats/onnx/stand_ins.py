@@ -6,7 +6,7 @@ from typing import Any
 from tilert.dtypes import FLOAT32
 from tilert.formats.onnx.registry import Context
 from tilert.graph.core import Value
-from tilert.graph.model import Port
+from tilert.model.base import Port
 from tilert.ops.base import TensorSpec
 from tilert.ops.dummy import Dummy
 

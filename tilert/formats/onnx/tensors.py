@@ -12,7 +12,7 @@ from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx.external import ExternalWeights
 from tilert.graph.constant import Constant, weight
-from tilert.graph.model import Port
+from tilert.model.base import Port
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array, Shape, ceil_div
 

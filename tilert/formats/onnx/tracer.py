@@ -6,18 +6,18 @@ from typing import Any
 
 from tilert.errors import ModelError, TilertError, UnsupportedError
 from tilert.formats import limits
-from tilert.formats.onnx.body import Body, Step
-from tilert.formats.onnx.containers import Nothing, Tensors
+from tilert.formats.onnx.body import Body, BodyNode
+from tilert.formats.onnx.containers import EmptyOptional, TensorSequence
 from tilert.formats.onnx.registry import Context
 from tilert.graph.core import Graph, Value
-from tilert.graph.model import Options
+from tilert.model.base import Options
 from tilert.ops.base import require
 
 MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What Python raises when an importer is given something that no valid model holds."""
 
 
-class Tracer:
+class OnnxTracer:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
@@ -54,12 +54,12 @@ class Tracer:
                     scope.pop(name, None)
         return [scope[name] if name else None for name in names]
 
-    def _show(self, step: Step, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
+    def _show(self, step: BodyNode, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
         """Lowers a step as a node that errors and profiles name."""
         tensors = [x for x in inputs if isinstance(x, Value)]
         with self.graph.node(step.name, step.op_type, tensors) as node:
             if step.tensors_only and len(tensors) < len(inputs):
-                plain = not any(isinstance(x, Tensors | Nothing) for x in inputs)
+                plain = not any(isinstance(x, TensorSequence | EmptyOptional) for x in inputs)
                 require(plain, "it takes tensors, not sequences or optionals")
             results, outputs = self._lower(step, inputs, scope), []
             for name, value in zip(step.outputs, results, strict=False):
@@ -71,18 +71,18 @@ class Tracer:
             node.outputs = tuple(outputs)
         return results
 
-    def _lower(self, step: Step, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
+    def _lower(self, step: BodyNode, inputs: list[Any], scope: dict[str, Any]) -> Sequence[Any]:
         keywords = step.attributes
         if step.subgraphs:
             bodies = step.subgraphs.items()
-            keywords = keywords | {name: Subgraph(self, body, scope) for name, body in bodies}
+            keywords = keywords | {name: GraphAttribute(self, body, scope) for name, body in bodies}
         try:
             result = step.lower(Context(self, step), *inputs, **keywords)
         except MISFITS as error:
             if isinstance(error, TilertError):
                 raise
             raise ModelError(f"its inputs or attributes do not suit it ({error!r})") from error
-        if isinstance(result, Value | Tensors | Nothing):
+        if isinstance(result, Value | TensorSequence | EmptyOptional):
             result = (result,)
         if len(result) < len(step.outputs):
             raise UnsupportedError(f"tilert does not compute its output {len(result) + 1}")
@@ -90,10 +90,10 @@ class Tracer:
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class GraphAttribute:
     """What an importer gets for a graph attribute. Each call adds the subgraph's nodes anew."""
 
-    tracer: Tracer
+    tracer: OnnxTracer
     body: Body
     around: dict[str, Any]
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from tilert.formats.tflite.records import Operator, Subgraph
 from tilert.formats.tflite.registry import IMPORTERS, Sees
-from tilert.formats.tflite.tensors import Tensor
+from tilert.formats.tflite.tensors import TensorRecord
 
 ON_PAIRS = ("RFFT2D", "COMPLEX_ABS", "REAL", "IMAG")
 """Their importers take and give a complex tensor as its real part, then its imaginary part."""
 
 
 def without_complex(subgraph: Subgraph) -> Subgraph:
-    parts: dict[Tensor | None, tuple[Tensor, ...]] = {}
+    parts: dict[TensorRecord | None, tuple[TensorRecord, ...]] = {}
     operators: list[Operator] = []
     for operator in subgraph.operators:
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
@@ -32,5 +32,5 @@ def without_complex(subgraph: Subgraph) -> Subgraph:
     return subgraph._replace(operators=tuple(operators))
 
 
-def _parts(tensor: Tensor) -> tuple[Tensor, ...]:
+def _parts(tensor: TensorRecord) -> tuple[TensorRecord, ...]:
     return tuple(replace(tensor, name=f"{tensor.name}.{x}", lacking="") for x in ("real", "imag"))

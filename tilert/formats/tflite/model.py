@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import tilert.formats.tflite.operators  # noqa: F401
+from tilert.builder.custom import checked_operator
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
 from tilert.formats.tflite.complex_numbers import without_complex
-from tilert.formats.tflite.lowering import Lowering
 from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs
 from tilert.formats.tflite.registry import IMPORTERS
-from tilert.formats.tflite.tensors import Tensor
-from tilert.graph.any_size.model import SizedModel
+from tilert.formats.tflite.tensors import TensorRecord
+from tilert.formats.tflite.tracer import TfliteTracer
 from tilert.graph.core import Graph, Value
-from tilert.graph.custom import checked_operator
-from tilert.graph.model import Options, Port
+from tilert.model.any_size.model import SizedModel
+from tilert.model.base import Options, Port
 from tilert.ops.base import require
 from tilert.region import Sizes
 
@@ -34,7 +34,7 @@ class TfliteModel(SizedModel):
         super().__init__(inputs, outputs, options)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        lowering = Lowering(graph, self._subgraphs, self.options)
+        lowering = TfliteTracer(graph, self._subgraphs, self.options)
         return lowering.call(0, inputs, [self._tensors[name] for name in names])
 
     def tensor_names(self) -> Sequence[str]:
@@ -47,7 +47,7 @@ class TfliteModel(SizedModel):
         return type(self), (self._data, self.options)
 
 
-def _port(tensor: Tensor, name: str, shape: Sizes | None) -> Port:
+def _port(tensor: TensorRecord, name: str, shape: Sizes | None) -> Port:
     if not tensor.quantisation:
         return Port(name, shape, tensor.dtype)
     arrays = tensor.quantisation.scale.array(), tensor.quantisation.zero_point.array()

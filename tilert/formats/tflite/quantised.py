@@ -13,10 +13,10 @@ import numpy as np
 from tilert.dtypes import BOOL, INT8, kind
 from tilert.formats.tflite.records import Operator
 from tilert.formats.tflite.registry import Sees
-from tilert.formats.tflite.tensors import Quantisation, Tensor
-from tilert.graph import compose
+from tilert.formats.tflite.tensors import Quantisation, TensorRecord
 from tilert.graph.core import Value
-from tilert.graph.quantisation import dequantise
+from tilert.lowering import compose
+from tilert.lowering.quantisation import dequantise
 from tilert.ops.base import require
 
 
@@ -47,8 +47,8 @@ LAYERS = {
 def input_values(
     operator: Operator,
     sees: Sees,
-    stored: Callable[[Tensor], Value],
-    real: Callable[[Tensor], Value],
+    stored: Callable[[TensorRecord], Value],
+    real: Callable[[TensorRecord], Value],
 ) -> list[Value | None]:
     """The arguments of the operator's importer.
 
@@ -91,7 +91,10 @@ def _works_on_integers(operator: Operator, sees: Sees) -> bool:
 
 
 def _weights(
-    operator: Operator, layer: Layer, inputs: dict[int, Tensor], stored: Callable[[Tensor], Value]
+    operator: Operator,
+    layer: Layer,
+    inputs: dict[int, TensorRecord],
+    stored: Callable[[TensorRecord], Value],
 ) -> dict[int, Value]:
     """The real values of the weights that LiteRT reads as signed, and without a zero point.
 
@@ -115,7 +118,7 @@ def _weights(
 
 
 def _biases(
-    layer: Layer, inputs: dict[int, Tensor], stored: Callable[[Tensor], Value]
+    layer: Layer, inputs: dict[int, TensorRecord], stored: Callable[[TensorRecord], Value]
 ) -> dict[int, Value]:
     """The real values of integer biases.
 

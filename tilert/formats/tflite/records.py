@@ -7,7 +7,7 @@ from tilert.errors import ModelError
 from tilert.formats.names import unused_name
 from tilert.formats.tflite import schema
 from tilert.formats.tflite.flatbuffer import Flatbuffer, Table
-from tilert.formats.tflite.tensors import Tensor, read_tensor
+from tilert.formats.tflite.tensors import TensorRecord, read_tensor
 from tilert.ops.base import require
 from tilert.region import Array
 
@@ -21,16 +21,16 @@ class Operator(NamedTuple):
     """That of its first output: operators have none of their own."""
     kind: str
     is_custom: bool
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorRecord | None, ...]
+    outputs: tuple[TensorRecord, ...]
     options: dict[str, Any]
     """Those that are not at their default. One that tilert cannot decode has no valid keyword."""
 
 
 class Subgraph(NamedTuple):
-    tensors: tuple[Tensor, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    tensors: tuple[TensorRecord, ...]
+    inputs: tuple[TensorRecord, ...]
+    outputs: tuple[TensorRecord, ...]
     operators: tuple[Operator, ...]
     """Each comes after those that make its inputs."""
 
@@ -71,9 +71,11 @@ def _subgraph(
     return subgraph
 
 
-def _tensors(tables: list[Table], ports: set[int], buffers: Sequence[Array]) -> tuple[Tensor, ...]:
+def _tensors(
+    tables: list[Table], ports: set[int], buffers: Sequence[Array]
+) -> tuple[TensorRecord, ...]:
     """Names may be missing or repeated in a file. Inputs and outputs are first to keep theirs."""
-    tensors: dict[int, Tensor] = {}
+    tensors: dict[int, TensorRecord] = {}
     taken: set[str] = set()
     for index in sorted(range(len(tables)), key=lambda index: index not in ports):
         name = unused_name(tables[index].text(3) or f"tensor_{index}", taken)
@@ -84,13 +86,13 @@ def _tensors(tables: list[Table], ports: set[int], buffers: Sequence[Array]) -> 
     return tuple(tensors[index] for index in range(len(tables)))
 
 
-def _at(tensors: Sequence[Tensor], index: int) -> Tensor:
+def _at(tensors: Sequence[TensorRecord], index: int) -> TensorRecord:
     require(0 <= index < len(tensors), f"the TFLite file refers to a missing tensor, {index}")
     return tensors[index]
 
 
 def _operator(
-    table: Table, kinds: Sequence[tuple[str, bool]], tensors: Sequence[Tensor]
+    table: Table, kinds: Sequence[tuple[str, bool]], tensors: Sequence[TensorRecord]
 ) -> Operator:
     code = table.scalar(0, "I")
     require(code < len(kinds), f"the TFLite file refers to a missing operator code, {code}")
@@ -140,14 +142,14 @@ def _options(
 
 
 def _check_order(subgraph: Subgraph) -> None:
-    made: set[Tensor] = set()
+    made: set[TensorRecord] = set()
 
-    def read(tensors: Sequence[Tensor | None]) -> None:
+    def read(tensors: Sequence[TensorRecord | None]) -> None:
         for x in tensors:
             if x and not (x in made or x.constant or x.is_variable or x.lacking or 0 in x.shape):
                 raise ModelError(f'tensor "{x.name}" is used before anything computes it')
 
-    def write(tensors: Sequence[Tensor]) -> None:
+    def write(tensors: Sequence[TensorRecord]) -> None:
         for x in tensors:
             require(x not in made, f'tensor "{x.name}" has two sources')
             made.add(x)

@@ -1,8 +1,8 @@
 """The table of TFLite operators.
 
-An importer is one function. It takes a Context, then the operator's inputs (None where one is left
-out), then its options as keyword-only arguments with the schema's defaults, and returns a Value or
-a sequence of them. An operator with an option that is not in the signature is refused at load.
+An importer is one function. It takes an OpContext, then the operator's inputs (None where one is
+left out), then its options as keyword-only arguments with the schema's defaults, and returns a
+Value or a sequence of them. An operator with an option that the signature lacks is refused at load.
 """
 
 import inspect
@@ -30,7 +30,7 @@ class Sees(Enum):
 
 
 @dataclass(frozen=True)
-class Context:
+class OpContext:
     """What an importer knows besides inputs and options."""
 
     graph: Graph
@@ -53,7 +53,7 @@ class Context:
         return self.integers(value)[0][0]
 
 
-class Importer(NamedTuple):
+class TfliteImporter(NamedTuple):
     function: Callable[..., Any]
     sees: Sees
     signature: inspect.Signature
@@ -71,7 +71,7 @@ class Importer(NamedTuple):
             require(given or is_optional, f'it lacks its input "{parameter.name}"')
 
 
-IMPORTERS: dict[tuple[str, bool], Importer] = {}
+IMPORTERS: dict[tuple[str, bool], TfliteImporter] = {}
 """By the operator's name, and whether it is a custom one."""
 
 
@@ -81,7 +81,7 @@ def imports(
     def register(function: Function) -> Function:
         signature = inspect.signature(function)
         keywords = (p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
-        importer = Importer(function, sees, signature, frozenset(keywords))
+        importer = TfliteImporter(function, sees, signature, frozenset(keywords))
         IMPORTERS.update({(name, custom): importer for name in names})
         return function
 

@@ -35,7 +35,7 @@ class Quantisation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TensorRecord:
     name: str
     shape: Shape
     """Its sizes when the model was saved."""
@@ -49,7 +49,7 @@ class Tensor:
     """What tilert does not support about it. If this is set, its type and contents are not read."""
 
 
-def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> Tensor:
+def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> TensorRecord:
     shape, code, buffer = table.integers(0), table.scalar(1, "b"), table.scalar(2, "I")
     limits.check(len(shape), limits.RANK, "axes")
     require(min(shape, default=0) >= 0, f"{shape} is not a shape")
@@ -57,10 +57,10 @@ def read_tensor(table: Table, name: str, buffers: Sequence[Array]) -> Tensor:
     require(buffer == 0 or buffer < len(buffers), f"there is no buffer {buffer}")
     data = buffers[buffer] if buffer else np.empty(0, np.uint8)
     if lacking := _lacking(table, code, is_stored=data.size > 0):
-        return Tensor(name, shape, FLOAT32, shape, lacking=lacking)
+        return TensorRecord(name, shape, FLOAT32, shape, lacking=lacking)
     dtype, bits = schema.PACKED_TYPES.get(code) or (schema.TYPES[code], 0)
     spec, parameters = TensorSpec(shape, dtype), table.table(4)
-    return Tensor(
+    return TensorRecord(
         name,
         shape,
         dtype,

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32, INT64
-from tilert.kernels.native.epilogue import Stream
-from tilert.kernels.native.tiling import MAX_ROWS
+from tilert.kernels.native.epilogue import StreamedInput
+from tilert.kernels.native.register_tiles import MAX_ROWS
 from tilert.kernels.window import Window
 from tilert.region import round_up
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Number, Pointer
 
 SLACK = 2 * MAX_ROWS
 """Entries after each row of the table, for vector stores and register tiles that overshoot."""
@@ -24,7 +24,7 @@ FILLER_UNIT = 64
 """Cells. The filler row is a whole number of the widest register tile."""
 
 
-class Axis(NamedTuple):
+class AxisArguments(NamedTuple):
     """A Slide, read at run time."""
 
     size: "Number"
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
 
 
 def window_parameters(window: Window) -> tuple[int, ...]:
-    return tuple(number for slide in window for number in slide[: len(Axis._fields)])
+    return tuple(number for slide in window for number in slide[: len(AxisArguments._fields)])
 
 
 def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
@@ -45,11 +45,11 @@ def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
 class Addresses:
     def __init__(
         self,
-        k: "Builder",
+        k: "IrBuilder",
         chunk: "Number",
-        window: Sequence[Axis],
-        x: "Tensor",
-        targets: Sequence[tuple[Stream, "Tensor"]],
+        window: Sequence[AxisArguments],
+        x: "TensorArgument",
+        targets: Sequence[tuple[StreamedInput, "TensorArgument"]],
         fill: float,
     ) -> None:
         """The first of `targets` is the output."""

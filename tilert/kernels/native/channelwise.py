@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES
-from tilert.kernels.native.sweep import Sweep, Walk
+from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Variable
-    from tilert.kernels.native.values import Number
+    from tilert.jit.ir_builder import IrBuilder, Variable
+    from tilert.jit.values import Number
 
 
 def gather_into(
@@ -22,18 +22,18 @@ def gather_into(
 
 
 @dataclass(frozen=True)
-class Channelwise(Sweep):
+class ChannelwiseKernel(WindowKernel):
     combiner: str
     """Either "sum" or "max"."""
     weighted: bool
     """Whether it takes weights, packed as (channel block, tap, channels of the block)."""
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         tile, lanes, window = self.tile, self.tile.lanes, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
         identity = IDENTITIES[self.combiner]
-        walk = Walk(k, self, window, out, x, fill=identity)
+        walk = PixelWalk(k, self, window, out, x, fill=identity)
 
         with walk.chunks() as count, tile.groups(k, count) as rows:
             with k.loop(out.sizes[-1], step=tile.width) as channel:

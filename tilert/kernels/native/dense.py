@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32
-from tilert.kernels.native.sweep import Sweep, Walk
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Variable
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder, Variable
+    from tilert.jit.values import Number, Pointer
 
 LINE_CELLS = 16
 VECTORS_PER_PREFETCH = 2
@@ -25,7 +25,7 @@ def unroll_for(depth: int) -> int:
     return next(factor for factor in (4, 3, 5, 7, 2, 1) if depth % factor == 0)
 
 
-class Weights(NamedTuple):
+class WeightCursor(NamedTuple):
     """Walks down one block of weights, and meanwhile fetches later ones from memory."""
 
     cursor: "Variable[Pointer]"
@@ -34,17 +34,17 @@ class Weights(NamedTuple):
     pace: "Number"
 
 
-def prefetch_pace(k: "Builder", tile: RegisterTile, pixels: "Number") -> "Number":
+def prefetch_pace(k: "IrBuilder", tile: RegisterTile, pixels: "Number") -> "Number":
     """The cells between prefetches, for the next block to arrive while `pixels` use this one."""
     prefetches = max(tile.vectors // VECTORS_PER_PREFETCH, 1)
     return k.ceil_div(k.lift(tile.width * tile.rows), pixels * prefetches).at_most(LINE_CELLS)
 
 
 def multiply(
-    k: "Builder",
+    k: "IrBuilder",
     sums: Sequence[Sequence["Variable[Number]"]],
     pixels: Sequence["Pointer"],
-    weights: Weights,
+    weights: WeightCursor,
     depth: "Number",
     unroll: int,
 ) -> None:
@@ -65,19 +65,19 @@ def multiply(
 
 
 @dataclass(frozen=True)
-class Dense(Sweep):
+class DenseKernel(WindowKernel):
     """Its own parameters are the input and the output channels of a group."""
 
     batch: int
     """How many leading axes have weights of their own."""
     unroll: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         tile, window = self.tile, self.read_window(k)
         depth, group_channels = k.parameters(2)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, self.batch + 3)
-        walk = Walk(k, self, window, out, x)
+        walk = PixelWalk(k, self, window, out, x)
         group_blocks = k.ceil_div(group_channels, tile.width)
 
         with k.loops(out.sizes[: self.batch]) as batch, walk.chunks(batch) as count:
@@ -89,7 +89,7 @@ class Dense(Sweep):
                 ahead = k.variable(packed.at([*batch, block + 1]))
                 with tile.groups(k, count) as rows:
                     for is_short in k.branches(rows.is_short):
-                        weights = Weights(
+                        weights = WeightCursor(
                             k.variable(packed.at([*batch, block])), packed.strides[-2], ahead, pace
                         )
                         with tile.sums(k, walk.results, tile.rows - is_short) as sums:

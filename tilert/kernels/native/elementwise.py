@@ -6,25 +6,25 @@ from operator import and_
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import DType
+from tilert.jit.kernel import Kernel
+from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
-from tilert.kernels.native.epilogue import Stream
-from tilert.kernels.native.kernel import Kernel
-from tilert.kernels.program import Program
+from tilert.kernels.native.epilogue import StreamedInput
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder
+    from tilert.jit.ir_builder import IrBuilder
 
 
 @dataclass(frozen=True)
-class Map(Kernel):
+class ElementwiseKernel(Kernel):
     """An empty program copies its input."""
 
     program: Program
     dtype: DType
     rank: int
-    inputs: tuple[Stream, ...]
+    inputs: tuple[StreamedInput, ...]
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         out = k.tensor(self.dtype, self.rank)
         inputs = [(stream, k.tensor(stream.dtype, stream.rank)) for stream in self.inputs]
         *outer, width = out.sizes or [k.lift(1)]

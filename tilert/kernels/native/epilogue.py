@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilert.dtypes import FLOAT32, DType
+from tilert.jit.kernel import Kernel
+from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
-from tilert.kernels.native.kernel import Kernel
-from tilert.kernels.program import Program
 from tilert.region import Shape
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Mask, Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Mask, Number, Pointer
 
 
-class Stream(NamedTuple):
+class StreamedInput(NamedTuple):
     """How an operand broadcasts against the output."""
 
     dtype: DType
@@ -26,12 +26,12 @@ class Stream(NamedTuple):
     """Whether one value stands for a whole row."""
 
     @classmethod
-    def of(cls, shape: Shape, dtype: DType, out: Shape) -> "Stream":
+    def of(cls, shape: Shape, dtype: DType, out: Shape) -> "StreamedInput":
         is_scalar = all(size == 1 for size in shape)
         spread = is_scalar or shape[-1] != out[-1]
         return cls(dtype, len(shape), any(size != 1 for size in shape[:-1]), spread)
 
-    def row(self, tensor: "Tensor", index: Sequence["Number"]) -> "Pointer":
+    def row(self, tensor: "TensorArgument", index: Sequence["Number"]) -> "Pointer":
         """Its part of the output's row at `index`."""
         return tensor.at(index[len(index) + 1 - self.rank :]) if self.moves else tensor.data
 
@@ -43,7 +43,7 @@ class Epilogue(NamedTuple):
     """Slot 0 of the program is the kernel's own result. The operands follow its own inputs."""
 
     program: Program = ()
-    operands: tuple[Stream, ...] = ()
+    operands: tuple[StreamedInput, ...] = ()
 
     @property
     def dtype(self) -> DType:
@@ -58,10 +58,10 @@ class WithEpilogue(Kernel):
 class Stores:
     """Runs an epilogue on rows of results. It reads the operands, which are the last arguments."""
 
-    def __init__(self, k: "Builder", epilogue: Epilogue, out: "Tensor") -> None:
+    def __init__(self, k: "IrBuilder", epilogue: Epilogue, out: "TensorArgument") -> None:
         self._program = epilogue.program
         self._operands = [(x, k.tensor(x.dtype, x.rank)) for x in epilogue.operands]
-        own = Stream(epilogue.dtype, len(out.sizes), moves=True, spread=False)
+        own = StreamedInput(epilogue.dtype, len(out.sizes), moves=True, spread=False)
         self.moving = [(own, out), *(operand for operand in self._operands if operand[0].moves)]
         """The output, and the operands that have a row for each of its rows."""
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tilert.dtypes import FLOAT32, INT32, DType
-from tilert.kernels.program import Program
+from tilert.kernels.instructions import Program
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.values import Number
+    from tilert.jit.values import Number
 
 TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 """Bool, the integers of 8 to 64 bits, float32 and float64."""
@@ -90,39 +90,39 @@ def _abs(x: "Number") -> "Number":
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x)
 
 
-class Function(NamedTuple):
+class NativeFunction(NamedTuple):
     emit: Callable[..., "Number"]
     float32_only: bool = False
 
 
-FUNCTIONS: dict[str, Function] = {
-    "cast": Function(lambda x: x),
-    "where": Function(lambda condition, yes, no: condition.choose(yes, no)),
-    "add": Function(lambda a, b: a + b),
-    "subtract": Function(lambda a, b: a - b),
-    "multiply": Function(lambda a, b: a * b),
-    "divide": Function(lambda a, b: a / b),
-    "maximum": Function(maximum),
-    "minimum": Function(minimum),
-    "negative": Function(lambda x: -x),
-    "abs": Function(_abs),
-    "relu": Function(lambda x: x.at_least(0)),
-    "clip": Function(_clip),
-    "sqrt": Function(lambda x: x.intrinsic("sqrt")),
-    "round": Function(lambda x: x.intrinsic("rint")),
-    "floor": Function(lambda x: x.intrinsic("floor")),
-    "ceil": Function(lambda x: x.intrinsic("ceil")),
-    "and": Function(lambda a, b: a & b),
-    "or": Function(lambda a, b: a | b),
-    "xor": Function(lambda a, b: a ^ b),
-    "not": Function(lambda x: ~x),
-    "less": Function(lambda a, b: a < b),
-    "less_equal": Function(lambda a, b: a <= b),
-    "equal": Function(lambda a, b: a.equals(b)),
-    "exp": Function(exp, float32_only=True),
-    "logistic": Function(logistic, float32_only=True),
-    "tanh": Function(tanh, float32_only=True),
-    "erf": Function(erf, float32_only=True),
+FUNCTIONS: dict[str, NativeFunction] = {
+    "cast": NativeFunction(lambda x: x),
+    "where": NativeFunction(lambda condition, yes, no: condition.choose(yes, no)),
+    "add": NativeFunction(lambda a, b: a + b),
+    "subtract": NativeFunction(lambda a, b: a - b),
+    "multiply": NativeFunction(lambda a, b: a * b),
+    "divide": NativeFunction(lambda a, b: a / b),
+    "maximum": NativeFunction(maximum),
+    "minimum": NativeFunction(minimum),
+    "negative": NativeFunction(lambda x: -x),
+    "abs": NativeFunction(_abs),
+    "relu": NativeFunction(lambda x: x.at_least(0)),
+    "clip": NativeFunction(_clip),
+    "sqrt": NativeFunction(lambda x: x.intrinsic("sqrt")),
+    "round": NativeFunction(lambda x: x.intrinsic("rint")),
+    "floor": NativeFunction(lambda x: x.intrinsic("floor")),
+    "ceil": NativeFunction(lambda x: x.intrinsic("ceil")),
+    "and": NativeFunction(lambda a, b: a & b),
+    "or": NativeFunction(lambda a, b: a | b),
+    "xor": NativeFunction(lambda a, b: a ^ b),
+    "not": NativeFunction(lambda x: ~x),
+    "less": NativeFunction(lambda a, b: a < b),
+    "less_equal": NativeFunction(lambda a, b: a <= b),
+    "equal": NativeFunction(lambda a, b: a.equals(b)),
+    "exp": NativeFunction(exp, float32_only=True),
+    "logistic": NativeFunction(logistic, float32_only=True),
+    "tanh": NativeFunction(tanh, float32_only=True),
+    "erf": NativeFunction(erf, float32_only=True),
 }
 
 IDENTITIES = {"sum": 0, "max": -inf, "min": inf}

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilert.dtypes import DType
-from tilert.kernels.native.kernel import Kernel
+from tilert.jit.kernel import Kernel
 from tilert.region import Shape
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Number, Pointer
 
 STRIP = 64
 """The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
@@ -25,7 +25,7 @@ def cell_type(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def cells(k: "Builder", count: "Number", lanes: int) -> Iterator[tuple["Number", int]]:
+def cells(k: "IrBuilder", count: "Number", lanes: int) -> Iterator[tuple["Number", int]]:
     """Emits its body for whole vectors, then for single cells, whose lanes are 0.
 
     For light work that beats a mask: on some CPUs a masked store takes as long as ten plain ones.
@@ -37,13 +37,13 @@ def cells(k: "Builder", count: "Number", lanes: int) -> Iterator[tuple["Number",
         yield cell, 0
 
 
-def copy_row(k: "Builder", target: "Pointer", source: "Pointer", count: "Number") -> None:
+def copy_row(k: "IrBuilder", target: "Pointer", source: "Pointer", count: "Number") -> None:
     for cell, lanes in cells(k, count, 4 * k.lanes // target.dtype.itemsize):
         (target + cell).store((source + cell).load(lanes))
 
 
 @dataclass(frozen=True)
-class Permute(Kernel):
+class TransposeKernel(Kernel):
     dtype: DType
     order: Shape
     inner: int
@@ -51,7 +51,7 @@ class Permute(Kernel):
     thin: int = 0
     """If set, the size of the other axis that moves, which is last on one side and very short."""
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         rank, inner = len(self.order), self.inner
         out, x = k.tensor(self.dtype, rank), k.tensor(self.dtype, rank)
         x = x._replace(strides=[x.strides[axis] for axis in self.order])
@@ -70,7 +70,12 @@ class Permute(Kernel):
                         out.at(index).store(x.at(index).load())
 
     def _weave(
-        self, k: "Builder", out: "Tensor", x: "Tensor", index: list["Number"], short: int
+        self,
+        k: "IrBuilder",
+        out: "TensorArgument",
+        x: "TensorArgument",
+        index: list["Number"],
+        short: int,
     ) -> "Number":
         """Between planes and whole pixels, a vector at a time. Returns how many it has done."""
         count, lanes, inner, index = self.thin, k.lanes, self.inner, list(index)
@@ -93,7 +98,7 @@ class Permute(Kernel):
 
 
 @dataclass(frozen=True)
-class Join(Kernel):
+class ConcatKernel(Kernel):
     """Concatenates."""
 
     dtype: DType
@@ -101,7 +106,7 @@ class Join(Kernel):
     axis: int
     count: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         out = k.tensor(self.dtype, self.rank)
         for _ in range(self.count):
             x = k.tensor(self.dtype, self.rank)
@@ -111,13 +116,13 @@ class Join(Kernel):
 
 
 @dataclass(frozen=True)
-class Stride(Kernel):
+class SliceKernel(Kernel):
     """Takes every nth cell, backward from the end where n is negative. The n are its parameters."""
 
     dtype: DType
     rank: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         steps = k.parameters(self.rank)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         corner = [(n < 0).choose(size - 1, 0) for n, size in zip(steps, x.sizes, strict=True)]

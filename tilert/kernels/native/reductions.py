@@ -6,14 +6,14 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, FLOAT64, DType
+from tilert.jit.kernel import Kernel
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
-from tilert.kernels.native.kernel import Kernel
 from tilert.region import Shape
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder
-    from tilert.kernels.native.values import Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder
+    from tilert.jit.values import Number, Pointer
 
 WIDTH = 16
 """The cells taken at a time: a cache line of float32, and enough independent sums."""
@@ -28,7 +28,7 @@ def across_lanes(vector: "Number", combiner: str) -> "Number":
 
 
 @dataclass(frozen=True)
-class Reduction(Kernel):
+class ReduceKernel(Kernel):
     """Each output combines a block of the input. Sums are in float64.
 
     Its parameters are a divisor for the result, and the block's size on each of `axes`.
@@ -40,7 +40,7 @@ class Reduction(Kernel):
     source: DType
     result: DType
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         divisor, *sizes = k.parameters(1 + len(self.axes))
         blocks = dict(zip(self.axes, sizes, strict=True))
         out, x = k.tensor(self.result, self.rank), k.tensor(self.source, self.rank)
@@ -76,12 +76,12 @@ class Reduction(Kernel):
 
 
 @dataclass(frozen=True)
-class RowSoftmax(Kernel):
+class SoftmaxKernel(Kernel):
     """Along the last axis, in float32."""
 
     rank: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         out, x, lanes = k.tensor(FLOAT32, self.rank), k.tensor(FLOAT32, self.rank), k.lanes
         with k.loops(out.sizes[:-1]) as index:
             source, target, width = x.at(index), out.at(index), out.sizes[-1]
@@ -100,12 +100,12 @@ class RowSoftmax(Kernel):
 
 
 @dataclass(frozen=True)
-class RowNorm(WithEpilogue):
+class LayerNormKernel(WithEpilogue):
     """(x - mean) / sqrt(variance + epsilon) along the last axis. It takes epsilon's bits."""
 
     rank: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         (epsilon,), lanes = k.parameters(1), k.lanes
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         stores, result, width = Stores(k, self.epilogue, out), k.buffer(FLOAT32, lanes), x.sizes[-1]

@@ -6,16 +6,16 @@ from operator import and_
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, INT64, DType
-from tilert.kernels.native.kernel import Kernel
+from tilert.jit.kernel import Kernel
 from tilert.kernels.native.movers import cells, copy_row
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Number
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Number
 
 
 @dataclass(frozen=True)
-class Sample(Kernel):
+class ResampleKernel(Kernel):
     """Along one axis, reads the cells that a table names. With weights too, sums their products."""
 
     dtype: DType
@@ -23,7 +23,7 @@ class Sample(Kernel):
     axis: int
     weighted: bool
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         out, x, table = (
             k.tensor(self.dtype, self.rank),
             k.tensor(self.dtype, self.rank),
@@ -51,7 +51,7 @@ class Sample(Kernel):
 
 
 @dataclass(frozen=True)
-class Shuffle(Kernel):
+class ShuffleKernel(Kernel):
     """Between a deep tensor and a wide one, channels-last. The block's sizes are its parameters."""
 
     dtype: DType
@@ -60,7 +60,7 @@ class Shuffle(Kernel):
     interleaved: bool
     """Whether the deep channels count as (channel, place), not (place, channel)."""
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         block = k.parameters(self.rank - 2)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         deep, wide = (x, out) if self.widens else (out, x)
@@ -85,13 +85,13 @@ class Shuffle(Kernel):
 
 
 @dataclass(frozen=True)
-class Surround(Kernel):
+class PadKernel(Kernel):
     """Pads with one value. Its parameters are the cells added before each axis."""
 
     dtype: DType
     rank: int
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         before = k.parameters(self.rank)
         out, x, fill = (
             k.tensor(self.dtype, rank) for rank in (self.rank, self.rank, 0)
@@ -115,7 +115,9 @@ class Surround(Kernel):
                     (target + first + cell).store(value.stretched(lanes))
 
     @staticmethod
-    def _joined(k: "Builder", out: "Tensor", x: "Tensor", shifts: list["Number"]) -> list["Tensor"]:
+    def _joined(
+        k: "IrBuilder", out: "TensorArgument", x: "TensorArgument", shifts: list["Number"]
+    ) -> list["TensorArgument"]:
         """Where whole pixels lie end to end, a row of them counts as one. Updates `shifts`."""
         cells, one = out.sizes[-1], k.lift(1)
         join = (

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.isa import Isa
 from tilert.kernels.native.addresses import Addresses
-from tilert.kernels.native.channelwise import Channelwise, gather_into
+from tilert.kernels.native.channelwise import ChannelwiseKernel, gather_into
 from tilert.kernels.native.epilogue import Stores
 from tilert.kernels.native.functions import IDENTITIES
-from tilert.kernels.native.isa import Isa
-from tilert.kernels.native.tiling import RegisterTile
+from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.window import Slide
 from tilert.region import round_up
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Mask, Number
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Mask, Number
 
 MAX_SIZE = 7
 RUNS = (14, 8, 7)
@@ -46,14 +46,14 @@ def sliding_tile(isa: Isa, row: Slide, width: int, channels: int) -> RegisterTil
 
 
 @dataclass(frozen=True)
-class Sliding(Channelwise):
+class SlidingKernel(ChannelwiseKernel):
     """Its chunk is the input cells under CHUNK_RUNS runs."""
 
     size: int
     stride: int
     """Of the window, along its last axis."""
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         tile, (chunk, (*outer, row)) = self.tile, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
@@ -80,9 +80,9 @@ class Sliding(Channelwise):
 
     def _sums(
         self,
-        k: "Builder",
+        k: "IrBuilder",
         addresses: Addresses,
-        packed: "Tensor | None",
+        packed: "TensorArgument | None",
         pixel: "Number",
         channel: "Number",
         mask: "Mask",
@@ -104,7 +104,7 @@ class Sliding(Channelwise):
                         gather_into(total, cell, weights[offset], self.combiner)
         return [total.value for total in sums]
 
-    def _pixels(self, k: "Builder", left: "Number") -> Iterator["Number | int"]:
+    def _pixels(self, k: "IrBuilder", left: "Number") -> Iterator["Number | int"]:
         is_light = len(self.epilogue.program) <= LIGHT_STEPS
         for whole in k.branches(left >= self.tile.rows) if is_light else [False]:
             if whole:

@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's minimal filtering: F(4x4, 3x3) and F(2x2, 3x3).
+"""3x3 convolution by WinogradKernel's minimal filtering: F(4x4, 3x3) and F(2x2, 3x3).
 
 Each block of outputs comes from a transformed block of inputs, with one product for each of its
 cells in place of nine for each output. Blocks go through in batches small enough that the
@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, INT64
-from tilert.kernels.native.dense import LINE_CELLS, Weights, multiply, prefetch_pace
+from tilert.kernels.native.dense import LINE_CELLS, WeightCursor, multiply, prefetch_pace
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
-from tilert.kernels.native.schemes import SCHEMES, Transform
-from tilert.kernels.native.tiling import RegisterTile, Rows
+from tilert.kernels.native.register_tiles import RegisterTile, Rows
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
 from tilert.region import round_up
 
 if TYPE_CHECKING:
-    from tilert.kernels.native.builder import Builder, Tensor
-    from tilert.kernels.native.values import Mask, Number, Pointer
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument
+    from tilert.jit.values import Mask, Number, Pointer
 
 
 MAX_BATCH = 48
@@ -31,7 +31,7 @@ def workspace_bytes(side: int, tile: RegisterTile, batch: int, depth: int) -> in
 
 
 @dataclass(frozen=True)
-class Winograd(WithEpilogue):
+class WinogradKernel(WithEpilogue):
     """Its parameters are the blocks of a batch, and the padding above and to the left."""
 
     side: int
@@ -40,7 +40,7 @@ class Winograd(WithEpilogue):
     looks_ahead: bool = False
     """Whether it fetches the next inputs, and the places of its outputs, while it multiplies."""
 
-    def emit(self, k: "Builder") -> None:
+    def emit(self, k: "IrBuilder") -> None:
         side, tile = self.side, self.tile
         batch, *before = k.parameters(3)
         out, x = k.tensor(self.epilogue.dtype, 4), k.tensor(FLOAT32, 4)
@@ -48,7 +48,7 @@ class Winograd(WithEpilogue):
         counts = [out.sizes[0], *(k.ceil_div(size, side) for size in out.sizes[1:3])]
         blocks = counts[0] * counts[1] * counts[2]
         step = k.ceil_div(k.ceil_div(blocks, k.ceil_div(blocks, batch)), tile.rows) * tile.rows
-        space = Space(k, self, step, x.sizes[3])
+        space = WinogradBuffers(k, self, step, x.sizes[3])
 
         def corner(block: "Number") -> list["Number"]:
             image, row, column = k.unravel(block, counts)
@@ -61,7 +61,7 @@ class Winograd(WithEpilogue):
                 *(out.origin[n] + cell[n - 1] - before[n - 1] - x.origin[n] for n in (1, 2)),
             ]
 
-        lookahead = Lookahead(k, self, x, out) if self.looks_ahead else None
+        lookahead = Prefetcher(k, self, x, out) if self.looks_ahead else None
         with k.loop(blocks, step=step) as first:
             count = (blocks - first).at_most(step)
             with k.loop(count) as block:
@@ -79,9 +79,9 @@ class Winograd(WithEpilogue):
 
     def _transform_inputs(
         self,
-        k: "Builder",
-        space: "Space",
-        x: "Tensor",
+        k: "IrBuilder",
+        space: "WinogradBuffers",
+        x: "TensorArgument",
         corner: list["Number"],
         block: "Number",
     ) -> None:
@@ -107,10 +107,10 @@ class Winograd(WithEpilogue):
                     target.store(result)
 
     def _input_transform(self) -> Transform:
-        return SCHEMES[self.side].inputs
+        return WINOGRAD_VARIANTS[self.side].inputs
 
     def _input_places(
-        self, space: "Space", block: "Number", channel: "Number", row: "Number"
+        self, space: "WinogradBuffers", block: "Number", channel: "Number", row: "Number"
     ) -> list["Pointer"]:
         """For a vector of channels, of each cell in one row of a transformed block."""
         span = self.side + 2
@@ -119,13 +119,13 @@ class Winograd(WithEpilogue):
 
     def _multiply(
         self,
-        k: "Builder",
-        space: "Space",
-        packed: "Tensor",
+        k: "IrBuilder",
+        space: "WinogradBuffers",
+        packed: "TensorArgument",
         number: "Number",
         count: "Number",
         depth: "Number",
-        lookahead: "Lookahead | None",
+        lookahead: "Prefetcher | None",
     ) -> None:
         tile, stride = self.tile, packed.strides[1]
         pace = prefetch_pace(k, tile, count)
@@ -144,14 +144,14 @@ class Winograd(WithEpilogue):
                             k,
                             sums,
                             pixels,
-                            Weights(k.variable(own), stride, ahead, pace),
+                            WeightCursor(k.variable(own), stride, ahead, pace),
                             depth,
                             self.unroll,
                         )
 
-    def _transform_outputs(self, k: "Builder", space: "Space", block: "Number") -> None:
+    def _transform_outputs(self, k: "IrBuilder", space: "WinogradBuffers", block: "Number") -> None:
         side, span, tile = self.side, self.side + 2, self.tile
-        lanes, transform = tile.lanes, SCHEMES[side].outputs
+        lanes, transform = tile.lanes, WINOGRAD_VARIANTS[side].outputs
         with k.loop(tile.width, step=lanes) as channel:
             source = k.variable(space.products + (block * tile.width + channel))
             with k.loop(span) as row:
@@ -167,10 +167,10 @@ class Winograd(WithEpilogue):
 
     def _store(
         self,
-        k: "Builder",
-        space: "Space",
+        k: "IrBuilder",
+        space: "WinogradBuffers",
         stores: Stores,
-        out: "Tensor",
+        out: "TensorArgument",
         corner: list["Number"],
         channel: "Number",
         masks: list["Mask"],
@@ -184,12 +184,14 @@ class Winograd(WithEpilogue):
                 write(space.results + (row * self.side + column) * self.tile.width, rows)
 
 
-class Lookahead:
+class Prefetcher:
     """Spreads the fetching over the multiplications, which need no memory: a pixel of each block
     for each cell. The transforms would otherwise wait for every line of a large map.
     """
 
-    def __init__(self, k: "Builder", kernel: Winograd, x: "Tensor", out: "Tensor") -> None:
+    def __init__(
+        self, k: "IrBuilder", kernel: WinogradKernel, x: "TensorArgument", out: "TensorArgument"
+    ) -> None:
         self._k, self._kernel, self._x, self._out = k, kernel, x, out
         self._corners = k.buffer(INT64, 2 * MAX_BATCH)
 
@@ -213,10 +215,12 @@ class Lookahead:
                 (pixel + offset).prefetch(2)
 
 
-class Space:
+class WinogradBuffers:
     """The workspace. Planes are a line longer than they need be, or they would share cache sets."""
 
-    def __init__(self, k: "Builder", kernel: Winograd, rows: "Number", depth: "Number") -> None:
+    def __init__(
+        self, k: "IrBuilder", kernel: WinogradKernel, rows: "Number", depth: "Number"
+    ) -> None:
         span, tile = kernel.side + 2, kernel.tile
         self._span, self._lanes = span, tile.lanes
         self.rows, self.row = rows, k.ceil_div(depth, LINE_CELLS) * LINE_CELLS

@@ -7,8 +7,8 @@ import numpy as np
 
 from tilert.dtypes import FLOAT32, DType, working_type
 from tilert.errors import InputError
+from tilert.kernels.instructions import Program
 from tilert.kernels.numpy.erf import erf
-from tilert.kernels.program import Program
 from tilert.region import Array, Shape
 
 NUMBERS = "fiu"
@@ -16,7 +16,7 @@ BITS = "iub"
 ANYTHING = "fiubt"
 
 
-class Function(NamedTuple):
+class NumpyFunction(NamedTuple):
     apply: Callable[..., object]
     """Called as `apply(*arguments, out=result)`. `out` may be one of the arguments."""
     arity: int
@@ -45,13 +45,13 @@ def _logistic(x: Array, *, out: Array) -> None:
     np.divide(1, 1 + np.exp(-x), out=out)
 
 
-def _dividing(function: np.ufunc) -> Function:
+def _dividing(function: np.ufunc) -> NumpyFunction:
     def apply(a: Array, b: Array, *, out: Array) -> None:
         if b.dtype.kind in "iu" and not b.all():
             raise InputError("an integer is divided by zero")
         function(a, b, out=out)
 
-    return Function(apply, 2, NUMBERS)
+    return NumpyFunction(apply, 2, NUMBERS)
 
 
 def _power(base: Array, exponent: Array, *, out: Array) -> None:
@@ -64,33 +64,33 @@ def _power(base: Array, exponent: Array, *, out: Array) -> None:
     out[...] = np.where(inverse & (np.abs(base) != 1), 0, powers)
 
 
-def _approximate(function: Callable[..., object], arity: int = 1) -> Function:
-    return Function(function, arity, "f", exact=False)
+def _approximate(function: Callable[..., object], arity: int = 1) -> NumpyFunction:
+    return NumpyFunction(function, arity, "f", exact=False)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "cast": Function(_cast, 1, "fiub"),
-    "where": Function(_where, 3, ANYTHING),
-    "add": Function(np.add, 2, NUMBERS),
-    "subtract": Function(np.subtract, 2, NUMBERS),
-    "multiply": Function(np.multiply, 2, NUMBERS),
-    "divide": Function(np.divide, 2, "f"),
-    "maximum": Function(np.maximum, 2, NUMBERS),
-    "minimum": Function(np.minimum, 2, NUMBERS),
-    "negative": Function(np.negative, 1, NUMBERS),
-    "abs": Function(np.abs, 1, NUMBERS),
-    "relu": Function(_relu, 1, NUMBERS),
-    "clip": Function(np.clip, 3, NUMBERS),
-    "sqrt": Function(np.sqrt, 1, "f"),
-    "round": Function(np.rint, 1, "f"),
-    "floor": Function(np.floor, 1, "f"),
-    "ceil": Function(np.ceil, 1, "f"),
-    "sign": Function(np.sign, 1, NUMBERS),
+FUNCTIONS: dict[str, NumpyFunction] = {
+    "cast": NumpyFunction(_cast, 1, "fiub"),
+    "where": NumpyFunction(_where, 3, ANYTHING),
+    "add": NumpyFunction(np.add, 2, NUMBERS),
+    "subtract": NumpyFunction(np.subtract, 2, NUMBERS),
+    "multiply": NumpyFunction(np.multiply, 2, NUMBERS),
+    "divide": NumpyFunction(np.divide, 2, "f"),
+    "maximum": NumpyFunction(np.maximum, 2, NUMBERS),
+    "minimum": NumpyFunction(np.minimum, 2, NUMBERS),
+    "negative": NumpyFunction(np.negative, 1, NUMBERS),
+    "abs": NumpyFunction(np.abs, 1, NUMBERS),
+    "relu": NumpyFunction(_relu, 1, NUMBERS),
+    "clip": NumpyFunction(np.clip, 3, NUMBERS),
+    "sqrt": NumpyFunction(np.sqrt, 1, "f"),
+    "round": NumpyFunction(np.rint, 1, "f"),
+    "floor": NumpyFunction(np.floor, 1, "f"),
+    "ceil": NumpyFunction(np.ceil, 1, "f"),
+    "sign": NumpyFunction(np.sign, 1, NUMBERS),
     "floor_divide": _dividing(np.floor_divide),
     "mod": _dividing(np.mod),  # with the sign of the divisor
     "fmod": _dividing(np.fmod),  # with the sign of the dividend
-    "power": Function(_power, 2, NUMBERS, exact=False),
-    "erf": Function(erf, 1, "f"),
+    "power": NumpyFunction(_power, 2, NUMBERS, exact=False),
+    "erf": NumpyFunction(erf, 1, "f"),
     "exp": _approximate(np.exp),
     "expm1": _approximate(np.expm1),
     "log": _approximate(np.log),
@@ -109,15 +109,15 @@ FUNCTIONS: dict[str, Function] = {
     "asinh": _approximate(np.arcsinh),
     "acosh": _approximate(np.arccosh),
     "atanh": _approximate(np.arctanh),
-    "and": Function(np.bitwise_and, 2, BITS),
-    "or": Function(np.bitwise_or, 2, BITS),
-    "xor": Function(np.bitwise_xor, 2, BITS),
-    "not": Function(np.invert, 1, BITS),
-    "shift_left": Function(np.left_shift, 2, "iu"),
-    "shift_right": Function(np.right_shift, 2, "iu"),
-    "less": Function(np.less, 2, NUMBERS, gives_bool=True),
-    "less_equal": Function(np.less_equal, 2, NUMBERS, gives_bool=True),
-    "equal": Function(np.equal, 2, ANYTHING, gives_bool=True),
+    "and": NumpyFunction(np.bitwise_and, 2, BITS),
+    "or": NumpyFunction(np.bitwise_or, 2, BITS),
+    "xor": NumpyFunction(np.bitwise_xor, 2, BITS),
+    "not": NumpyFunction(np.invert, 1, BITS),
+    "shift_left": NumpyFunction(np.left_shift, 2, "iu"),
+    "shift_right": NumpyFunction(np.right_shift, 2, "iu"),
+    "less": NumpyFunction(np.less, 2, NUMBERS, gives_bool=True),
+    "less_equal": NumpyFunction(np.less_equal, 2, NUMBERS, gives_bool=True),
+    "equal": NumpyFunction(np.equal, 2, ANYTHING, gives_bool=True),
 }
 
 
@@ -138,7 +138,7 @@ def evaluate(program: Program, out: Array, *inputs: Array) -> None:
 
 
 def _apply(
-    function: Function, arguments: list[Array], out: Array | None, shape: Shape, dtype: DType
+    function: NumpyFunction, arguments: list[Array], out: Array | None, shape: Shape, dtype: DType
 ) -> Array:
     """The result, in `out` if that suits. Narrow floats are computed in float32, then rounded."""
     wide = dtype

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tilert.ops.rows import Accumulate, Locate
+from tilert.ops.rows import ArgExtreme, Cumulative
 from tilert.reference.define import define
 from tilert.region import Array
 
 
 @define.register
-def _locate(op: Locate, x: Array) -> Any:
+def _locate(op: ArgExtreme, x: Array) -> Any:
     extreme = (np.max if op.largest else np.min)(x, op.axis, keepdims=True)
     found = (x == extreme) | (x != x)
     positions: Array = np.ones_like(x, int).cumsum(op.axis) - 1
@@ -20,7 +20,7 @@ def _locate(op: Locate, x: Array) -> Any:
 
 
 @define.register
-def _accumulate(op: Accumulate, x: Array) -> Any:
+def _accumulate(op: Cumulative, x: Array) -> Any:
     combine, total = {
         "sum": (np.add, 0),
         "prod": (np.multiply, 1),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.ops.selection import Distinct, LocateMaxima, NonZero, Suppress, TopK
+from tilert.ops.selection import Distinct, MaxPoolIndices, NonMaxSuppression, NonZero, TopK
 from tilert.reference.define import define
 from tilert.region import Array
 
@@ -46,7 +46,9 @@ def _overlap(a: Array, b: Array) -> Any:
 
 
 @define.register
-def _suppress(op: Suppress, boxes: Array, scores: Array, overlap: Array, floor: Array) -> Array:
+def _suppress(
+    op: NonMaxSuppression, boxes: Array, scores: Array, overlap: Array, floor: Array
+) -> Array:
     result = np.full((*scores.shape[:2], op.limit), -1)
     for image, label in np.ndindex(scores.shape[:2]):
         row, corners = scores[image, label], boxes[image]
@@ -61,7 +63,7 @@ def _suppress(op: Suppress, boxes: Array, scores: Array, overlap: Array, floor: 
 
 
 @define.register
-def _locate_maxima(op: LocateMaxima, x: Array) -> Array:
+def _locate_maxima(op: MaxPoolIndices, x: Array) -> Array:
     axes = list(zip(op.window, x.shape[1:], strict=False))
     result = np.full((len(x), *(slide.outputs(extent) for slide, extent in axes), x.shape[-1]), -1)
     for pixel in np.ndindex(result.shape[1:-1]):

@@ -3,9 +3,9 @@
 from tilert.dtypes import BOOL
 from tilert.errors import UnsupportedError
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import activations, compose
 from tilert.graph.core import Value
-from tilert.graph.functions import real, where
+from tilert.lowering import activations, compose
+from tilert.lowering.functions import real, where
 from tilert.ops.base import broadcast_shapes, common_type, require
 
 

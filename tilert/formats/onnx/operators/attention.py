@@ -10,12 +10,12 @@ from math import inf, sqrt
 from tilert.dtypes import BOOL, INT64, working_type
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose
-from tilert.graph.compose import cast
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where, widened
-from tilert.graph.indexing import positions
-from tilert.graph.padding import pad
+from tilert.lowering import compose
+from tilert.lowering.compose import cast
+from tilert.lowering.functions import where, widened
+from tilert.lowering.indexing import positions
+from tilert.lowering.padding import pad
 from tilert.ops.base import broadcast_shapes, common_type, require
 
 

@@ -8,9 +8,9 @@ from tilert.formats.onnx.operators.attention import attention, merge_heads, spli
 from tilert.formats.onnx.operators.fused_contrib import plus
 from tilert.formats.onnx.operators.quantised_contrib import scaled_product
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, indexing
 from tilert.graph.core import Value, constant_like, elementwise
-from tilert.graph.functions import where, widened
+from tilert.lowering import compose, indexing
+from tilert.lowering.functions import where, widened
 from tilert.ops.base import common_type, require
 
 

@@ -5,11 +5,11 @@ from math import nan
 from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import real, where
-from tilert.graph.quantisation import saturated
-from tilert.graph.text import format_numbers, parse_numbers
+from tilert.lowering import compose
+from tilert.lowering.functions import real, where
+from tilert.lowering.quantisation import saturated
+from tilert.lowering.text import format_numbers, parse_numbers
 from tilert.ops.base import require
 from tilert.ops.reinterpret import Reinterpret
 

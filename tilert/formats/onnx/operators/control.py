@@ -10,10 +10,10 @@ from tilert.dtypes import BOOL, INT64
 from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx.registry import Context, imports
-from tilert.formats.onnx.tracer import Subgraph
-from tilert.graph import compose
-from tilert.graph.compose import stack
+from tilert.formats.onnx.tracer import GraphAttribute
 from tilert.graph.core import Value
+from tilert.lowering import compose
+from tilert.lowering.compose import stack
 from tilert.ops.base import require
 
 
@@ -29,14 +29,14 @@ def _holds(condition: Any) -> bool:
     return bool(condition.graph.read(condition)[0].item())
 
 
-def _require_outputs(body: Subgraph, expected: int) -> None:
+def _require_outputs(body: GraphAttribute, expected: int) -> None:
     found = len(body.body.outputs)
     require(found == expected, f"its subgraph has {found} outputs, but must have {expected}")
 
 
 @imports("If")
 def branch(
-    context: Context, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
+    context: Context, condition: Value, *, then_branch: GraphAttribute, else_branch: GraphAttribute
 ) -> list[Any]:
     for body in (then_branch, else_branch):
         _require_outputs(body, context.output_count)
@@ -49,7 +49,7 @@ def loop(
     trips: Value | None = None,
     condition: Value | None = None,
     *initial: Any,
-    body: Subgraph,
+    body: GraphAttribute,
 ) -> list[Any]:
     """The body's condition ends the loop even if the node has none, as in ONNX Runtime."""
     graph, carried, state = context.graph, len(initial), list(initial)
@@ -77,7 +77,7 @@ def loop(
     return state + [stack(items, 0) if items else _no_steps(body, name) for items, name in named]
 
 
-def _no_steps(body: Subgraph, name: str) -> Value:
+def _no_steps(body: GraphAttribute, name: str) -> Value:
     """What a loop gathers if it never runs. Sizes that the file leaves free are 0."""
     port = body.body.declared.get(name)
     if port is None:
@@ -90,7 +90,7 @@ def _no_steps(body: Subgraph, name: str) -> Value:
 def scan(
     context: Context,
     *inputs: Any,
-    body: Subgraph,
+    body: GraphAttribute,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -124,7 +124,7 @@ def _walks(tensors: int, axes: Sequence[int], directions: Sequence[int]) -> list
 
 
 def _scan(
-    body: Subgraph,
+    body: GraphAttribute,
     state: list[Value],
     scanned: Sequence[Value],
     reads: list[tuple[int, int]],

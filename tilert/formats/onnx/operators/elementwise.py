@@ -6,10 +6,10 @@ from math import inf
 
 from tilert.dtypes import BOOL, finite_range, kind
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, functions
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import widened
 from tilert.kernels.numpy.elementwise import FUNCTIONS
+from tilert.lowering import compose, functions
+from tilert.lowering.functions import widened
 from tilert.ops.base import common_type, require
 
 ROWS = {

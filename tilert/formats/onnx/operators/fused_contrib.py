@@ -10,9 +10,9 @@ from tilert.dtypes import INT32
 from tilert.errors import UnsupportedError
 from tilert.formats.onnx.operators import linear, normalization, windows
 from tilert.formats.onnx.registry import IMPORTERS, Context, imports
-from tilert.graph import activations, compose, indexing
 from tilert.graph.core import Value
-from tilert.graph.functions import widened
+from tilert.lowering import activations, compose, indexing
+from tilert.lowering.functions import widened
 from tilert.ops.base import require
 
 ACTIVATIONS = {

@@ -4,10 +4,10 @@ from tilert.dtypes import INT64, TEXT
 from tilert.formats.onnx.operators.shapes import scalar
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose, indexing
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where
 from tilert.kernels.numpy.indexing import Combiner
+from tilert.lowering import compose, indexing
+from tilert.lowering.functions import where
 from tilert.ops.base import replace_at, require
 
 _COMBINERS: dict[str, Combiner] = {

@@ -2,10 +2,10 @@
 
 from tilert.dtypes import FLOAT64, kind
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose
 from tilert.graph.core import Value
-from tilert.graph.einsum import einsum
-from tilert.graph.functions import widened
+from tilert.lowering import compose
+from tilert.lowering.einsum import einsum
+from tilert.lowering.functions import widened
 from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.transforms import Determinant
 

@@ -7,10 +7,10 @@ from tilert.dtypes import working_type
 from tilert.errors import UnsupportedError
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose, norms
-from tilert.graph.compose import cast
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where, widened
+from tilert.lowering import compose, norms
+from tilert.lowering.compose import cast
+from tilert.lowering.functions import where, widened
 from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.movers import Reshape
 

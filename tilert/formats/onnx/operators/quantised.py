@@ -8,13 +8,13 @@ from tilert.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType, bit_width, kind
 from tilert.formats.onnx.operators import windows
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose
-from tilert.graph.compose import cast
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where
-from tilert.graph.padding import pad
-from tilert.graph.quantisation import dequantise, quantise
 from tilert.kernels.window import Slide, Window
+from tilert.lowering import compose
+from tilert.lowering.compose import cast
+from tilert.lowering.functions import where
+from tilert.lowering.padding import pad
+from tilert.lowering.quantisation import dequantise, quantise
 from tilert.ops import winograd
 from tilert.ops.base import common_type, require
 from tilert.ops.windowed import Conv
@@ -147,7 +147,9 @@ def conv_integer(
 def _exact_conv(x: Value, filters: Value, window: Window, groups: int) -> Value:
     """As int32: the sum of convolutions that are so shallow that float32 does not round."""
     taps, depth = prod(filters.shape[1:-1]), filters.shape[-1]
-    if groups == 1 and winograd.suits(window, depth):  # its transforms round, so go row by row
+    if groups == 1 and winograd.suits_winograd(
+        window, depth
+    ):  # its transforms round, so go row by row
         down, across = window
         x = pad(x, [(0, 0), (down.before, down.after), (0, 0), (0, 0)])
         height = x.shape[1] - down.size + 1

@@ -14,10 +14,10 @@ from tilert.formats.onnx.operators.linear import gemm
 from tilert.formats.onnx.operators.quantised import dynamic_quantize_linear
 from tilert.formats.onnx.operators.reductions import over_rows
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import activations, compose
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where, widened
-from tilert.graph.quantisation import dequantise, quantise
+from tilert.lowering import activations, compose
+from tilert.lowering.functions import where, widened
+from tilert.lowering.quantisation import dequantise, quantise
 from tilert.ops.base import require
 from tilert.region import ceil_div
 

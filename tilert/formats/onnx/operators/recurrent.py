@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from tilert.dtypes import INT64
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import activations, compose
 from tilert.graph.core import Value, constant_like, elementwise
-from tilert.graph.functions import where, widened
+from tilert.lowering import activations, compose
+from tilert.lowering.functions import where, widened
 from tilert.ops.base import common_type, require
 from tilert.region import Shape
 

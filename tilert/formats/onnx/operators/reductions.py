@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, functions, indexing, norms
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import real, widened
+from tilert.lowering import compose, functions, indexing, norms
+from tilert.lowering.functions import real, widened
 from tilert.ops.base import require
 from tilert.ops.rows import Accumulator
 from tilert.region import Shape

@@ -14,12 +14,13 @@ from tilert.formats.onnx.operators.windows import (
     read_window,
 )
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import any_size, compose, resizing, warping
 from tilert.graph.core import Value
-from tilert.graph.functions import widened
-from tilert.graph.indexing import positions
-from tilert.graph.resizing import HALF, UNCROPPED, Method, fraction
 from tilert.kernels.window import Slide
+from tilert.lowering import compose, resizing, warping
+from tilert.lowering.functions import widened
+from tilert.lowering.indexing import positions
+from tilert.lowering.resizing import HALF, UNCROPPED, Method, fraction
+from tilert.model import any_size
 from tilert.ops.base import common_type, require
 from tilert.ops.regions import RoiAlign
 from tilert.ops.windowed import window_outputs

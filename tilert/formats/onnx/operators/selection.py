@@ -5,10 +5,10 @@ from math import nan
 from tilert.dtypes import BOOL, FLOAT32
 from tilert.formats.onnx.operators.shapes import scalar
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose, indexing, selection
 from tilert.graph.core import Value
+from tilert.lowering import compose, indexing, selection
 from tilert.ops.base import require
-from tilert.ops.selection import Suppress
+from tilert.ops.selection import NonMaxSuppression
 
 
 @imports("TopK")
@@ -72,7 +72,9 @@ def non_max_suppression(
         context.graph.constant(default, FLOAT32) if bound is None else scalar(bound, "threshold")
         for bound, default in ((overlap, 0), (floor, nan))
     )
-    kept = context.graph.add(Suppress(min(max(limit, 0), boxes.shape[1])), boxes, scores, *bounds)
+    kept = context.graph.add(
+        NonMaxSuppression(min(max(limit, 0), boxes.shape[1])), boxes, scores, *bounds
+    )
     with context.graph.holding({"kept": kept}):
         places = compose.transpose(selection.nonzero(kept >= 0))
     chosen = compose.unsqueeze(indexing.gather_nd(kept, places), [1])

@@ -6,9 +6,10 @@ from math import ceil, isfinite, prod
 
 from tilert.dtypes import FLOAT32, INT64, TEXT, kind
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import any_size, compose, padding
 from tilert.graph.constant import Constant
 from tilert.graph.core import Value
+from tilert.lowering import compose, padding
+from tilert.model import any_size
 from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.indexing import Range
 from tilert.region import ceil_div

@@ -5,9 +5,9 @@ from typing import Any
 from tilert.dtypes import FLOAT64
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
-from tilert.graph import compose, indexing
 from tilert.graph.core import Value, elementwise
-from tilert.graph.functions import where, widened
+from tilert.lowering import compose, indexing
+from tilert.lowering.functions import where, widened
 from tilert.ops.base import common_type, require
 from tilert.ops.transforms import Fourier
 

@@ -10,11 +10,11 @@ from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx.patterns import compile_pattern
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import compose
 from tilert.graph.core import Value
-from tilert.graph.indexing import gather, put
-from tilert.graph.text import map_strings, read_strings
 from tilert.kernels.strings import text_array
+from tilert.lowering import compose
+from tilert.lowering.indexing import gather, put
+from tilert.lowering.text import map_strings, read_strings
 from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.selection import Distinct
 from tilert.ops.text import ReduceJoin

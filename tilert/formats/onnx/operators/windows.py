@@ -6,13 +6,14 @@ from typing import Any
 
 from tilert.dtypes import INT64
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph import any_size, compose, indexing, upsampling
 from tilert.graph.core import Value, constant_like, elementwise
-from tilert.graph.functions import power, widened
-from tilert.graph.padding import pad
 from tilert.kernels.window import Slide, Window
+from tilert.lowering import compose, indexing, upsampling
+from tilert.lowering.functions import power, widened
+from tilert.lowering.padding import pad
+from tilert.model import any_size
 from tilert.ops.base import common_type, require
-from tilert.ops.selection import LocateMaxima
+from tilert.ops.selection import MaxPoolIndices
 from tilert.region import ceil_div, dense_strides
 
 
@@ -210,7 +211,7 @@ def max_pool(
         steps = dense_strides(extents[::-1])[::-1] if storage_order else dense_strides(extents)
         batch, channel = (indexing.positions(context.graph, image.shape, a) for a in (0, -1))
         planes = (batch * x.shape[1] + channel) * prod(extents)
-        outputs.append(context.graph.add(LocateMaxima(window, steps), widened(image)) + planes)
+        outputs.append(context.graph.add(MaxPoolIndices(window, steps), widened(image)) + planes)
     return [channels_first(y) for y in outputs]
 
 

@@ -5,14 +5,14 @@ Only what runs is traced, so reading the computed condition of a branch or a loo
 
 from tilert.dtypes import BOOL
 from tilert.formats import limits
-from tilert.formats.tflite.registry import Context, Sees, imports
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value
 from tilert.ops.base import require
 
 
 @imports("IF", sees=Sees.STORED)
 def branch(
-    context: Context,
+    context: OpContext,
     condition: Value,
     *inputs: Value,
     then_subgraph: int = 0,
@@ -23,7 +23,7 @@ def branch(
 
 @imports("WHILE", sees=Sees.STORED)
 def loop(
-    context: Context, *inputs: Value, condition_subgraph: int = 0, body_subgraph: int = 0
+    context: OpContext, *inputs: Value, condition_subgraph: int = 0, body_subgraph: int = 0
 ) -> list[Value]:
     state, steps = dict(enumerate(inputs)), 0
     with context.graph.holding(state):
@@ -36,13 +36,13 @@ def loop(
 
 
 @imports("STABLEHLO_COMPOSITE", sees=Sees.STORED)
-def composite(context: Context, *inputs: Value, decomposition_subgraph: int = 0) -> list[Value]:
+def composite(context: OpContext, *inputs: Value, decomposition_subgraph: int = 0) -> list[Value]:
     """A named group of operators, which a delegate may replace. Its subgraph defines it."""
     require(decomposition_subgraph, "it names no subgraph")
     return context.call(decomposition_subgraph, inputs)
 
 
-def _holds(context: Context, values: list[Value]) -> bool:
+def _holds(context: OpContext, values: list[Value]) -> bool:
     is_flag = [(x.dtype, x.spec.size) for x in values] == [(BOOL, 1)]
     require(is_flag, "its condition must be one bool")
     return bool(context.graph.read(*values)[0].item())

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
+from tilert.builder import layers
 from tilert.dtypes import FLOAT32, kind
-from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import activations, compose, functions, layers
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value, elementwise
+from tilert.lowering import activations, compose, functions
 from tilert.ops.base import require
 
 
@@ -57,51 +58,51 @@ ON_INTEGERS = {"NEG", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"}
 
 @imports(*UNARY.keys() - ON_INTEGERS)
 @imports(*UNARY.keys() & ON_INTEGERS, sees=Sees.STORED)
-def unary(context: Context, x: Value) -> Value:
+def unary(context: OpContext, x: Value) -> Value:
     return UNARY[context.operator.kind](x)
 
 
 @imports(*BINARY.keys() - ON_INTEGERS)
 @imports(*BINARY.keys() & ON_INTEGERS, sees=Sees.STORED)
-def binary(context: Context, a: Value, b: Value, *, activation: str | None = None) -> Value:
+def binary(context: OpContext, a: Value, b: Value, *, activation: str | None = None) -> Value:
     return activate(BINARY[context.operator.kind](a, b), activation)
 
 
 @imports("ADD_N")
-def add_n(_: Context, first: Value, *others: Value) -> Value:
+def add_n(_: OpContext, first: Value, *others: Value) -> Value:
     return sum(others, first)
 
 
 @imports("LEAKY_RELU")
-def leaky_relu(_: Context, x: Value, *, alpha: float = 0) -> Value:
+def leaky_relu(_: OpContext, x: Value, *, alpha: float = 0) -> Value:
     return activations.leaky_relu(x, alpha)
 
 
 @imports("GELU")
-def gelu(_: Context, x: Value, *, approximate: bool = False) -> Value:
+def gelu(_: OpContext, x: Value, *, approximate: bool = False) -> Value:
     return activations.gelu(x, approximate=approximate)
 
 
 @imports("SELECT", "SELECT_V2", sees=Sees.CELLS)
-def select(context: Context, condition: Value, yes: Value, no: Value) -> Value:
+def select(context: OpContext, condition: Value, yes: Value, no: Value) -> Value:
     if context.operator.kind == "SELECT" and condition.rank == 1:  # it picks along the first axis
         condition = compose.unsqueeze(condition, range(1, yes.rank))
     return functions.where(condition, yes, no)
 
 
 @imports("CAST", sees=Sees.STORED)
-def cast(context: Context, x: Value) -> Value:
+def cast(context: OpContext, x: Value) -> Value:
     return compose.cast(x, context.output_type)
 
 
 @imports("QUANTIZE", "DEQUANTIZE")
-def requantise(_: Context, x: Value) -> Value:
+def requantise(_: OpContext, x: Value) -> Value:
     """The quantisation of its input and output does the work. Float16 weights are widened."""
     require(kind(x.dtype) == "f", "its input is an integer without a scale")
     return compose.cast(x, FLOAT32)
 
 
 @imports("DENSIFY", sees=Sees.STORED)
-def densify(_: Context, x: Value) -> Value:
+def densify(_: OpContext, x: Value) -> Value:
     """A sparse weight is made dense when it is read."""
     return x

@@ -5,16 +5,17 @@ from math import ceil, isfinite
 import numpy as np
 
 from tilert.dtypes import INT64, kind
-from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import any_size, compose, functions, indexing
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value, elementwise
+from tilert.lowering import compose, functions, indexing
+from tilert.model import any_size
 from tilert.ops.base import common_type, require
 from tilert.ops.indexing import Range
 from tilert.region import ceil_div
 
 
 @imports("SLICE", sees=Sees.CELLS)
-def slice_by_size(context: Context, x: Value, begin: Value, size: Value) -> Value:
+def slice_by_size(context: OpContext, x: Value, begin: Value, size: Value) -> Value:
     require(begin.shape == size.shape == (x.rank,), f"it needs {x.rank} starts and sizes")
     cuts = {}
     stored_starts, stored_sizes = (any_size.stored(numbers, x.rank) for numbers in (begin, size))
@@ -31,7 +32,7 @@ def slice_by_size(context: Context, x: Value, begin: Value, size: Value) -> Valu
 
 @imports("STRIDED_SLICE", sees=Sees.CELLS)
 def strided_slice(
-    context: Context,
+    context: OpContext,
     x: Value,
     begin: Value,
     end: Value,
@@ -77,33 +78,33 @@ def strided_slice(
 
 
 @imports("REVERSE_V2", sees=Sees.CELLS)
-def reverse(context: Context, x: Value, axes: Value) -> Value:
+def reverse(context: OpContext, x: Value, axes: Value) -> Value:
     return compose.sliced(x, dict.fromkeys(context.integers(axes)[0], slice(None, None, -1)))
 
 
 @imports("GATHER", sees=Sees.CELLS)
-def gather(_: Context, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+def gather(_: OpContext, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     return indexing.gather(x, indices, axis, batch_dims + indices.rank * (batch_dims < 0))
 
 
 @imports("EMBEDDING_LOOKUP", sees=Sees.CELLS)
-def embedding_lookup(_: Context, indices: Value, table: Value) -> Value:
+def embedding_lookup(_: OpContext, indices: Value, table: Value) -> Value:
     return indexing.gather(table, indices)
 
 
 @imports("GATHER_ND", sees=Sees.CELLS)
-def gather_nd(_: Context, x: Value, indices: Value) -> Value:
+def gather_nd(_: OpContext, x: Value, indices: Value) -> Value:
     return indexing.gather_nd(x, indices)
 
 
 @imports("SCATTER_ND", sees=Sees.STORED)
-def scatter_nd(context: Context, indices: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(context: OpContext, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = compose.expand(context.graph.constant(0, updates.dtype), *context.integers(shape))
     return indexing.scatter_nd(zeros, indices, updates, "add")
 
 
 @imports("DYNAMIC_UPDATE_SLICE", sees=Sees.CELLS)
-def dynamic_update_slice(context: Context, x: Value, update: Value, starts: Value) -> Value:
+def dynamic_update_slice(context: OpContext, x: Value, update: Value, starts: Value) -> Value:
     """Starts are moved, where necessary, so that the update lies inside."""
     room = [extent - size for extent, size in zip(x.shape, update.shape, strict=False)]
     fits = starts.shape == (x.rank,) == (update.rank,) and min(room, default=0) >= 0
@@ -118,7 +119,7 @@ def dynamic_update_slice(context: Context, x: Value, update: Value, starts: Valu
 
 @imports("ONE_HOT", sees=Sees.STORED)
 def one_hot(
-    context: Context, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0
+    context: OpContext, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0
 ) -> Value:
     axis = compose.axis_of(axis, indices.rank + 1)
     shape = (*indices.shape[:axis], context.integer(depth), *indices.shape[axis:])
@@ -128,7 +129,7 @@ def one_hot(
 
 
 @imports("RANGE")
-def arange(context: Context, start: Value, limit: Value, delta: Value) -> Value:
+def arange(context: OpContext, start: Value, limit: Value, delta: Value) -> Value:
     scalars = [compose.reshape(x, ()) for x in (start, limit, delta)]
     is_float = kind(common_type("fi", *(x.spec for x in scalars))) == "f"
     first, last, step = (array[()] for array in context.graph.read(*scalars))

@@ -1,15 +1,15 @@
 """Matrix products."""
 
 from tilert.formats.tflite.operators.windows import finish
-from tilert.formats.tflite.registry import Context, imports
-from tilert.graph import compose
+from tilert.formats.tflite.registry import OpContext, imports
 from tilert.graph.core import Value
+from tilert.lowering import compose
 from tilert.ops.base import require
 
 
 @imports("FULLY_CONNECTED")
 def fully_connected(
-    _: Context,
+    _: OpContext,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -24,7 +24,7 @@ def fully_connected(
 
 @imports("BATCH_MATMUL")
 def batch_matmul(
-    _: Context, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
+    _: OpContext, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
 ) -> Value:
     require(min(a.rank, b.rank) >= 2, "its inputs need at least two axes")
     left = compose.move_axis(a, -1, -2) if adj_x else a

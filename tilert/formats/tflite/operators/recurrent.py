@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.tflite.operators.elementwise import activate
-from tilert.formats.tflite.registry import Context, imports
-from tilert.graph import compose, norms
+from tilert.formats.tflite.registry import OpContext, imports
 from tilert.graph.core import Value, elementwise
+from tilert.lowering import compose, norms
 from tilert.ops.base import require
 
 NORM_EPSILON = 1e-8
@@ -17,7 +17,7 @@ GATES = INPUT, FORGET, CELL, OUTPUT = range(4)
 
 @imports("UNIDIRECTIONAL_SEQUENCE_RNN")
 def sequence_rnn(
-    _: Context,
+    _: OpContext,
     x: Value,
     weights: Value,
     recurrence: Value,
@@ -38,7 +38,7 @@ def sequence_rnn(
 
 @imports("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def sequence_lstm(
-    context: Context,
+    context: OpContext,
     x: Value,
     *parameters: Value | None,
     activation: str | None = None,

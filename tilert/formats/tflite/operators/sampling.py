@@ -5,18 +5,19 @@ from functools import partial
 from math import prod
 
 from tilert.formats.tflite.operators.shapes import read_widths, zero_of
-from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import any_size, compose, padding, upsampling
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value
-from tilert.graph.resizing import Method, resize
 from tilert.kernels.sampling import Line, Nearest
+from tilert.lowering import compose, padding, upsampling
+from tilert.lowering.resizing import Method, resize
+from tilert.model import any_size
 from tilert.ops.base import require
 from tilert.ops.resampling import Resample
 
 
 @imports("RESIZE_BILINEAR", sees=Sees.OUTPUT_SCALE)
 def resize_bilinear(
-    context: Context,
+    context: OpContext,
     x: Value,
     size: Value,
     *,
@@ -29,7 +30,7 @@ def resize_bilinear(
 
 @imports("RESIZE_NEAREST_NEIGHBOR", sees=Sees.CELLS)
 def resize_nearest(
-    context: Context,
+    context: OpContext,
     x: Value,
     size: Value,
     *,
@@ -62,7 +63,7 @@ def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
 
 
 def _resized(
-    context: Context, x: Value, size: Value, lower: Callable[[dict[int, int]], Value]
+    context: OpContext, x: Value, size: Value, lower: Callable[[dict[int, int]], Value]
 ) -> Value:
     """`lower` takes the new height and width by axis."""
     require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
@@ -71,17 +72,17 @@ def _resized(
 
 
 @imports("DEPTH_TO_SPACE", sees=Sees.CELLS)
-def depth_to_space(_: Context, x: Value, *, block_size: int = 0) -> Value:
+def depth_to_space(_: OpContext, x: Value, *, block_size: int = 0) -> Value:
     return upsampling.depth_to_space(x, (block_size, block_size))
 
 
 @imports("SPACE_TO_DEPTH", sees=Sees.CELLS)
-def space_to_depth(_: Context, x: Value, *, block_size: int = 0) -> Value:
+def space_to_depth(_: OpContext, x: Value, *, block_size: int = 0) -> Value:
     return upsampling.space_to_depth(x, (block_size, block_size))
 
 
 @imports("SPACE_TO_BATCH_ND", sees=Sees.RESCALED_CELLS)
-def space_to_batch(context: Context, x: Value, block: Value, widths: Value) -> Value:
+def space_to_batch(context: OpContext, x: Value, block: Value, widths: Value) -> Value:
     """The place in the block becomes the slower part of the batch index."""
     sizes = _block(context, x, block)
     added = [(0, 0), *read_widths(context, widths, len(sizes)), (0, 0)]
@@ -92,7 +93,7 @@ def space_to_batch(context: Context, x: Value, block: Value, widths: Value) -> V
 
 
 @imports("BATCH_TO_SPACE_ND", sees=Sees.RESCALED_CELLS)
-def batch_to_space(context: Context, x: Value, block: Value, crops: Value) -> Value:
+def batch_to_space(context: OpContext, x: Value, block: Value, crops: Value) -> Value:
     sizes = _block(context, x, block)
     batch = x.shape[0] // prod(sizes)
     places = compose.move_axis(compose.reshape(x, (prod(sizes), batch, *x.shape[1:])), 0, -2)
@@ -101,7 +102,7 @@ def batch_to_space(context: Context, x: Value, block: Value, crops: Value) -> Va
     return padding.pad(upsampling.depth_to_space(deep, sizes), [(0, 0), *removed, (0, 0)])
 
 
-def _block(context: Context, x: Value, block: Value) -> list[int]:
+def _block(context: OpContext, x: Value, block: Value) -> list[int]:
     (sizes,) = context.integers(block)
     valid = len(sizes) == x.rank - 2 and min(sizes, default=0) > 0
     require(valid, f"{sizes} is not a block size for each spatial axis")

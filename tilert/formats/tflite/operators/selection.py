@@ -7,11 +7,11 @@ import numpy as np
 from tilert.dtypes import FLOAT32, INT32
 from tilert.errors import UnsupportedError
 from tilert.formats.tflite.flexbuffer import read_numbers
-from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import compose, functions, indexing, padding, selection
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value, elementwise
+from tilert.lowering import compose, functions, indexing, padding, selection
 from tilert.ops.base import require
-from tilert.ops.selection import Suppress
+from tilert.ops.selection import NonMaxSuppression
 
 BOX_SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 DETECTION_DEFAULTS: dict[str, float | None] = {
@@ -24,19 +24,19 @@ DETECTION_DEFAULTS: dict[str, float | None] = {
 
 
 @imports("TOPK_V2", sees=Sees.STORED)
-def top_k(context: Context, x: Value, count: Value) -> tuple[Value, Value]:
+def top_k(context: OpContext, x: Value, count: Value) -> tuple[Value, Value]:
     values, indices = selection.top_k(x, context.integer(count))
     return values, compose.cast(indices, context.operator.outputs[-1].dtype)
 
 
 @imports("WHERE", sees=Sees.STORED)
-def where(_: Context, x: Value) -> Value:
+def where(_: OpContext, x: Value) -> Value:
     return compose.transpose(selection.nonzero(x))
 
 
 @imports("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(
-    context: Context,
+    context: OpContext,
     boxes: Value,
     scores: Value,
     most: Value,
@@ -60,7 +60,7 @@ def non_max_suppression(
 
 @imports("TFLite_Detection_PostProcess", custom=True)
 def detection_post_process(
-    _: Context, encodings: Value, scores: Value, anchors: Value, *, custom_options: bytes
+    _: OpContext, encodings: Value, scores: Value, anchors: Value, *, custom_options: bytes
 ) -> list[Value]:
     """An SSD's best boxes, their classes and scores, and their number. Zeros fill the lists."""
     settings = _detection_settings(custom_options)
@@ -119,14 +119,14 @@ def _decode_boxes(encodings: Value, anchors: Value, scales: list[float]) -> Valu
 def _suppress(boxes: Value, scores: Value, limit: int, overlap: float, floor: float) -> Value:
     """For each row of scores, the boxes kept, and then -1."""
     require(boxes.rank == 2, "its boxes must have shape (n, 4)")
-    graph, op = boxes.graph, Suppress(min(limit, boxes.shape[0]))
+    graph, op = boxes.graph, NonMaxSuppression(min(limit, boxes.shape[0]))
     bounds = (graph.constant(bound, FLOAT32) for bound in (overlap, floor))
     kept = graph.add(op, compose.with_rank(boxes, 3), compose.with_rank(scores, 3), *bounds)
     return compose.squeeze(kept, [0])
 
 
 def _just_below(bound: float) -> float:
-    """Turns Suppress's "above" into "at least"."""
+    """Turns NonMaxSuppression's "above" into "at least"."""
     return float(np.nextafter(np.float32(bound), np.float32(-inf)))
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from tilert.dtypes import FLOAT32
 from tilert.errors import UnsupportedError
-from tilert.formats.tflite.registry import Context, imports
-from tilert.graph import compose, padding
+from tilert.formats.tflite.registry import OpContext, imports
 from tilert.graph.constant import Constant, weight
 from tilert.graph.core import Value, elementwise
+from tilert.lowering import compose, padding
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array
 
@@ -18,7 +18,7 @@ MAX_LENGTH = 4096
 
 
 @imports("RFFT2D")
-def rfft_2d(context: Context, x: Value, lengths: Value) -> tuple[Value, Value]:
+def rfft_2d(context: OpContext, x: Value, lengths: Value) -> tuple[Value, Value]:
     require(x.rank >= 2 and lengths.shape == (2,), "it needs two axes, and a length for each")
     ((height, width),) = context.integers(lengths)
     require(min(height, width) > 0, "its lengths must be positive")
@@ -54,10 +54,10 @@ def _waves(length: int, frequencies: int) -> tuple[Constant, Constant]:
 
 
 @imports("COMPLEX_ABS")
-def complex_abs(_: Context, real: Value, imaginary: Value) -> Value:
+def complex_abs(_: OpContext, real: Value, imaginary: Value) -> Value:
     return elementwise("sqrt", real * real + imaginary * imaginary)
 
 
 @imports("REAL", "IMAG")
-def part_of(context: Context, real: Value, imaginary: Value) -> Value:
+def part_of(context: OpContext, real: Value, imaginary: Value) -> Value:
     return real if context.operator.kind == "REAL" else imaginary

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from tilert.errors import ModelError
 from tilert.formats.tflite.operators.elementwise import activate
-from tilert.formats.tflite.registry import Context, Sees, imports
-from tilert.graph import any_size, compose, upsampling
+from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide, Window
+from tilert.lowering import compose, upsampling
+from tilert.model import any_size
 from tilert.ops.base import require
 from tilert.ops.windowed import PoolKind
 
@@ -51,7 +52,7 @@ def groups_of(x: Value, depth: int) -> int:
 
 @imports("CONV_2D", "DEPTHWISE_CONV_2D")
 def conv_2d(
-    context: Context,
+    context: OpContext,
     x: Value,
     filters: Value,
     bias: Value | None = None,
@@ -74,7 +75,7 @@ def conv_2d(
 
 @imports("CONV_3D", "CONV_3D_TRANSPOSE")
 def conv_3d(
-    context: Context,
+    context: OpContext,
     first: Value,
     filters: Value,
     third: Value | None = None,
@@ -108,7 +109,7 @@ def conv_3d(
 
 @imports("TRANSPOSE_CONV")
 def transpose_conv(
-    context: Context,
+    context: OpContext,
     output_shape: Value,
     filters: Value,
     x: Value,
@@ -128,7 +129,7 @@ def transpose_conv(
 
 @imports("Convolution2DTransposeBias", custom=True)
 def mediapipe_transpose_conv(
-    _: Context, x: Value, filters: Value, bias: Value, *, custom_options: bytes
+    _: OpContext, x: Value, filters: Value, bias: Value, *, custom_options: bytes
 ) -> Value:
     """Its options are a C structure of three integers, of which the padding counts from 1."""
     require(len(custom_options) >= 12, "its options are cut off")
@@ -144,7 +145,7 @@ def mediapipe_transpose_conv(
 
 
 def _to_output_shape(
-    context: Context, shape: Value, x: Value, lower: Callable[[list[int]], Value]
+    context: OpContext, shape: Value, x: Value, lower: Callable[[list[int]], Value]
 ) -> Value:
     """Calls `lower` with the shape that a transposed convolution is to give."""
     (sizes,) = context.integers(shape)
@@ -169,7 +170,7 @@ def _transposed(
 
 @imports(*POOLS, sees=Sees.OUTPUT_SCALE)
 def pool_2d(
-    context: Context,
+    context: OpContext,
     x: Value,
     *,
     padding: str = "same",

@@ -1,0 +1,1 @@
+"""`tilert.Graph`, with which users build a network in Python."""

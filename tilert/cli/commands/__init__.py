@@ -1,0 +1,1 @@
+"""The subcommands of `tilert`, a module for each."""

@@ -1,0 +1,59 @@
+"""`tilert verify`."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from typer import Exit, Option
+
+from tilert import reference
+from tilert.cli.console import FAILED, counted, describe_executor, show
+from tilert.cli.differences import compare, explain
+from tilert.cli.options import Execution, Files, Loading, ModelPath, Scaling, Shapes
+from tilert.model.base import Model
+from tilert.predict.feeds import gather
+from tilert.runtime.ports import Input
+
+TOLERANCE = 1e-4
+RANDOM_TOLERANCE = 1e-3
+"""On noise, a trained network amplifies rounding: any float32 engine is off by up to 2e-4."""
+
+
+def verify(
+    model: ModelPath,
+    files: Files = None,
+    *,
+    shapes: Shapes = None,
+    tolerance: Annotated[
+        float | None,
+        Option(min=0, help="A share of the largest value. Default: 1e-4; 1e-3 on random inputs."),
+    ] = None,
+    scaling: Scaling,
+    loading: Loading,
+    execution: Execution,
+) -> None:
+    """Check a tiled run against the serial reference.
+
+    If they differ, it names the first node that does.
+    """
+    if tolerance is None:
+        tolerance = TOLERANCE if files else RANDOM_TOLERANCE
+    check(*gather(loading.open(model), files, scaling, shapes), execution, tolerance)
+
+
+def check(
+    model: Model, inputs: Mapping[str, Input], execution: Execution, tolerance: float = TOLERANCE
+) -> None:
+    """Prints the verdict, and exits if it is bad."""
+    with execution.session(model) as session:
+        actual, plan = session.run(inputs), session.plan(inputs)
+        show(f"{counted(plan.tiles, 'tile')}, computed by {describe_executor(plan)}")
+        expected = reference.run(model, inputs)
+        found = {name: compare(actual[name], expected[name], tolerance) for name in expected}
+        for name, difference in found.items():
+            verdict = "differs from" if difference.is_wrong else "matches"
+            show(f'"{name}" {verdict} the reference: {difference.words}')
+        if any(difference.is_wrong for difference in found.values()):
+            is_fault, explanation = explain(model, session, inputs, tolerance)
+            show(explanation)
+            if is_fault:
+                raise Exit(FAILED)

@@ -1,0 +1,1 @@
+"""Generates machine code: the IR builder, LLVM, instruction sets, and the cache of kernels."""

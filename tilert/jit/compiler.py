@@ -1,0 +1,116 @@
+"""From a Kernel to machine code, and from there to an address. llvmlite loads at first use."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+from tilert import debug, forking
+from tilert.errors import InputError, UnsupportedError
+from tilert.jit import disk_cache
+from tilert.jit.isa import ISAS, Isa
+from tilert.jit.kernel import Kernel
+
+
+class Code(NamedTuple):
+    """An object file with one function. The caller compiles it once, for all workers."""
+
+    symbol: str
+    contents: bytes
+
+
+_compiled: dict[tuple[Kernel, Isa], Code] = {}
+_compiling: dict[tuple[Kernel, Isa], "threading.RLock"] = {}
+forking.in_child(_compiling.clear)
+
+
+def host_isa() -> Isa:
+    """The best instruction set here, or TILERT_ISA's. Raises UnsupportedError if nothing runs."""
+    if problem := _why_not():
+        raise UnsupportedError(f"native kernels cannot run here: {problem}")
+    from tilert.jit import llvm
+
+    if not (name := os.environ.get("TILERT_ISA")):
+        return llvm.best_isa()
+    choices = [isa.name for isa in ISAS.values() if llvm.runnable(isa)]
+    if name not in choices:
+        raise InputError(f'TILERT_ISA is "{name}", but this CPU runs only {", ".join(choices)}')
+    return ISAS[name]
+
+
+def compile_kernel(kernel: Kernel, isa: Isa, pause: Callable[[], object] = lambda: None) -> Code:
+    """Threads that want the same kernel compile it once; others do not wait for them.
+
+    `pause` is called during that wait and after a kernel that was new to this process.
+    """
+    if (key := (kernel, isa)) not in _compiled:
+        with forking.holding(_compiling.setdefault(key, threading.RLock()), pause):
+            if key not in _compiled:
+                _compiled[key] = _compile(kernel, isa)
+        pause()
+    return _compiled[key]
+
+
+def _compile(kernel: Kernel, isa: Isa) -> Code:
+    from tilert.jit import llvm
+
+    key = blake2b(repr((kernel, isa, _environment())).encode(), digest_size=16).hexdigest()
+    symbol = f"{type(kernel).__name__}_{key}"
+    if (contents := disk_cache.read(symbol)) is None:
+        started = perf_counter()
+        contents = llvm.compile_ir(generate(kernel, isa, symbol), isa)
+        disk_cache.write(symbol, contents)
+        seconds = perf_counter() - started
+        debug.show(debug.Level.KERNELS, lambda: f"compiled in {seconds * 1e3:.0f} ms: {kernel}")
+    debug.show(debug.Level.IR, lambda: generate(kernel, isa, symbol))
+    debug.show(
+        debug.Level.ASSEMBLY,
+        lambda: llvm.compile_ir(generate(kernel, isa, symbol), isa, assembly=True),
+    )
+    return Code(symbol, contents)
+
+
+def generate(kernel: Kernel, isa: Isa, symbol: str) -> str:
+    """The kernel's IR."""
+    from tilert.jit import llvm
+    from tilert.jit.ir_builder import IrBuilder
+
+    builder = IrBuilder(symbol, isa, isa.architecture or llvm.host_architecture())
+    kernel.emit(builder)
+    return builder.finish()
+
+
+@cache
+def address_of(code: Code) -> int:
+    from tilert.jit import llvm
+
+    return llvm.load_object(code.contents, code.symbol)
+
+
+@cache
+def _why_not() -> str:
+    try:
+        from tilert.jit import llvm
+
+        llvm.check()
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"llvmlite is missing or does not work ({error})"
+    return ""
+
+
+@cache
+def _environment() -> str:
+    """A digest of the CPU, LLVM's version and tilert's source.
+
+    All of the package counts, since a kernel's generator may call code in any folder.
+    """
+    from tilert.jit import llvm
+
+    digest = blake2b(llvm.identity().encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,131 @@
+"""Winograd's convolution from filters that are stored as they are.
+
+Transformed filters are up to four times as large, and a deep layer on a small map spends longer
+fetching them than using them. This kernel fetches the nine taps, a stretch of input channels at a
+time, and transforms them itself: down the columns into the first-level cache, and along the rows
+in registers. Its register tile is one row of cells of a few blocks, one vector of channels deep.
+
+Weights are packed as (channel block, input channel and tap, channels of the block). The input
+channels are a whole number of stretches.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilert.dtypes import FLOAT32
+from tilert.jit.isa import Isa
+from tilert.kernels.native.dense import LINE_CELLS
+from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.winograd import Prefetcher, WinogradBuffers, WinogradKernel
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
+
+if TYPE_CHECKING:
+    from tilert.jit.ir_builder import IrBuilder, TensorArgument, Variable
+    from tilert.jit.values import Number, Pointer
+
+BLOCKS = 4
+"""Of a register tile."""
+STRETCH = 32
+"""The input channels whose filters are transformed together."""
+PREFETCHES = 2
+"""Of weights, for each input channel of a register tile. One tile alone uses 1.5 lines in that."""
+
+
+def untransformed_tile(isa: Isa, depth: int, channels: int) -> RegisterTile | None:
+    """None if this kernel does not suit. It holds 24 sums, and a row of a filter beside them."""
+    if isa.registers < 32 or depth % STRETCH:
+        return None
+    return RegisterTile(BLOCKS, 1, isa.lanes, channels % isa.lanes)
+
+
+@dataclass(frozen=True)
+class UntransformedWinogradKernel(WinogradKernel):
+    """Its transformed inputs lie in the order of their use, so that one pointer serves a tile:
+    (stretch, row, register tile, cell of the row, block of the tile, channel of the stretch).
+    """
+
+    def _input_transform(self) -> Transform:
+        return WINOGRAD_VARIANTS[self.side].scaled_inputs
+
+    def _input_places(
+        self, space: WinogradBuffers, block: "Number", channel: "Number", row: "Number"
+    ) -> list["Pointer"]:
+        first = self._tile_inputs(space, channel, row, block // BLOCKS * BLOCKS)
+        first += block % BLOCKS * STRETCH + channel % STRETCH
+        return [first + cell * BLOCKS * STRETCH for cell in range(self.side + 2)]
+
+    def _tile_inputs(
+        self, space: WinogradBuffers, channel: "Number", row: "Number", block: "Number"
+    ) -> "Pointer":
+        span = self.side + 2
+        blocks_before = (channel // STRETCH * span + row) * space.rows + block
+        return space.inputs + blocks_before * (span * STRETCH)
+
+    def _multiply(
+        self,
+        k: "IrBuilder",
+        space: WinogradBuffers,
+        packed: "TensorArgument",
+        number: "Number",
+        count: "Number",
+        depth: "Number",
+        lookahead: Prefetcher | None,
+    ) -> None:
+        span, lanes = self.side + 2, self.tile.lanes
+        halfway = k.buffer(FLOAT32, span * STRETCH * 3 * lanes)
+        steps = k.ceil_div(count, BLOCKS) * (span * PREFETCHES)
+        pace = k.ceil_div(k.lift(9 * lanes), steps).at_most(LINE_CELLS)
+        with k.loop(span**2) as cell, k.loop(space.rows) as block:
+            products = space.products + (cell * space.product_plane + block * lanes)
+            products.store(k.constant(0, FLOAT32, lanes))
+        with k.loop(depth, step=STRETCH) as channel:
+            self._transform_columns(k, packed, number, channel, halfway)
+            ahead = k.variable(packed.at([number, (channel + STRETCH) * 9]))
+            with k.loop(span) as row, k.loop(count, step=BLOCKS) as block:
+                first = space.products + (row * span * space.product_plane + block * lanes)
+                places = [
+                    first + space.product_plane * cell + n * lanes
+                    for cell in range(span)
+                    for n in range(BLOCKS)
+                ]
+                k.clear_registers()
+                sums = [k.variable(place.load(lanes)) for place in places]
+                inputs = self._tile_inputs(space, channel, row, block)
+                with k.loop(STRETCH) as step:
+                    for _ in range(PREFETCHES):
+                        ahead.value.prefetch(2)
+                        ahead.value += pace
+                    for offset in range(0, len(sums), LINE_CELLS):  # the next tile's inputs
+                        (inputs + ((step + STRETCH) * len(sums) + offset)).prefetch(1)
+                    taps = halfway + (row * STRETCH + step) * (3 * lanes)
+                    self._add_products(k, sums, inputs + step, taps)
+                for place, total in zip(places, sums, strict=True):
+                    place.store(total.value)
+
+    def _transform_columns(
+        self,
+        k: "IrBuilder",
+        packed: "TensorArgument",
+        number: "Number",
+        channel: "Number",
+        halfway: "Pointer",
+    ) -> None:
+        """Leaves (row, channel of the stretch, tap of the row)."""
+        lanes = self.tile.lanes
+        with k.loop(STRETCH) as step:
+            for column in range(3):
+                taps = [packed.at([number, (channel + step) * 9 + n + column]) for n in (0, 3, 6)]
+                results = WINOGRAD_VARIANTS[self.side].taps([tap.load(lanes) for tap in taps])
+                for row, result in enumerate(results):
+                    (halfway + ((step + row * STRETCH) * 3 + column) * lanes).store(result)
+
+    def _add_products(
+        self, k: "IrBuilder", sums: list["Variable[Number]"], inputs: "Pointer", taps: "Pointer"
+    ) -> None:
+        lanes = self.tile.lanes
+        weights = WINOGRAD_VARIANTS[self.side].taps(
+            [(taps + n * lanes).load(lanes) for n in range(3)]
+        )
+        for number, total in enumerate(sums):
+            value = inputs[number * STRETCH].stretched(lanes)
+            total.value = value.times_plus(weights[number // BLOCKS], total.value)

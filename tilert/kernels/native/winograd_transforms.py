@@ -1,0 +1,68 @@
+"""The transforms of Winograd's minimal filtering, along one axis."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tilert.region import Array
+
+if TYPE_CHECKING:
+    from tilert.jit.values import Number
+
+Transform = Callable[[Sequence["Number"]], list["Number"]]
+
+
+class WinogradVariant(NamedTuple):
+    points: tuple[int, ...]
+    """Where three taps, as a polynomial, are evaluated: 0, pairs of opposites, then infinity."""
+    scales: tuple[float, ...]
+    """A factor for each point. It may go with either the filters or the inputs."""
+    inputs: Transform
+    outputs: Transform
+
+    def filter_matrix(self) -> Array:
+        """With the scales."""
+        powers = [*([1, point, point**2] for point in self.points), [0, 0, 1]]
+        return np.asarray(np.diag(self.scales) @ powers)
+
+    def taps(self, g: Sequence["Number"]) -> list["Number"]:
+        """Without the scales."""
+        results = [g[0]]
+        for point in self.points[1::2]:
+            if point == 1:
+                even = g[0] + g[2]
+                results += [even + g[1], even - g[1]]
+            else:
+                even = g[2].times_plus(point**2, g[0])
+                results += [g[1].times_plus(point, even), g[1].times_plus(-point, even)]
+        return [*results, g[2]]
+
+    def scaled_inputs(self, d: Sequence["Number"]) -> list["Number"]:
+        return [x * scale for x, scale in zip(self.inputs(d), self.scales, strict=True)]
+
+
+def _inputs_4(d: Sequence["Number"]) -> list["Number"]:
+    a, b = d[2].times_plus(-4, d[4]), d[1].times_plus(-4, d[3])
+    c, e = d[4] - d[2], d[3] - d[1]
+    first, last = (d[0] - d[2]).times_plus(4, c), e.times_plus(-4, d[5] - d[3])
+    return [first, a + b, a - b, e.times_plus(2, c), e.times_plus(-2, c), last]
+
+
+def _outputs_4(m: Sequence["Number"]) -> list["Number"]:
+    s, d, u, v = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [m[0] + s + u, v.times_plus(2, d), u.times_plus(4, s), v.times_plus(8, d) + m[5]]
+
+
+WINOGRAD_VARIANTS = {
+    2: WinogradVariant(
+        (0, 1, -1),
+        (1, 1 / 2, 1 / 2, 1),
+        lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
+        lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
+    ),
+    4: WinogradVariant(
+        (0, 1, -1, 2, -2), (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1), _inputs_4, _outputs_4
+    ),
+}
+"""By the side of a block of outputs."""

@@ -1,0 +1,1 @@
+"""Recipes in core operators, which the importers and the builder share."""

@@ -1,0 +1,78 @@
+"""Normalisations, as reductions and elementwise functions.
+
+The tensor itself is never reshaped, so that it can be cut along any axis, in any layout: only
+the statistics are global.
+"""
+
+from collections.abc import Sequence
+
+from tilert.graph.core import Value, elementwise
+from tilert.lowering import compose
+from tilert.lowering.functions import power, rounds_once, where
+from tilert.lowering.padding import pad
+from tilert.ops.base import require
+
+
+def centred(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean, `x` less the mean, and from that the variance, which a large mean cannot swamp."""
+    mean = compose.reduce(x, "mean", axes)
+    deviation = x - mean
+    return mean, deviation, compose.reduce(deviation * deviation, "mean", axes)
+
+
+def group_moments(x: Value, groups: int) -> tuple[Value, Value]:
+    """For each channel of a channels-first tensor, the moments of its group in its image."""
+    require(x.rank >= 2, "its input needs a batch axis and a channel axis")
+    batch, channels = x.shape[:2]
+    require(groups > 0 and channels % groups == 0, f"{channels} channels make no {groups} groups")
+
+    def pooled(statistic: Value) -> Value:
+        members = compose.reshape(statistic, (batch, groups, channels // groups))
+        shared = compose.expand(compose.reduce(members, "mean", [2]), members.shape)
+        return compose.reshape(shared, statistic.shape)
+
+    mean, _, variance = centred(x, range(2, x.rank))
+    if groups == channels:
+        return mean, variance
+    group_mean = pooled(mean)
+    offset = mean - group_mean
+    return group_mean, pooled(variance + offset * offset)
+
+
+def inverse_deviation(variance: Value, epsilon: float) -> Value:
+    return power(variance + epsilon, -0.5)
+
+
+@rounds_once
+def log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    shifted = x - compose.reduce(x, "max", axes)
+    # A peak's term, 1, stays out of the sum, where it would round away the terms far below it.
+    is_peak = elementwise("equal", shifted, 0)
+    others = compose.reduce(where(is_peak, 0, elementwise("exp", shifted)), "sum", axes)
+    peaks = compose.reduce(compose.cast(is_peak, x.dtype), "sum", axes)
+    return shifted - elementwise("log1p", others + (peaks - 1))
+
+
+@rounds_once
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    """The axes stay, with size 1."""
+    peak = compose.reduce(x, "max", axes)
+    peak = where(elementwise("abs", peak) < float("inf"), peak, 0)
+    return elementwise("log", compose.reduce(elementwise("exp", x - peak), "sum", axes)) + peak
+
+
+@rounds_once
+def local_response(
+    x: Value, before: int, after: int, *, bias: float, alpha: float, beta: float
+) -> Value:
+    """x / (bias + alpha * s) ** beta, where s sums the squares nearby on the last axis."""
+    require(x.rank > 0, "it does not take scalars")
+    require(min(before, after) >= 0, "its window cannot be empty")
+    channels = x.shape[-1]
+    before, after = min(before, channels), min(after, channels)
+    padded = pad(x * x, [(0, 0)] * (x.rank - 1) + [(before, after)])
+    first, *others = (
+        compose.sliced(padded, {-1: slice(start, start + channels)})
+        for start in range(before + after + 1)
+    )
+    return x * power(sum(others, first) * alpha + bias, -beta)

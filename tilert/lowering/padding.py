@@ -1,0 +1,59 @@
+"""Filling, padding and repeating."""
+
+from collections.abc import Sequence
+from typing import Any, cast, get_args
+
+from tilert.dtypes import TEXT
+from tilert.graph.core import Value, constant_like
+from tilert.kernels.sampling import Border, Extension
+from tilert.lowering import compose
+from tilert.ops.base import replace_at, require
+from tilert.ops.resampling import Pad, Resample
+
+
+def pad(
+    x: Value, widths: Sequence[Sequence[int]], mode: str = "constant", fill: Any = None
+) -> Value:
+    """As `numpy.pad`, with (before, after) for each axis. Negative widths crop, before any padding.
+
+    `fill` is a number or a Value of one element; by default 0, or the empty string.
+    """
+    modes = ("constant", *get_args(Border))
+    require(mode in modes, f'its mode must be one of {", ".join(modes)}, not "{mode}"')
+    paired = [len(sides) for sides in widths] == [2] * x.rank
+    require(paired, f"it needs a width before and after each of {x.rank} axes")
+    cuts, added = {}, []
+    for axis, (extent, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        size = int(extent + before + after)
+        require(size >= 0, f"it cannot remove {-before - after} of {extent} cells")
+        cuts[axis] = slice(max(0, -before), max(0, extent + min(0, after)))
+        head = min(size, max(0, int(before)))
+        added.append((head, size - head - len(range(extent)[cuts[axis]])))
+    x = compose.sliced(x, cuts)
+    if mode != "constant":
+        for axis, (before, after) in enumerate(added):
+            x = _extend(x, axis, before, after, cast(Border, mode))
+    elif any(map(any, added)):
+        if not isinstance(fill, Value):
+            fill = constant_like(x, ("" if x.dtype == TEXT else 0) if fill is None else fill)
+        require(fill.spec.size == 1, "it pads with a single value")
+        x = x.graph.add(Pad(tuple(added)), x, compose.reshape(fill, ()))
+    return x
+
+
+def tile(x: Value, repeats: Sequence[int]) -> Value:
+    valid = len(repeats) == x.rank and min(repeats, default=0) >= 0
+    require(valid, f"{list(repeats)} is not a count for each of {x.rank} axes")
+    shape = [size * int(count) for size, count in zip(x.shape, repeats, strict=True)]
+    for axis, size in enumerate(shape):
+        if x.shape[axis] != 1:
+            x = _extend(x, axis, 0, size - x.shape[axis], "wrap")
+    return compose.expand(x, shape)
+
+
+def _extend(x: Value, axis: int, before: int, after: int, border: Border) -> Value:
+    extent = x.shape[axis]
+    size = before + extent + after
+    if extent == 1 or size == extent:
+        return compose.expand(x, replace_at(x.shape, axis, size))
+    return x.graph.add(Resample(axis, Extension(extent, size, before, border)), x)

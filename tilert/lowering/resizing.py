@@ -1,0 +1,163 @@
+"""Resizing by interpolation. Coordinates are exact fractions, so that ties fall as defined."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil, floor, lcm
+from typing import cast, get_args
+
+import numpy as np
+
+from tilert.dtypes import FLOAT32, FLOAT64, extremes, kind, working_type
+from tilert.graph.core import Value, elementwise
+from tilert.kernels.sampling import Interpolation, Line, Nearest, Rounding, Sampler
+from tilert.lowering import compose
+from tilert.lowering.padding import pad
+from tilert.ops.base import common_type, replace_at, require
+from tilert.ops.resampling import Resample
+
+HALF = Fraction(1, 2)
+UNCROPPED = (Fraction(0), Fraction(1))
+
+_LARGEST = 2**63
+"""Bounds both terms of a fraction, so that products of a few stay within float64."""
+
+_CHOICES = {
+    "mode": ("nearest", "linear", "cubic"),
+    "rounding": get_args(Rounding),
+    "coordinates": (
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "tf_half_pixel_for_nn",
+        "align_corners",
+        "asymmetric",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to resize, in the words of ONNX's Resize.
+
+    TensorFlow's nearest neighbour is "asymmetric" with "floor"; with half-pixel centres,
+    "half_pixel" with "round_prefer_ceil"; with aligned corners, "align_corners" with the same.
+    """
+
+    mode: str = "nearest"
+    coordinates: str = "half_pixel"
+    rounding: str = "round_prefer_floor"
+    cubic: float = -0.75
+    antialias: bool = False
+    exclude_outside: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            given = getattr(self, name)
+            require(given in choices, f'{name} must be one of {", ".join(choices)}, not "{given}"')
+
+    def placement(self, extent: int, size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
+        """The input coordinate of the first output, and the step to the next."""
+        step = 1 / scale
+        match self.coordinates:
+            case "align_corners":
+                return Fraction(0), Fraction(extent - 1, max(1, size - 1))
+            case "half_pixel_symmetric":
+                return (extent - 1 - (size - 1) * step) / 2, step
+            case "tf_half_pixel_for_nn":
+                return step / 2, step
+            case "half_pixel" | "pytorch_half_pixel" if (
+                size > 1 or self.coordinates == "half_pixel"
+            ):
+                return step / 2 - HALF, step
+        return Fraction(0), step
+
+    def sampler(
+        self, extent: int, size: int, scale: Fraction, first: Fraction, step: Fraction
+    ) -> Sampler:
+        divisor = lcm(first.denominator, step.denominator)
+        line = Line(float(step * divisor), float(first * divisor), float(divisor))
+        if self.mode == "nearest":
+            return Nearest(extent, size, line, cast(Rounding, self.rounding))
+        cubic = self.cubic if self.mode == "cubic" else None
+        stretch = max(1.0, float(1 / scale)) if self.antialias else 1.0
+        return Interpolation(extent, size, line, cubic, stretch, self.exclude_outside)
+
+
+def fraction(number: float) -> Fraction:
+    """The simple fraction that a float32 stands for: 7/10 for 0.699999988."""
+    require(abs(number) < _LARGEST, f"{number} is neither a scale nor a coordinate")
+    exact = Fraction(number).limit_denominator(_LARGEST)
+    near = (exact.limit_denominator(1 << bits) for bits in range(0, 24, 2))
+    return next((simple for simple in near if float(np.float32(float(simple))) == number), exact)
+
+
+def resize(
+    x: Value,
+    sizes: Mapping[int, int],
+    method: Method,
+    *,
+    scales: Mapping[int, Fraction] | None = None,
+    crops: Mapping[int, tuple[Fraction, Fraction]] | None = None,
+    fill: float = 0,
+) -> Value:
+    """Gives some axes new sizes. Interpolated integers are rounded, and kept within their type.
+
+    `scales` default to the ratios of the sizes. A crop places the first and the last output, from
+    0 to 1 across the input, whatever the method says; outputs beyond the input are `fill`.
+    """
+    steps: list[Resample] = []
+    widths = [(0, 0)] * x.rank
+    for axis, (key, size) in zip(compose.axes_of(list(sizes), x.rank), sizes.items(), strict=True):
+        extent, size = x.shape[axis], int(size)
+        require(size == 0 or min(size, extent) > 0, f"it cannot make {size} cells of {extent}")
+        if size == 0:
+            x = compose.sliced(x, {axis: slice(0)})
+            continue
+        scale = scales[key] if scales else Fraction(size, extent)
+        if scale == 1 and not (crops and crops[key] != UNCROPPED):
+            continue
+        first, step = method.placement(extent, size, scale)
+        if crops:
+            start, end = (edge * (extent - 1) for edge in crops[key])
+            first, step = (
+                (start, (end - start) / (size - 1)) if size > 1 else ((start + end) / 2, step)
+            )
+            inside = _inside(extent, size, first, step)
+            widths[axis] = (inside.start, size - inside.stop)
+            first, size = first + inside.start * step, len(inside)
+        steps.append(Resample(axis, method.sampler(extent, size, scale, first, step)))
+    return pad(_resample(x, steps), widths, fill=fill)
+
+
+def _inside(extent: int, size: int, first: Fraction, step: Fraction) -> range:
+    """The outputs whose coordinates lie within the input."""
+    if step == 0:
+        return range(size if 0 <= first <= extent - 1 else 0)
+    low, high = sorted((-first / step, (extent - 1 - first) / step))
+    start = min(size, max(0, ceil(low)))
+    return range(start, max(start, min(size, floor(high) + 1)))
+
+
+def _resample(x: Value, steps: list[Resample]) -> Value:
+    dtype = x.dtype
+    if not all(step.sampler.copies for step in steps):
+        common_type("fiu", x.spec)
+        wide = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+        x = compose.cast(x, working_type(dtype) if kind(dtype) == "f" else wide)
+    # Work is least if axes shrink first, and if the outer ones, which move whole rows, grow last.
+    for step in sorted(steps, key=_turn):
+        if step.sampler.extent == 1:
+            x = compose.expand(x, replace_at(x.shape, step.axis, step.sampler.size))
+        else:
+            x = x.graph.add(step, x)
+    if kind(dtype) != kind(x.dtype):
+        low, high = extremes(dtype)
+        below = float(high) if float(high) <= high else np.nextafter(float(high), 0)
+        x = compose.clip(elementwise("round", x), float(low), below)
+    return compose.cast(x, dtype)
+
+
+def _turn(step: Resample) -> tuple[bool, int]:
+    grows = step.sampler.size > step.sampler.extent
+    return grows, -step.axis if grows else step.axis

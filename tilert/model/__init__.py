@@ -1,0 +1,1 @@
+"""The Model interface, its wrappers, the checks of inputs, and the search for sizes."""

@@ -1,0 +1,65 @@
+"""The base of models that declare sizes, which `any_size` may drop."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from tilert.errors import TilertError
+from tilert.graph.core import Graph, Observer, Value
+from tilert.model.any_size.declared import DeclaredTrace
+from tilert.model.any_size.refusals import Refusals
+from tilert.model.any_size.retrace import Retrace
+from tilert.model.base import Model, Port
+from tilert.ops.base import TensorSpec
+from tilert.region import Shape
+
+
+class SizedModel(Model):
+    """A file or a built graph, as opposed to a wrapper around one."""
+
+    _last_declared: tuple[object, DeclaredTrace] = None, DeclaredTrace()
+    """The last declared trace, after what it was of."""
+
+    @abstractmethod
+    def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        """Adds the model's nodes to `graph`, and returns the tensors called `names`."""
+
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        shapes = list(map(_declared_shape, self.inputs, inputs))
+        observer: Observer | None = None
+        if shapes != [x.shape for x in inputs]:
+            declared = self._declared_trace(shapes, names)
+            observer = Retrace(graph, inputs, shapes, declared, Refusals())
+        outer, graph.observer = graph.observer, observer  # this may be a node of another model
+        try:
+            return self.lower(graph, inputs, names)
+        finally:
+            graph.observer = outer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last_declared"}
+
+    def _declared_trace(self, shapes: Sequence[Shape], names: Sequence[str]) -> DeclaredTrace:
+        """It covers all outputs, since a Resize may be joined with a tensor on the way to one."""
+        wanted = list(dict.fromkeys([*(port.name for port in self.outputs), *names]))
+        key, trace = self._last_declared
+        if key != (shapes, wanted):
+            graph = Graph()
+            graph.observer = trace = DeclaredTrace()
+            ports = zip(self.inputs, shapes, strict=True)
+            inputs = [
+                graph.input(port.name, TensorSpec(shape, port.dtype)) for port, shape in ports
+            ]
+            with suppress(TilertError):  # it goes as far as it can without data
+                self.lower(graph, inputs, wanted)
+            self._last_declared = (shapes, wanted), trace
+        return trace
+
+
+def _declared_shape(port: Port, x: Value) -> Shape:
+    """With the sizes of `x` where the file itself leaves them free."""
+    if port.stored_shape is None or len(port.stored_shape) != x.rank:
+        return x.shape
+    sizes = zip(port.stored_shape, x.shape, strict=True)
+    return tuple(given if stored is None else stored for stored, given in sizes)

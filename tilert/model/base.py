@@ -1,0 +1,144 @@
+"""The Model interface: declared inputs and outputs, and a way to trace a Graph for given shapes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from tilert.dtypes import DType, type_name
+from tilert.errors import InputError, ModelError, TilertError
+from tilert.graph.core import Evaluate, Graph, NeedsData, Value
+from tilert.model.size_search import SizeSearch
+from tilert.ops.base import TensorSpec
+from tilert.region import Shape, Sizes
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output, as the model declares it."""
+
+    name: str
+    shape: Sizes | None
+    """None for a free size. The shape itself is None if not even the rank is declared."""
+    dtype: DType
+    scale: Any = None
+    """With `zero_point`, what a quantised tensor stands for: scale * (q - zero_point)."""
+    zero_point: Any = None
+    stored_shape: Sizes | None = field(default=None, repr=False, compare=False)
+    """The shape that `any_size` dropped."""
+
+    def __str__(self) -> str:
+        shape = "(any shape)" if self.shape is None else show_sizes(self.shape)
+        return f"{self.name}: {type_name(self.dtype)} {shape}"
+
+    def without_sizes(self) -> "Port":
+        if self.shape is None:
+            return self
+        return replace(self, shape=(None,) * len(self.shape), stored_shape=self.shape)
+
+    def sizes(self, rank: int) -> Sizes:
+        """As they were saved, for a tensor of this rank."""
+        return self.stored_shape or self.shape or (None,) * rank
+
+    def fixed_spec(self) -> TensorSpec | None:
+        """Its spec, if no size is free."""
+        if self.shape is None or None in self.shape:
+            return None
+        return TensorSpec(tuple(size or 0 for size in self.shape), self.dtype)
+
+
+def refusal(inputs: Sequence[Value], error: ModelError) -> str:
+    given = ", ".join(f'"{x.name}" of shape {x.shape}' if x.name else str(x.shape) for x in inputs)
+    return f"the model cannot take {given}: {error}"
+
+
+def show_sizes(sizes: Sizes) -> str:
+    return str(sizes).replace("None", "?")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that change how a model is read."""
+
+    any_size: bool = False
+    custom_ops: Mapping[str, Any] = field(default_factory=dict)
+    stand_in: bool = False
+    """Whether dummy nodes replace unknown operators."""
+
+
+class Model(ABC):
+    """A file or a built graph. It never changes, and can be pickled."""
+
+    def __init__(self, inputs: Sequence[Port], outputs: Sequence[Port], options: Options) -> None:
+        self.options = options
+        self.inputs = tuple(port.without_sizes() if options.any_size else port for port in inputs)
+        self.outputs = tuple(port.without_sizes() if options.any_size else port for port in outputs)
+
+    @abstractmethod
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        """Adds the model to `graph`, and returns the tensors called `names`."""
+
+    @abstractmethod
+    def tensor_names(self) -> Sequence[str]:
+        """All that `build` can be asked for."""
+
+    @abstractmethod
+    def with_options(self, options: Options) -> Self:
+        """The same model, read another way."""
+
+    def trace(
+        self,
+        specs: Sequence[TensorSpec],
+        evaluate: Evaluate | None = None,
+        names: Sequence[str] | None = None,
+    ) -> Graph:
+        """The graph that computes `names`, or the declared outputs, from inputs of `specs`."""
+        graph = Graph(evaluate)
+        inputs = [graph.input(p.name, spec) for p, spec in zip(self.inputs, specs, strict=True)]
+        names = [port.name for port in self.outputs] if names is None else names
+        try:
+            graph.outputs = dict(zip(names, self.build(graph, inputs, names), strict=True))
+        except ModelError as error:
+            if all(port.fixed_spec() for port in self.inputs):
+                raise
+            raise InputError(refusal(inputs, error) + self._advice(specs, names)) from error
+        return graph
+
+    def search(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> SizeSearch:
+        """For the sizes near those of `specs` at which `names` can be computed."""
+
+        def trace(shapes: list[Shape]) -> list[Shape] | None:
+            graph, inputs = Graph(), []
+            for port, spec, shape in zip(self.inputs, specs, shapes, strict=True):
+                inputs.append(graph.input(port.name, spec._replace(shape=shape)))
+            try:
+                return [y.shape for y in self.build(graph, inputs, names)]
+            except TilertError as error:
+                return [] if isinstance(error, NeedsData) else None
+
+        shapes = [spec.shape for spec in specs]
+        stored = [port.sizes(len(x)) for port, x in zip(self.inputs, shapes, strict=True)]
+        return SizeSearch(trace, shapes, stored, [port.shape for port in self.inputs])
+
+    def _advice(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> str:
+        search = self.search(specs, names)
+        if (above := search.above()) is None or above == search.given:
+            return ""
+        nearest = [sizes for sizes in (search.below(above), above) if sizes]
+        shown = " or ".join(" with ".join(map(str, search.shapes(sizes))) for sizes in nearest)
+        return (
+            f"\nThe nearest that it can take: {shown}. "
+            "pad=True (--pad) mirrors the edges up to such a size, and crops the result."
+        )
+
+    def check(self) -> None:
+        """Traces now if all sizes are fixed, so that a fault shows at load."""
+        specs = [spec for port in self.inputs if (spec := port.fixed_spec())]
+        if len(specs) == len(self.inputs):
+            with suppress(NeedsData):
+                self.trace(specs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ("; ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<tilert model: {inputs} -> {outputs}>"

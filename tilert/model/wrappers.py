@@ -1,0 +1,129 @@
+"""Models with steps around another model. The steps are nodes, and are tiled with the rest."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from tilert.dtypes import FLOAT32
+from tilert.errors import InputError, ModelError
+from tilert.graph.core import Graph, Value
+from tilert.lowering import compose, padding
+from tilert.model.arguments import fitted_shape
+from tilert.model.base import Model, Options, Port, refusal
+from tilert.model.size_search import SizeSearch, length_axes
+from tilert.ops.base import TensorSpec
+from tilert.region import Shape
+
+CACHED_SEARCHES = 64
+
+
+class Wrapper(Model):
+    def __init__(self, model: Model) -> None:
+        self._adopt(model)
+
+    def tensor_names(self) -> Sequence[str]:
+        return self.inner.tensor_names()
+
+    def with_options(self, options: Options) -> Self:
+        twin = copy(self)
+        twin._adopt(self.inner.with_options(options))
+        return twin
+
+    def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
+        """Its own inputs and outputs."""
+        return self.inner.inputs, self.inner.outputs
+
+    def _adopt(self, model: Model) -> None:
+        self.inner = model
+        super().__init__(*self._ports(), Options())
+        self.options = model.options
+
+
+class Dequantised(Wrapper):
+    """Gives real values for the quantised outputs."""
+
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        ports = {port.name: port for port in self.inner.outputs if port.scale is not None}
+        results = self.inner.build(graph, inputs, names)
+        return [
+            _real(y, ports[name]) if name in ports else y
+            for name, y in zip(names, results, strict=True)
+        ]
+
+    def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
+        return self.inner.inputs, [
+            port
+            if port.scale is None
+            else replace(port, dtype=FLOAT32, scale=None, zero_point=None)
+            for port in self.inner.outputs
+        ]
+
+
+def _real(q: Value, port: Port) -> Value:
+    zero_point = 0 if port.zero_point is None else port.zero_point
+    with q.graph.node(f"dequantize {port.name}", "Dequantize", [q]) as node:
+        steps = compose.cast(q, FLOAT32) - np.float32(zero_point)
+        node.outputs = (y := steps * np.float32(port.scale),)
+    return y
+
+
+class Padded(Wrapper):
+    """Mirrors the inputs' far edges up to sizes that the model takes, and crops the results."""
+
+    def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
+        search = self._search([x.spec for x in inputs], names)
+        sizes = search.above()
+        shapes = search.shapes(sizes or search.given)
+        for port, shape in zip(self.inner.inputs, shapes, strict=True):
+            fitted_shape(port, shape)
+        mirrored = [_mirrored(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
+        try:
+            results = self.inner.build(graph, mirrored, names)
+        except ModelError as error:
+            raise InputError(f"{refusal(inputs, error)}\nPadding does not help.") from error
+        kept = search.cropped(sizes or search.given, [y.shape for y in results])
+        return [_cropped(*output) for output in zip(results, kept, names, strict=True)]
+
+    def _search(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> SizeSearch:
+        """It keeps its traces, since a model whose shapes depend on data is built many times."""
+        key = tuple(specs), tuple(names)
+        if (search := self._searches.get(key)) is None:
+            if len(self._searches) >= CACHED_SEARCHES:
+                self._searches.clear()
+            search = self._searches[key] = self.inner.search(specs, names)
+        return search
+
+    def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
+        self._searches: dict[object, SizeSearch] = {}
+        outputs = [replace(port, shape=None) for port in self.inner.outputs]
+        return list(map(_loosened, self.inner.inputs)), outputs
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Model]]:
+        return type(self), (self.inner,)
+
+
+def _loosened(port: Port) -> Port:
+    if port.shape is None:
+        return port
+    stored = port.sizes(len(port.shape))
+    free = length_axes(stored, stored)
+    shape = tuple(None if axis in free else size for axis, size in enumerate(port.shape))
+    return replace(port, shape=shape, stored_shape=stored)
+
+
+def _mirrored(x: Value, shape: Shape) -> Value:
+    if shape != x.shape:
+        with x.graph.node(f"pad {x.name}".strip(), "Pad", [x]) as node:
+            widths = [(0, size - given) for size, given in zip(shape, x.shape, strict=True)]
+            node.outputs = (x := padding.pad(x, widths, "reflect"),)
+    return x
+
+
+def _cropped(y: Value, shape: Shape, name: str) -> Value:
+    if shape != y.shape:
+        with y.graph.node(f"crop {name}", "Crop", [y]) as node:
+            node.outputs = (y := compose.sliced(y, dict(enumerate(map(slice, shape)))),)
+    return y

@@ -1,0 +1,60 @@
+"""The shared memory that the pool keeps between runs, and how each Program lies in it."""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from tilert.pool.transfer import Transfer, files_behind
+from tilert.pool.uploads import Uploads
+from tilert.runtime.context import RunContext
+from tilert.runtime.memory import MemoryBlock
+from tilert.runtime.ports import HUGE_BYTES, Input, Output
+from tilert.runtime.program import Program
+
+
+class SharedArena:
+    def __init__(self, uploads: Uploads) -> None:
+        self._uploads = uploads
+        self._block: MemoryBlock | None = None
+        self._usual: WeakKeyDictionary[Program, Transfer] = WeakKeyDictionary()
+        """For runs that copy every port through the block, and return new arrays."""
+
+    def transfer(
+        self,
+        program: Program,
+        inputs: Sequence[Input],
+        into: Sequence[Output | None],
+        context: RunContext,
+    ) -> Transfer:
+        files = files_behind(program, inputs, into)
+        is_usual = not into and not files
+        if is_usual and (transfer := self._usual.get(program)):
+            return transfer
+        transfer = Transfer(program, files, into, self._reserve, context)
+        if is_usual and len(transfer.blocks) == 1:
+            self._usual[program] = transfer
+        return transfer
+
+    def give_back(self, program: Program, transfer: Transfer) -> None:
+        """Ends the hold of workers on files, on outputs, and on the memory of a large run."""
+        assert self._block
+        plan = program.plan
+        is_large = self._block.nbytes + plan.workers * plan.scratch_bytes >= HUGE_BYTES
+        if is_large or len(transfer.blocks) > 1:
+            passing = [name for name in transfer.blocks if is_large or name != self._block.name]
+            transfer.release()
+            if is_large:
+                self._usual.clear()
+                self._block = None
+            self._uploads.recall(passing)
+
+    def clear(self) -> None:
+        names = [self._block.name] if self._block else []
+        self._usual.clear()
+        self._block = None
+        self._uploads.recall(names)
+
+    def _reserve(self, nbytes: int) -> MemoryBlock:
+        if self._block and self._block.nbytes < nbytes:
+            self.clear()  # free the old one first
+        self._block = self._block or MemoryBlock.in_memory(nbytes)
+        return self._block

@@ -1,0 +1,68 @@
+"""Sends workers the programs and blocks that they lack, and takes back what is out of use."""
+
+from weakref import WeakValueDictionary
+
+from tilert.pool import channel
+from tilert.pool.group import WorkerGroup
+from tilert.pool.process import Worker, import_paths
+from tilert.runtime.context import RunContext
+from tilert.runtime.program import Program
+from tilert.runtime.user_files import Shared
+
+
+class Uploads:
+    def __init__(self, group: WorkerGroup) -> None:
+        self._group = group
+        self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
+        self._blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
+        """Those that workers were sent, and that the caller still has."""
+
+    def send(
+        self,
+        workers: list[Worker],
+        program: Program,
+        blocks: dict[str, Shared],
+        context: RunContext,
+    ) -> channel.Failed | None:
+        """Returns once all have loaded the program, or one has failed."""
+        number = program.number
+        if all(number in x.programs and x.blocks.issuperset(blocks) for x in workers):
+            return None
+        load = channel.encode(channel.Load(number, program.pickled(), import_paths()))
+        blocks = blocks | program.blocks
+        self._programs[number] = program
+        self._blocks.update(blocks)
+        self.prune(context)
+        for worker in workers:
+            for block in (block for name, block in blocks.items() if name not in worker.blocks):
+                attach = channel.Attach(block.name, block.nbytes, block.writable)
+                with block.shared() as descriptor:
+                    self._group.tell(worker, channel.encode(attach), context, descriptor)
+                worker.blocks.add(block.name)
+            if number not in worker.programs and number not in worker.loading:
+                self._group.tell(worker, load, context)
+                worker.loading.add(number)
+        while any(worker.loading for worker in workers):
+            _, message = self._group.listen(context)
+            if isinstance(message, channel.Failed):
+                return message
+        return None
+
+    def recall(self, names: list[str]) -> None:
+        """Returns once no worker has these blocks."""
+        for name in names:
+            self._blocks.pop(name, None)
+        self._group.settle(self.prune)
+        if not any(worker.loading for worker in self._group.workers):
+            self._group.settle(self._group.park)
+
+    def prune(self, context: RunContext) -> None:
+        """Makes workers let go of what the caller no longer has."""
+        programs, blocks = set(self._programs), set(self._blocks)
+        for worker in self._group.workers:
+            stale = channel.Forget(worker.programs - programs, worker.blocks - blocks)
+            if stale.programs or stale.blocks:
+                self._group.tell(worker, channel.encode(stale), context)
+                worker.programs -= stale.programs
+                worker.blocks -= stale.blocks
+                worker.binding = None

@@ -1,0 +1,197 @@
+"""Computes a Plan's tiles in this thread: a worker's, or the caller's."""
+
+import ctypes
+import sys
+import time
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert.jit.compiler import address_of
+from tilert.region import Array, Shape, Tile
+from tilert.runtime.driver import Driver, Frame, Invoke, Outcome
+from tilert.runtime.memory import MemoryBlock
+from tilert.runtime.program import Pause, WorkerProgram
+from tilert.runtime.records import DriverRecords
+from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
+
+SPINS = 4000
+"""A millisecond or two, which covers the end of most stages. After that a worker naps."""
+NAP_SECONDS = 100e-6
+
+LONG_TILE_SECONDS = 0.1
+"""Longer tiles are stepped through from Python, where the caller wants to hear from the run."""
+
+# Plain numbers: looking up a member of an enum takes as long as calling a kernel.
+_RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))
+_STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
+_ENDS = int(Outcome.LAST), int(Outcome.OVER)
+_NOTHING = np.empty(0, np.uint8)
+_Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Timing(NamedTuple):
+    """One kernel call. Times are `time.perf_counter_ns`, which all processes share."""
+
+    tile: int
+    job: int
+    call: int
+    start: int
+    stop: int
+
+
+class TileFailure(Exception):
+    """A NumPy kernel raised the exception that is this one's cause."""
+
+    def __init__(self, label: Label) -> None:
+        super().__init__(label)
+        self.label = label
+
+
+class Executor:
+    """One thread at a time may use it."""
+
+    def __init__(self, worker_program: WorkerProgram, blocks: Mapping[str, MemoryBlock]) -> None:
+        self.worker_program, plan = worker_program, worker_program.plan
+        self.timings: list[Timing] | None = None
+        """If set, every call is timed and added here."""
+        self._jobs = list(plan.numbered())
+        self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
+        self._firsts = [job.first for job in self._jobs]
+        self._constants = {
+            key: extent.within(blocks) for key, extent in worker_program.constants.items()
+        }
+        self._buffers: list[Array] = [_NOTHING] * (
+            FIRST_PORT + len(plan.inputs) + len(plan.outputs)
+        )
+        self._bases = _words(len(self._buffers))
+        self.has_driver = Driver() in worker_program.code
+        if self.has_driver:
+            self._link()
+
+    def bind(self, first: int, buffers: Sequence[Array]) -> None:
+        """Sets buffers, by number from `first` on. Each is a dense, aligned array of any type."""
+        for number, buffer in enumerate(buffers, first):
+            self._buffers[number] = buffer
+            self._bases[number] = buffer.ctypes.data
+
+    def unbind(self, first: int) -> None:
+        """Lets go of the buffers from `first` on."""
+        self._buffers[first:] = [_NOTHING] * (len(self._buffers) - first)
+
+    def attach(self, control: Array, done: Array) -> None:
+        """Sets the words through which a run's tiles are claimed, and its done bytes.
+
+        The caller keeps both alive.
+        """
+        self._frame[Frame.CONTROL], self._frame[Frame.DONE] = control.ctypes.data, done.ctypes.data
+
+    def drive(self, run: int, pause: Pause | None = None) -> bool:
+        """Claims and computes tiles until none is left. Returns whether it finished the last one.
+
+        `pause` is called every so often, and may raise.
+        """
+        frame = self._frame
+        frame[_RUN], frame[_JOB], frame[_COMPLETED], frame[_SPINS] = (
+            run,
+            self._records.jobs,
+            -1,
+            SPINS,
+        )
+        frame[_STEPPED] = self.timings is not None or (pause is not None and self._has_long_tiles)
+        while (outcome := self._drive(frame, self._bases[SCRATCH])) not in _ENDS:
+            frame[_SPINS] = 0 if outcome == Outcome.WAITING else SPINS
+            if outcome == Outcome.WAITING:
+                time.sleep(NAP_SECONDS)
+            elif outcome >= 0:
+                self.compute(outcome, pause)
+                frame[_COMPLETED] = outcome
+            if pause:
+                pause()
+        return bool(outcome == _ENDS[0])
+
+    def compute(self, tile: int, pause: Pause | None = None) -> None:
+        """Computes one tile, by its number in the run."""
+        number = bisect_right(self._firsts, tile) - 1
+        job, first, _ = self._jobs[number]
+        batches = _batches(job.calls, together=self.timings is None)
+        for position in job.positions(tile - first):
+            for index, count in batches:
+                start = time.perf_counter_ns()
+                if job.calls[index].launch:
+                    self._position[: len(position)] = list(position)
+                    self._frame[_CALLS] = self._records.call(number, index)
+                    self._frame[_CALL_COUNT] = count
+                    self._invoke(self._frame, self._bases[SCRATCH])
+                else:
+                    self._call_numpy(job.calls[index], position)
+                if self.timings is not None:
+                    self.timings.append(Timing(tile, number, index, start, time.perf_counter_ns()))
+            if pause:
+                pause()
+
+    def _call_numpy(self, call: Call, position: Shape) -> None:
+        out, *inputs = [
+            self._tile(*tensor, position) for tensor in zip(call.places, call.boxes, strict=True)
+        ]
+        if not out.data.size:
+            return
+        for tile in inputs:
+            tile.data.flags.writeable = False
+        try:
+            with np.errstate(all="ignore"):
+                call.op.compute(out, *inputs)
+        except Exception as error:
+            raise TileFailure(call.label) from error
+
+    def _tile(self, place: Place, boxes: Boxes, position: Shape) -> Tile:
+        buffer, (offset, strides), (whole, dtype) = place
+        spans = boxes.spans(position)
+        origin, shape, cells = zip(*spans, strict=True) if spans else ((), (), ())
+        if 0 in shape:
+            return Tile(np.empty(shape, dtype), origin, whole)
+        data = self._constants[buffer] if isinstance(buffer, bytes) else self._buffers[buffer]
+        offset += sum([cell * stride for cell, stride in zip(cells, strides, strict=True)])
+        size = dtype.itemsize
+        view = np.ndarray(shape, dtype, data, offset * size, [stride * size for stride in strides])
+        return Tile(view, origin, whole)
+
+    def _link(self) -> None:
+        code = self.worker_program.code
+        self._records = DriverRecords(self.worker_program, self._constants)
+        self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
+        self._block = _words(self._records.block_words)
+        self._position = _words(max([1, *(len(job.grid) for job, _, _ in self._jobs)]))
+        frame = self._frame = _words(Frame.WORDS)
+        frame[Frame.TILES] = self.worker_program.plan.tiles
+        frame[Frame.BASES] = ctypes.addressof(self._bases)
+        frame[Frame.BLOCK] = ctypes.addressof(self._block)
+        frame[Frame.POSITION] = ctypes.addressof(self._position)
+        frame[Frame.YIELD] = _yield_address()
+
+
+def _batches(calls: Sequence[Call], *, together: bool) -> list[tuple[int, int]]:
+    """The first call and the count of each batch. Native calls in a row may go `together`."""
+    batches: list[tuple[int, int]] = []
+    for index, call in enumerate(calls):
+        if together and index and call.launch and calls[index - 1].launch:
+            batches[-1] = batches[-1][0], batches[-1][1] + 1
+        else:
+            batches.append((index, 1))
+    return batches
+
+
+def _words(count: int) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * count)()
+
+
+@cache
+def _yield_address() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,0 +1,62 @@
+"""Finds the file behind a caller's memmap, so that workers can use it where it lies."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from tilert.errors import InputError
+from tilert.region import Array
+from tilert.runtime.memory import MemoryBlock, new_name
+from tilert.storage.faults import failing_to
+from tilert.storage.stamps import Stamp
+
+
+@dataclass(frozen=True)
+class UserFile:
+    """The start of a caller's mapped file. Workers map it too, and it is open only meanwhile."""
+
+    path: Path
+    inode: int
+    nbytes: int
+    writable: bool
+    name: str
+
+    @contextmanager
+    def shared(self) -> Iterator[int]:
+        """A descriptor to send to another process."""
+        with ExitStack() as stack:
+            with failing_to("write" if self.writable else "read", self.path):
+                file = stack.enter_context(self.path.open("r+b" if self.writable else "rb"))
+                if Stamp.of(file.fileno()).inode != self.inode:
+                    raise InputError("it was replaced while it was in use")
+            yield file.fileno()
+
+
+Shared: TypeAlias = MemoryBlock | UserFile
+"""What workers can map."""
+
+
+def file_behind(array: Array, *, writable: bool) -> tuple[UserFile, int] | None:
+    """The file that a dense array provably is a shared mapping of, and the array's offset there."""
+    base: object = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    if not isinstance(base, mmap.mmap):
+        return None
+    address = array.ctypes.data
+    with suppress(OSError, ValueError):  # only Linux tells, and the file may be gone
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, mode, offset, _, inode, *path = line.split(maxsplit=5)
+            start, stop = (int(edge, 16) for edge in span.split(b"-"))
+            if start <= address and address + array.nbytes <= stop and mode.endswith(b"s") and path:
+                first, name = int(offset, 16) + address - start, new_name()
+                found = Path(os.fsdecode(path[0])), int(inode), first + array.nbytes
+                with (file := UserFile(*found, writable, name)).shared():
+                    return file, first
+    return None

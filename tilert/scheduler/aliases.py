@@ -1,0 +1,141 @@
+"""Decides which tensors have memory of their own, and which lie inside another's.
+
+A slice or a reshape is a view of its input, and the inputs of a concatenation are computed
+straight into its output. Either way no work is left. Every tensor keeps a last stride of 1.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilert.graph.core import Graph, Value
+from tilert.ops.base import Layout, Op, TensorSpec
+from tilert.ops.movers import Expand
+from tilert.region import dense_strides
+
+
+class Home(NamedTuple):
+    owner: Value
+    """The value whose memory this is."""
+    layout: Layout
+
+
+class Aliases:
+    def __init__(
+        self,
+        outputs: Sequence[Value],
+        values: Sequence[Value],
+        chains: Mapping[Value, Sequence[Value]],
+    ) -> None:
+        """`values` are the stored ones, inputs first. `chains` has the inputs of each chain."""
+        self.outputs, self._chains = outputs, chains
+        self.homes: dict[Value, Home] = {value: _own(value) for value in self.outputs}
+        self.work: list[Value] = []
+        """The values that a kernel must compute, inputs first."""
+        self.waits_for: dict[Value, Sequence[Value]] = {}
+        """For a value that takes no work, those that make it complete."""
+        self.order: list[Value] = []
+
+        copies = {value: self._house_inputs(value) for value in reversed(values)}
+        for value in values:
+            for copy in copies[value]:
+                self._add(copy)
+            self._add(value)
+
+    def sources(self, value: Value) -> Sequence[Value]:
+        """The stored tensors that computing `value` reads."""
+        return self._chains.get(value, value.inputs)
+
+    def _house_inputs(self, value: Value) -> list[Value]:
+        """Moves the inputs into `value`, if it is made of them. Returns copies of the rest."""
+        op = value.op
+        if op is None or value.constant is not None or not is_made_of_inputs(value):
+            return []
+        if value in self._chains or (value not in self.homes and _may_stay_a_view(value, op)):
+            return []
+        owner, layout = self.homes.get(value) or _own(value)
+        specs = value.input_specs
+        layouts = op.homes(layout, *specs)
+        if layouts is None or not all(map(_has_dense_rows, specs, layouts)):
+            return []
+        self.homes[value] = Home(owner, layout)
+        parts = []
+        for source, home in zip(value.inputs, layouts, strict=True):
+            movable = source.op and source.constant is None and source not in self.homes
+            parts.append(source if movable else _copy(source, value))
+            self.homes[parts[-1]] = Home(owner, home)
+        self.waits_for[value] = parts
+        return [
+            part for part, source in zip(parts, value.inputs, strict=True) if part is not source
+        ]
+
+    def _add(self, value: Value) -> None:
+        self.order.append(value)
+        if value in self.waits_for:
+            return
+        if value.op is None or value.constant is not None:
+            self.homes[value] = _own(value)
+        elif value not in self.homes and (view := self._view(value, value.op)):
+            self.homes[value] = view
+            self.waits_for[value] = value.inputs
+        else:
+            self.homes.setdefault(value, _own(value))
+            if value.spec.size:
+                self.work.append(value)
+
+    def _view(self, value: Value, op: Op) -> Home | None:
+        if len(value.inputs) != 1 or value in self._chains:
+            return None
+        owner, layout = self.homes[value.inputs[0]]
+        view = op.view(value.inputs[0].spec, layout)
+        return Home(owner, view) if view and _has_dense_rows(value.spec, view) else None
+
+
+def own_outputs(graph: Graph) -> list[Value]:
+    """A value to own each output. One that is an input, a constant or a repeat gets a copy."""
+    outputs: dict[Value, None] = {}
+    for value in graph.outputs.values():
+        shared = value.op is None or value.constant is not None or value in outputs
+        outputs[_copy(value, value) if shared else value] = None
+    return list(outputs)
+
+
+def _copy(source: Value, reason: Value) -> Value:
+    copy = Value(source.graph, source.spec, Expand(source.shape), (source,))
+    copy.nodes = reason.nodes
+    return copy
+
+
+def _own(value: Value) -> Home:
+    return Home(value, Layout(0, dense_strides(value.shape)))
+
+
+def is_likely_view(value: Value) -> bool:
+    """Whether it would be a view of its input, were that dense."""
+    if value.op is None or len(value.inputs) != 1:
+        return False
+    view = value.op.view(value.inputs[0].spec, _own(value.inputs[0]).layout)
+    return view is not None and _has_dense_rows(value.spec, view)
+
+
+def is_made_of_inputs(value: Value) -> bool:
+    return value.op is not None and type(value.op).homes is not Op.homes
+
+
+def is_likely_free(value: Value) -> bool:
+    """Whether storing it would most likely take no work."""
+    return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs(value)
+
+
+def _may_stay_a_view(value: Value, op: Op) -> bool:
+    """A reshape after a transpose cannot: what is transposed had better be computed in place."""
+    if len(value.inputs) != 1:
+        return False
+    (source,) = value.inputs
+    if source.op is None or not is_likely_view(source):
+        return True
+    layout = source.op.view(source.inputs[0].spec, _own(source.inputs[0]).layout)
+    return layout is None or op.view(source.spec, layout) is not None
+
+
+def _has_dense_rows(spec: TensorSpec, layout: Layout) -> bool:
+    return not spec.shape or spec.shape[-1] <= 1 or layout.strides[-1] == 1

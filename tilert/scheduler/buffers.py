@@ -1,0 +1,67 @@
+"""Gives each stored tensor a buffer and an offset: in the arena while that fits, else on disk."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from math import inf
+
+from tilert.graph.constant import Constant
+from tilert.graph.core import Value
+from tilert.ops.base import Layout
+from tilert.scheduler import arena
+from tilert.scheduler.aliases import Aliases
+from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, Place
+
+
+class BufferAssignment:
+    def __init__(
+        self, aliases: Aliases, stages: Sequence[Sequence[Value]], ports: Sequence[Value]
+    ) -> None:
+        self._homes = aliases.homes
+        self._ports = {value: (buffer, 0) for buffer, value in enumerate(ports, FIRST_PORT)}
+        self.constants: dict[bytes, Constant] = {}
+        """Those that `of` has been asked for."""
+        self._lifetimes: dict[Value, arena.Lifetime] = {}
+        for number, stage in enumerate(stages):
+            for value in stage:
+                for tensor in (value, *aliases.sources(value)):
+                    self._use(self._homes[tensor].owner, number)
+        self.spilled: list[Value] = []
+        self.spill_bytes = 0
+        self._buffers, self.arena_bytes = self._allocate(ARENA, list(self._lifetimes))
+
+    def shrink(self, arena_bytes: float) -> None:
+        """Moves as few of the largest tensors to disk as it takes."""
+        owners = sorted(self._lifetimes, key=lambda owner: -owner.spec.nbytes)
+
+        def fits(count: int) -> bool:
+            return self._allocate(ARENA, owners[count:])[1] <= max(arena_bytes, 0)
+
+        count = bisect_left(range(len(owners)), True, key=fits)
+        self.spilled = owners[:count]
+        kept, self.arena_bytes = self._allocate(ARENA, owners[count:])
+        spilled, self.spill_bytes = self._allocate(SPILL, self.spilled)
+        self._buffers = kept | spilled
+
+    @property
+    def smallest_spilled(self) -> float:
+        return self.spilled[-1].spec.nbytes if self.spilled else inf
+
+    def of(self, value: Value) -> Place:
+        owner, layout = self._homes[value]
+        if owner.constant is not None:
+            self.constants[owner.constant.key] = owner.constant
+            return Place(owner.constant.key, layout, value.spec)
+        buffer, start = self._ports.get(owner) or self._buffers[owner]
+        offset = layout.offset + start // value.dtype.itemsize
+        return Place(buffer, Layout(offset, layout.strides), value.spec)
+
+    def _use(self, owner: Value, stage: int) -> None:
+        if owner.constant is None and owner not in self._ports:
+            first = self._lifetimes[owner].first if owner in self._lifetimes else stage
+            self._lifetimes[owner] = arena.Lifetime(owner.spec.nbytes, first, stage)
+
+    def _allocate(
+        self, buffer: int, owners: list[Value]
+    ) -> tuple[dict[Value, tuple[int, int]], int]:
+        offsets, nbytes = arena.allocate([self._lifetimes[owner] for owner in owners])
+        return {x: (buffer, offset) for x, offset in zip(owners, offsets, strict=True)}, nbytes

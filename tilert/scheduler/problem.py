@@ -1,0 +1,74 @@
+"""What is to be planned: a graph, and the machine that it is to run on."""
+
+from math import inf
+from typing import NamedTuple
+
+from tilert.forking import cached_property
+from tilert.graph.core import Graph, Value, ancestors
+from tilert.jit.isa import Isa
+from tilert.scheduler.aliases import own_outputs
+from tilert.scheduler.chain import NodeInfo
+from tilert.scheduler.memo import node_info
+from tilert.scheduler.node_cuts import uncut
+
+SECONDS_WORTH_A_WORKER = 300e-6
+"""Waking a worker and hearing back takes about a third of this."""
+BYTES_WORTH_A_WORKER = 16 << 20
+
+
+class Target(NamedTuple):
+    workers: int
+    isa: Isa | None = None
+    """None for NumPy kernels."""
+    max_tile_elements: int | None = None
+    min_workers: int | None = None
+    """If set, a small run takes fewer than `workers`, down to this many."""
+    memory_limit: float = inf
+    caches: tuple[int, int] = (1 << 20, 16 << 20)
+    """The bytes of a core's own cache, and of the shared one."""
+
+
+class SchedulingProblem:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.outputs = own_outputs(graph)
+        self.values = ancestors(self.outputs)
+        self.computed = [x for x in self.values if x.op and x.constant is None]
+        self._infos: dict[Value, NodeInfo] = {}
+        self.workers = self._worker_count()
+
+    def info(self, value: Value) -> NodeInfo:
+        if value not in self._infos:
+            assert value.op is not None
+            specs = (value.spec, *value.input_specs)
+            self._infos[value] = node_info(value.op, specs, self.target.isa is not None)
+        return self._infos[value]
+
+    @cached_property
+    def depth_first(self) -> list[Value]:
+        """The computed values, in an order in which each follows close on its inputs."""
+        depth: dict[Value, int] = {}
+        for value in self.computed:
+            depth[value] = 1 + max([depth.get(source, 0) for source in value.inputs], default=0)
+        order: dict[Value, None] = {}
+        pending = [(value, False) for value in reversed(self.outputs)]
+        while pending:
+            value, is_ready = pending.pop()
+            if is_ready:
+                order[value] = None
+            elif value in depth and value not in order:
+                pending.append((value, True))
+                pending += [(x, False) for x in sorted(value.inputs, key=lambda x: depth.get(x, 0))]
+        return list(order)
+
+    def _worker_count(self) -> int:
+        most, least = self.target.workers, self.target.min_workers
+        if least is None:
+            return most
+        if any(x.op and x.op.untrusted for x in self.computed):
+            return most  # nothing says how long the user's function takes
+        infos = [self.info(x) for x in self.computed if x.spec.size]
+        seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in infos)  # what they can share
+        useful = seconds / SECONDS_WORTH_A_WORKER
+        affordable = max(self.target.memory_limit / BYTES_WORTH_A_WORKER, 1)
+        return max(least, int(min(useful, affordable, most)) if useful >= 2 else 0)
