@@ -25,7 +25,8 @@ from tilert.scheduler.problem import SchedulingProblem, Target
 def random_strips(data, work):
     axes = grid_axes(work.out, work.grains)
     grid = tuple(
-        data.draw(st.integers(1, min(ruler.most, 3 if n else 2))) for n, ruler in enumerate(axes)
+        data.draw(st.integers(1, min(ruler.max_tiles, 3 if n else 2)))
+        for n, ruler in enumerate(axes)
     )
     axis = data.draw(st.one_of(st.just(min(1, len(axes) - 1)), st.integers(0, len(axes) - 1)))
     return Strips(grid, axis, axes[axis].grain * data.draw(st.sampled_from([1, 2, 3, 7, 0])))

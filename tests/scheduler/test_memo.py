@@ -94,7 +94,7 @@ def test_a_worker_that_serves_another_session_frees_its_copy_too(is_closed, tmp_
 def test_repeated_layers_are_worked_out_once_even_if_they_are_custom():
     def searches(layers, size):
         session = built(tilert.custom_op(np.negative, halo=0), layers, workers=2)
-        with patch.object(node_cuts, "_Search", wraps=node_cuts._CutSearch) as search:
+        with patch.object(node_cuts, "_CutSearch", wraps=node_cuts._CutSearch) as search:
             session.plan((size,))
         return search.call_count
 

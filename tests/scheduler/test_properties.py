@@ -138,7 +138,7 @@ def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
 @given(data=st.data(), problem=STRATEGIES[Reduce])
 def test_a_reduction_in_blocks_keeps_to_its_boxes_and_its_bits(isa, data, problem):
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"LONG": 4, "BLOCK_CELLS": 6, "MAX_BLOCK_WIDTH": 3}.items():
+        for name, value in {"LONG_REDUCTION": 4, "BLOCK_CELLS": 6, "MAX_BLOCK_WIDTH": 3}.items():
             patch.setattr(reductions, name, value)
         check(*graph_of(problem), [problem.answer()], data.draw(targets(isa, 200)))
 

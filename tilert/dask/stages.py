@@ -21,7 +21,7 @@ from tilert.ops.windowed import Conv
 from tilert.ops.winograd import suits_winograd
 from tilert.passes.rewrite import users
 from tilert.region import Shape, ceil_div, round_up
-from tilert.scheduler.bounds import Bounds, Interval, input_bounds, rounded_to_grain, union
+from tilert.scheduler.bounds import Bounds, BoundsInference, Interval
 
 GOOD_OVERLAP = 1.25
 """Chunks are merged until no tensor's cells are needed more often than this, memory allowing."""
@@ -51,17 +51,16 @@ class Stage:
         self.members: dict[Value, Bounds] = {}
         self.sources: dict[Value, Bounds] = {}
         """The stored tensors that it reads."""
-        wanted = {root: [Interval(axis, x[:-1], x[1:]) for axis, x in enumerate(self.edges)]}
-        while wanted:
-            box = wanted.pop(value := max(wanted, key=attrgetter("serial")))
-            if value is not root and not joins(self, value, box):
-                self.sources[value] = box
+        chunks = [Interval(axis, x[:-1], x[1:]) for axis, x in enumerate(self.edges)]
+        inference = BoundsInference(root, chunks)
+        while pending := inference.pending:
+            value = max(pending, key=attrgetter("serial"))
+            if value is not root and not joins(self, value, pending[value]):
+                self.sources[value] = pending.pop(value)
                 continue
-            box = self.members[value] = rounded_to_grain(box, tensors.grains[value], value.shape)
-            for x, footprint in zip(value.inputs, tensors.footprints[value], strict=True):
-                if x.constant is None:
-                    read = input_bounds(footprint, box, x.shape)
-                    wanted[x] = union(wanted[x], read, x.shape) if x in wanted else read
+            box = self.members[value] = inference.visit(value, tensors.grains[value], value.shape)
+            inputs = zip(value.inputs, tensors.footprints[value], strict=True)
+            inference.read(box, [(x, each, x.shape) for x, each in inputs if x.constant is None])
 
     @property
     def chunk_bytes(self) -> int:

@@ -157,11 +157,10 @@ class _FittedTrace:
 def _strips(
     problem: SchedulingProblem, budget: Budget, max_elements: int | None
 ) -> ChainCut | None:
-    estimate = ChainEstimate(problem.info(problem.depth_first[-1]), 1, budget, max_elements)
+    root = problem.depth_first[-1]
+    estimate = ChainEstimate(root, problem.info, lambda _: MEMORY, 1, budget, max_elements)
     for link in reversed(problem.depth_first):
-        estimate.add(link, problem.info(link), link.inputs, MEMORY)
-        for source in link.inputs:
-            estimate.price(source, source.spec, MEMORY)
+        estimate.add(link)
     return estimate.best()
 
 

@@ -1,11 +1,13 @@
-"""Python's operators, for whatever stands for a tensor."""
+"""Gives Python's operators to the classes that stand for a tensor in a graph."""
 
 from typing import Any, Self
 
 
 class Arithmetic:
+    """A mixin that turns `a + b` into `_operate("add", a, b)`, and so on."""
+
     __slots__ = ()
-    __array_ufunc__ = None  # so that `array + value` comes here, too
+    __array_ufunc__ = None  # NumPy then leaves `array + value` to `__radd__`
 
     def _operate(self, function: str, *operands: Any) -> Self:
         raise NotImplementedError

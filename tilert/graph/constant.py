@@ -1,4 +1,7 @@
-"""Constants as recipes: a source weight and its transforms, known by a key."""
+"""Constants, kept as recipes: a stored weight and the operators to apply to it.
+
+Tracing and passes only add to a recipe. Its array is made once, when a plan first needs it.
+"""
 
 import pickle
 import secrets
@@ -12,11 +15,11 @@ from tilert.ops.base import Op, TensorSpec
 from tilert.region import Array
 
 SMALL = 4096
-"""Elements up to which a constant is simply computed and held. Shape arithmetic is far below."""
+"""A constant of up to this many elements is computed at once. Tensors of sizes are far smaller."""
 MAX_GROWTH = 5
-"""How many times larger than its inputs a constant may be. Winograd's filters are four."""
+"""How many times larger than its inputs a constant may be. Winograd's filters grow fourfold."""
 LARGEST = 1 << 29
-"""Elements beyond which a constant may not grow, as it could a step at a time."""
+"""No operator makes a constant of more elements than this, unless an input has as many."""
 
 
 class Constant:
@@ -30,7 +33,7 @@ class Constant:
 
     @property
     def stored(self) -> int:
-        """The elements of the arrays that it comes from, at most its own."""
+        """How many stored elements it is made from. That is at most as many as it has."""
         return self.spec.size
 
     def array(self) -> Array:
@@ -39,7 +42,7 @@ class Constant:
 
 
 class Literal(Constant):
-    """An array at hand, known by its contents."""
+    """An array that is in memory. Its key is a digest of its contents."""
 
     def __init__(self, array: Array) -> None:
         self.spec = TensorSpec(array.shape, array.dtype)
@@ -93,6 +96,7 @@ class Derived(Constant):
         return self._key
 
     def array(self) -> Array:
+        """Follows the recipe with a stack of its own, since it may be deeper than Python's."""
         made: dict[Constant, Array] = {}
         pending: list[Constant] = [self]
         while pending:
@@ -126,12 +130,13 @@ def fold(spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> Constant | N
     if spec.size > max([LARGEST, *(source.spec.size for source in inputs)]):
         return None
     given, stored = sum(x.spec.size for x in inputs), sum(x.stored for x in inputs)
-    if spec.size <= min(_grown(given), _grown(_grown(stored))):  # or many steps could grow forever
+    if spec.size <= min(_grown(given), _grown(_grown(stored))):  # `stored` bounds a series of steps
         return Derived(spec, op, inputs)
     return None
 
 
 def _grown(size: int) -> int:
+    """The most elements that one operator may make of `size`. Small constants may grow more."""
     return MAX_GROWTH * size + 64 * SMALL
 
 

@@ -18,14 +18,14 @@ from tilert.ops.elementwise import Elementwise
 from tilert.region import Array, Shape
 
 Evaluate: TypeAlias = Callable[["Graph", Sequence["Value"]], list[Array]]
-"""Computes values of a graph that is still being traced. Each call ends a segment."""
+"""Computes some values of a graph that is still being traced. Each call ends a segment."""
 
 _serials = count()
 
 
 @dataclass(eq=False)
 class Node:
-    """A node of the user's model. It is lowered to any number of values."""
+    """A node of the user's model, which errors and profiles name. It is lowered to Values."""
 
     name: str
     op: str
@@ -61,12 +61,12 @@ class Value(Arithmetic):
         self.op = op
         self.inputs = inputs
         self.constant = constant
-        """Set if the value is known before any run, whether or not it also has an `op`."""
+        """The contents, if they are known before any run. A folded value keeps its `op` too."""
         self.nodes = graph.current
-        """The user's nodes that it computes; several after fusion."""
+        """The user's nodes that this value is part of. After fusion there are several."""
         self.name = ""
         self.serial = next(_serials)
-        """Greater than that of any of its inputs."""
+        """A number above that of any of its inputs. Sorting by it gives an order to compute in."""
 
     @property
     def shape(self) -> Shape:
@@ -92,7 +92,7 @@ class Value(Arithmetic):
 
 
 class Graph:
-    """Makes values. What it computes is whatever its `outputs` depend on."""
+    """Makes Values. It keeps no list of them: it computes whatever its `outputs` depend on."""
 
     def __init__(self, evaluate: Evaluate | None = None) -> None:
         self.inputs: dict[str, Value] = {}
@@ -107,8 +107,9 @@ class Graph:
         """How `any_size` has read the numbers that the model stores, a line for each."""
         self._evaluate = evaluate
         self._results: dict[Hashable, tuple[TensorSpec, Constant | None]] = {}
-        """Layers repeat, and so does the arithmetic on their shapes."""
+        """What `add` has inferred and folded so far. Layers repeat, with the same shapes."""
         self._computed: tuple[tuple[Value, ...], list[Value]] = (), []
+        """The last answer of `computed`, after the outputs that it was for."""
 
     def input(self, name: str, spec: TensorSpec) -> Value:
         value = self.inputs[name] = Value(self, spec)
@@ -133,14 +134,17 @@ class Graph:
         return Value(self, spec, op, inputs, folded)
 
     def computed(self) -> list[Value]:
-        """The values that a run computes, inputs first. Constants count as given."""
+        """The values that a run computes, each after its inputs. Constants are not among them."""
         outputs = tuple(self.outputs.values())
         if self._computed[0] != outputs:
             self._computed = outputs, [x for x in ancestors(outputs) if x.op and x.constant is None]
         return self._computed[1]
 
     def read(self, *values: Value) -> list[Array]:
-        """The contents of values that a shape or a branch depends on. Ask for all in one call."""
+        """The contents of values that a shape or a branch depends on.
+
+        Unless all are constants this ends a segment, so ask for all that a node needs in one call.
+        """
         unknown = [value for value in values if value.constant is None]
         if unknown and self._evaluate is None:
             raise NeedsData("its shape depends on data that only a run computes")
@@ -149,7 +153,10 @@ class Graph:
 
     @contextmanager
     def node(self, name: str, op: str, inputs: Iterable[Any]) -> Iterator[Node]:
-        """Values made inside belong to this node, and errors name it. Set its `outputs`."""
+        """Within the block, new values belong to a new Node, and errors name it.
+
+        The block must set the node's `outputs`.
+        """
         node = Node(name, op, tuple(inputs))
         outer, self.current = self.current, (node,)
         try:
@@ -204,7 +211,10 @@ def ancestors(
 
 
 def elementwise(function: str, *operands: Any, to: DType | None = None) -> Value:
-    """Applies a function of the table. Numbers and arrays take the type of the last Value."""
+    """Applies a function of `kernels/numpy/elementwise.py`, by name. `to` is the type of a cast.
+
+    Operands that are numbers or arrays take the type of the last one that is a Value.
+    """
     like = next(x for x in reversed(operands) if isinstance(x, Value))
     values = [x if isinstance(x, Value) else constant_like(like, x) for x in operands]
     return like.graph.add(Elementwise.call(function, *[x.spec for x in values], to=to), *values)
@@ -216,7 +226,7 @@ def constant_like(like: Value, contents: Any) -> Value:
 
 
 def convert(contents: Any, dtype: DType, error: type[TilertError]) -> Array:
-    """A copy of `contents` as `dtype`."""
+    """A copy of `contents` as `dtype`. Raises `error` unless integers and booleans stay exact."""
     if kind(dtype) == "t":
         return np.array(contents, dtype)
     given = np.asarray(contents)

@@ -1,4 +1,4 @@
-"""What to compute, and what to keep, when a trace stops to read data."""
+"""Takes a segment out of a graph that is being traced, and tells which of its values to keep."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 
@@ -16,7 +16,7 @@ def worth_keeping(graph: Graph, wanted: Sequence[Value], known: Container[Value]
 
 
 def still_needed(graph: Graph, known: Container[Value]) -> list[Value]:
-    """The values that the trace holds and those that they depend on, as far as `known` ones."""
+    """The values in the tracer's scopes and all that they depend on, back to those in `known`."""
     return ancestors([x for scope in graph.scopes for x in _values_in(scope.values())], known)
 
 
@@ -46,7 +46,7 @@ def extract(outputs: dict[str, Value], known: Container[Value]) -> tuple[Graph, 
 
 
 def stand_ins(values: Iterable[Value]) -> frozenset[str]:
-    """The unknown operators that any of `values` only stand in for."""
+    """The names of the unknown operators for which some of `values` are dummies."""
     return frozenset(x.op.stands_for for x in values if isinstance(x.op, Dummy)) - {""}
 
 
@@ -68,6 +68,8 @@ def _values_in(items: Iterable[object]) -> Iterator[Value]:
 
 
 class _Either:
+    """The union of two containers, without copying either."""
+
     def __init__(self, first: Container[Value], second: Container[Value]) -> None:
         self._first, self._second = first, second
 

@@ -1,4 +1,7 @@
-"""Graph to Graph. No pass sees workers or limits, so none of those can change a result's bits."""
+"""The passes, which rewrite a Graph into one that is cheaper to run.
+
+No pass sees the workers or the memory limit, so neither can change the bits of a result.
+"""
 
 from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
@@ -15,13 +18,13 @@ from tilert.passes.transposes import cancel_transposes
 
 
 def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
-    """Replaces the graph's outputs with cheaper equals. No `isa` means NumPy kernels."""
+    """Runs all passes on `graph`, in place. `isa` is None for NumPy kernels."""
     simplify(graph, native=isa is not None)
     specialise(graph, isa, winograd=winograd)
 
 
 def simplify(graph: Graph, *, native: bool) -> None:
-    """The first half, which comes out the same for every instruction set."""
+    """Runs the passes whose result is the same for every instruction set."""
     split_long_products(graph)
     cancel_transposes(graph)
     fold_padding(graph)
@@ -34,7 +37,10 @@ def simplify(graph: Graph, *, native: bool) -> None:
 
 
 def specialise(graph: Graph, isa: Isa | None, *, winograd: bool) -> None:
-    """The second half. A part of a graph gives the same bits as it does within the whole."""
+    """Runs the passes that fit a graph to one instruction set.
+
+    They give a part of a graph the same bits as it has within the whole, which Dask relies on.
+    """
     if isa:
         pack(graph, isa, winograd=winograd)
     fuse(graph, native=isa is not None)

@@ -10,16 +10,19 @@ from tilert.ops.fused import Fused
 from tilert.passes.rewrite import rebuilt, users
 
 MAX_STEPS = 48
-"""Enough for any activation between quantisation steps. It bounds a kernel's size."""
+"""The most elementwise functions in one kernel. It bounds the time to compile, and is enough for
+any activation together with the quantisation steps around it."""
 
 
 @dataclass
 class _Group:
-    """Values of one shape, of which only the first, the root, is read from outside."""
+    """Elementwise values of one shape that become one operator."""
 
     native: bool
     members: list[Value] = field(default_factory=list)
+    """The last to be computed comes first. It is the only one that is read from outside."""
     head: Value | None = None
+    """A convolution or the like before them, whose kernel applies them as its epilogue."""
 
 
 def fuse(graph: Graph, *, native: bool) -> None:
@@ -73,6 +76,7 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
 
 
 def _merge(group: _Group, new: dict[Value, Value]) -> Value:
+    """The one value that computes a group. `new` has the rewritten form of each earlier value."""
     members, head = group.members[::-1], [] if group.head is None else [group.head]
     inside = {*members, *head}
     operands = list(dict.fromkeys(x for m in members for x in m.inputs if x not in inside))

@@ -1,7 +1,7 @@
 """Puts native operators in place of float32 convolutions, matrix products, pools and resizes.
 
-Weights are packed by ordinary operators. For constants that makes a recipe, which is followed once;
-for the rest, nodes like any other.
+A native kernel wants its weights packed: in blocks as wide as its register tile. Ordinary reshapes
+and transposes do that. On constant weights they fold away, and otherwise they are nodes of the run.
 """
 
 from functools import reduce
@@ -29,6 +29,7 @@ from tilert.passes.rewrite import rewrite
 from tilert.region import ceil_div
 
 MAX_TABLE_CELLS = 1 << 19
+"""The most entries in a native resize's table of source cells. Images need far fewer than sound."""
 
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
@@ -70,8 +71,8 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
         and depth <= THIN_DEPTH
         and row.size * depth <= FILLER_UNIT
     ):
-        # So few channels make too short a loop. A copy with its padding written out, which is
-        # dense as well, lets a whole row of the window be one.
+        # So few channels make the inner loop too short. In a dense copy of the input with its
+        # padding written out, a row of the window lies end to end, and can be one loop.
         widths = (*[(0, 0)] * (x.rank - 2), (row.before, row.after), (0, 0))
         x = x.graph.add(Pad(widths), x, constant_like(x, 0))
         window = (*outer, row._replace(before=0, after=0))
@@ -96,7 +97,7 @@ def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> 
 
 
 def _resample(op: Resample, x: Value) -> Value | None:
-    """A table as long as a sound would be too much; NumPy's kernel makes a tile's part itself."""
+    """None if the table would be too long. NumPy's kernel makes each tile's part of it itself."""
     if op.sampler.size * op.sampler.width > MAX_TABLE_CELLS:
         return None
     cells, weights = op.sampler.taps(np.arange(op.sampler.size))
@@ -105,7 +106,7 @@ def _resample(op: Resample, x: Value) -> Value | None:
 
 
 def _matmul(isa: Isa, a: Value, b: Value) -> Value:
-    """Leading axes that share one matrix are simply more rows."""
+    """Leading axes of `a` over which `b` does not vary count as further rows, not as a batch."""
     rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, b.shape[-1])
     leading = (1,) * (rank - b.rank) + b.shape[:-2]
     batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
@@ -114,7 +115,7 @@ def _matmul(isa: Isa, a: Value, b: Value) -> Value:
 
 
 def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
-    """A mean is a sum and an epilogue."""
+    """The kernel only sums or takes maxima. The division of a mean follows as its epilogue."""
     native = _per_channel(op.window, "max" if op.kind == "max" else "sum", isa, x)
     result = x.graph.add(native, x * x if op.kind == "l2" else x)
     if op.kind in ("average", "l2"):
@@ -123,7 +124,7 @@ def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
 
 
 def _counts(op: Pool, axis: int, size: int, x: Value) -> Value:
-    """One axis's factor of a mean's divisor. It varies only at the ends, however long the axis."""
+    """How many taps a mean counts along one axis. Only the ends vary, so only those are stored."""
     slide = op.window[axis - 1]
     edge = ceil_div(max(slide.before, slide.after), slide.stride) + 1
     start = min(edge, size)
@@ -143,6 +144,7 @@ def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChanne
 
 
 def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
+    """Filters as (blocks of all groups, taps times input channels, output channels of a block)."""
     rows = compose.reshape(filters, (groups, filters.shape[0] // groups, -1))
     packed = _packed_columns(compose.transpose(rows, (0, 2, 1)), tile)
     return compose.reshape(packed, (-1, *packed.shape[2:]))

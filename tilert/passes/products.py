@@ -16,12 +16,13 @@ from operator import add
 
 from tilert.dtypes import FLOAT32, FLOAT64
 from tilert.graph.core import Graph, Value
+from tilert.graph.patterns import anything, node
 from tilert.lowering import compose
 from tilert.lowering.padding import pad
 from tilert.ops.base import replace_at
 from tilert.ops.matmul import MatMul
 from tilert.ops.windowed import Conv
-from tilert.passes.rewrite import rewrite
+from tilert.passes.rewrite import replace_matches
 from tilert.region import ceil_div
 
 LONG_PRODUCT = 8192
@@ -36,28 +37,24 @@ MAX_CONVOLUTION_PARTS = 256
 
 
 def split_long_products(graph: Graph) -> None:
-    def rule(value: Value, inputs: list[Value]) -> Value | None:
-        if not _is_long(value):
-            return None
-        if isinstance(value.op, Conv):
-            return _convolution_in_parts(value.op, value, *inputs)
-        return _blocked_product(*inputs)
-
-    if any(map(_is_long, graph.computed())):
-        rewrite(graph, rule)
+    for op, replacement in (MatMul, _blocked_product), (Conv, _convolution_in_parts):
+        long = node(op, anything("a"), anything("b"), where=_is_long)
+        if any(isinstance(value.op, op) and _is_long(value) for value in graph.computed()):
+            replace_matches(graph, long, replacement, only_with=op)
 
 
 def _is_long(value: Value) -> bool:
-    if isinstance(value.op, Conv) and value.dtype == FLOAT32:
-        terms, most = prod(value.inputs[1].shape[1:]), LONG_CONVOLUTION
-    elif isinstance(value.op, MatMul):
-        terms, most = value.inputs[0].shape[-1], LONG_PRODUCT
-    else:
-        return False
-    return terms > most and value.spec.size > 0
+    x, weights = value.inputs
+    if isinstance(value.op, MatMul):
+        return x.shape[-1] > LONG_PRODUCT and value.spec.size > 0
+    return (
+        value.dtype == FLOAT32
+        and prod(weights.shape[1:]) > LONG_CONVOLUTION
+        and value.spec.size > 0
+    )
 
 
-def _blocked_product(a: Value, b: Value) -> Value:
+def _blocked_product(product: Value, a: Value, b: Value) -> Value:
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
     block = _block_terms(rows, terms, columns)
     count, zeros = ceil_div(terms, block), (0, -terms % block)
@@ -65,7 +62,7 @@ def _blocked_product(a: Value, b: Value) -> Value:
     b = pad(b, [*[(0, 0)] * (b.rank - 2), zeros, (0, 0)])
     left = compose.move_axis(compose.reshape(a, (*a.shape[:-1], count, block)), -2, -3)
     right = compose.reshape(b, (*b.shape[:-2], count, block, columns))
-    return compose.reduce(a.graph.add(MatMul(), left, right), "sum", [-3], keep=False)
+    return compose.reduce(product.graph.add(MatMul(), left, right), "sum", [-3], keep=False)
 
 
 def _block_terms(rows: int, terms: int, columns: int) -> int:
@@ -75,12 +72,14 @@ def _block_terms(rows: int, terms: int, columns: int) -> int:
     return next((n for n in range(longest, longest // 2, -1) if terms % n == 0), longest)
 
 
-def _convolution_in_parts(op: Conv, out: Value, x: Value, filters: Value) -> Value:
-    """Cuts the filter along its longest summed axis. Each part sees its own stretch of `x`."""
+def _convolution_in_parts(out: Value, a: Value, b: Value) -> Value:
+    """Cuts the filter along its longest summed axis. Each part sees its own stretch of input."""
+    op, x, filters = out.op, a, b
+    assert isinstance(op, Conv)
     axes = range(1, filters.rank if op.groups == 1 else filters.rank - 1)
     axis = max(axes, key=lambda axis: filters.shape[axis], default=0)
     if not axis:
-        return x.graph.add(op, x, filters)
+        return out
     extent = filters.shape[axis]
     parts = min(ceil_div(prod(filters.shape[1:]), LONG_PRODUCT), MAX_CONVOLUTION_PARTS)
     step, results = ceil_div(extent, parts), []

@@ -5,12 +5,13 @@ copy for each reader, only the original has to be kept while the mean is found.
 """
 
 from tilert.graph.core import Graph, Value
-from tilert.ops.elementwise import Elementwise
+from tilert.graph.patterns import function_of
 from tilert.passes.rewrite import rewrite, users
 
 MIN_BYTES = 1 << 20
-"""Smaller tensors are simply stored. The bits are the same either way."""
+"""A tensor of fewer bytes costs little to store, so it is not copied. Its bits are the same."""
 MAX_DEPTH = 3
+"""The most operators that are copied for one reader. It bounds the growth of the graph."""
 
 
 def recompute_cheap_values(graph: Graph) -> None:
@@ -42,10 +43,10 @@ def recompute_cheap_values(graph: Graph) -> None:
 
 
 def _is_cheap(value: Value) -> bool:
-    """A widening cast, or a large tensor less a small statistic."""
-    if value.spec.nbytes < MIN_BYTES or not isinstance(value.op, Elementwise):
+    """Whether it is a widening cast, or a large tensor less a much smaller, computed statistic."""
+    if value.spec.nbytes < MIN_BYTES or not (function := function_of(value)):
         return False
-    function, last = value.op.program[0].function, value.inputs[-1]
+    last = value.inputs[-1]
     if function == "subtract":
         return last.constant is None and 16 * last.spec.size <= value.spec.size
     return function == "cast" and last.spec.nbytes < value.spec.nbytes

@@ -1,42 +1,53 @@
 """Splits a long reduction into a local one over fixed blocks, and a short one after it.
 
-The first half can be cut anywhere and joins a chain, so a global pool never needs its input whole.
+The first reduction can be cut between any blocks, and so can join a chain. A global pool then never
+needs its input whole.
 """
 
 from math import prod
 
 from tilert.dtypes import kind
 from tilert.graph.core import Graph, Value
+from tilert.graph.patterns import anything, node
 from tilert.lowering import compose
 from tilert.ops.reductions import BlockReduce, Reduce
-from tilert.passes.rewrite import rewrite
+from tilert.passes.rewrite import replace_matches
 from tilert.region import Shape
 
-LONG = 8192
-"""Cells for each output, beyond which a reduction is split."""
+LONG_REDUCTION = 8192
+"""A reduction of more cells than this for each output is split."""
 BLOCK_CELLS = 512
+"""The cells that one block reduces to one. Each level of blocks shrinks the tensor this much."""
 MAX_BLOCK_WIDTH = 64
-"""Where there are several axes: blocks are wide, since a chain holds whole rows of them."""
+"""The most cells of a block along any reduced axis but the outermost. A block of an image is then
+8 rows of 64, and a chain needs to hold only those 8 rows."""
 
 
 def split_long_reductions(graph: Graph) -> None:
-    def rule(value: Value, inputs: list[Value]) -> Value | None:
-        op = value.op
-        if not isinstance(op, Reduce) or op.reducer == "prod" or not inputs[0].spec.size:
-            return None
-        (x,), count = inputs, inputs[0].spec.size // value.spec.size
-        if count <= LONG or (op.reducer == "mean" and kind(x.dtype) != "f"):
-            return None
-        reducer = "sum" if op.reducer == "mean" else op.reducer
-        while prod(x.shape[axis] for axis in op.axes) > LONG:
-            x = x.graph.add(BlockReduce(reducer, _block(x.shape, op.axes)), x)
-        total = compose.reduce(x, reducer, op.axes)
-        return compose.cast(total / count if op.reducer == "mean" else total, value.dtype)
+    replace_matches(graph, node(Reduce, anything("x"), where=_is_long), _in_blocks, Reduce)
 
-    rewrite(graph, rule, only_with=Reduce)
+
+def _is_long(value: Value) -> bool:
+    """A product has no kernel for blocks, and a mean of integers must divide only once."""
+    op, (x,) = value.op, value.inputs
+    assert isinstance(op, Reduce)
+    can_split = op.reducer != "prod" and (op.reducer != "mean" or kind(x.dtype) == "f")
+    return can_split and x.spec.size > LONG_REDUCTION * value.spec.size
+
+
+def _in_blocks(value: Value, x: Value) -> Value:
+    op, count = value.op, x.spec.size // value.spec.size
+    assert isinstance(op, Reduce)
+    assert op.reducer != "prod"
+    reducer = "sum" if op.reducer == "mean" else op.reducer
+    while prod(x.shape[axis] for axis in op.axes) > LONG_REDUCTION:
+        x = x.graph.add(BlockReduce(reducer, _block(x.shape, op.axes)), x)
+    total = compose.reduce(x, reducer, op.axes)
+    return compose.cast(total / count if op.reducer == "mean" else total, value.dtype)
 
 
 def _block(shape: Shape, axes: Shape) -> Shape:
+    """The shape of a block, which is filled from the innermost reduced axis outward."""
     block, long = [1] * len(shape), [axis for axis in axes if shape[axis] > 1]
     for axis in reversed(long):
         room = BLOCK_CELLS // prod(block)

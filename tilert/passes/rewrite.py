@@ -1,18 +1,19 @@
-"""The frame of a pass. Values never change, so a pass makes new ones only where it must."""
+"""The walk over a graph that passes share. A value never changes, so a pass makes new ones."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tilert.graph.core import Graph, Value
+from tilert.graph.patterns import Pattern, match
 from tilert.ops.base import Op
 
 Rule: TypeAlias = Callable[[Value, list[Value]], Value | None]
-"""From a value and its rewritten inputs to its replacement, or None to keep its operator."""
+"""Given a value and its rewritten inputs, returns its replacement, or None to keep its operator."""
 
 
 def users(graph: Graph) -> dict[Value, set[Value | None]]:
-    """The computed values that read each value. None stands for the caller."""
+    """The computed values that read each value. None stands for the caller, who reads outputs."""
     found: dict[Value, set[Value | None]] = defaultdict(set)
     for value in graph.computed():
         for source in value.inputs:
@@ -23,14 +24,17 @@ def users(graph: Graph) -> dict[Value, set[Value | None]]:
 
 
 def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
-    """The same operator on inputs of the same specs."""
+    """The operator of `value`, applied to other inputs of the same shapes and types."""
     if tuple(inputs) == value.inputs:
         return value
     return Value(value.graph, value.spec, value.op, tuple(inputs))
 
 
 def rewrite(graph: Graph, rule: Rule, only_with: type[Op] = Op) -> None:
-    """Applies `rule` to each computed value in order, if any has an operator of that type."""
+    """Applies `rule` to each computed value, inputs first.
+
+    A graph without any operator of the class `only_with` is left alone, which saves the walk.
+    """
     values = graph.computed()
     if not any(issubclass(kind, only_with) for kind in {type(value.op) for value in values}):
         return
@@ -44,3 +48,15 @@ def rewrite(graph: Graph, rule: Rule, only_with: type[Op] = Op) -> None:
         new[value] = result
     graph.current = ()
     graph.outputs = {name: new.get(value, value) for name, value in graph.outputs.items()}
+
+
+def replace_matches(
+    graph: Graph, pattern: Pattern, replacement: Callable[..., Value], only_with: type[Op]
+) -> None:
+    """Replaces each value that matches with `replacement(value, **the pattern's names)`."""
+
+    def rule(value: Value, inputs: list[Value]) -> Value:
+        found = match(pattern, value := rebuilt(value, inputs))
+        return value if found is None else replacement(value, **found)
+
+    rewrite(graph, rule, only_with)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tilert.dtypes import kind
 from tilert.graph.core import Graph, Value
+from tilert.graph.patterns import anything, constant, either, function_of, match, node
 from tilert.lowering import compose
-from tilert.ops.elementwise import Elementwise
 from tilert.ops.windowed import Conv
 from tilert.passes.rewrite import rebuilt, rewrite, users
 
@@ -22,35 +22,38 @@ class _Affine(NamedTuple):
 def fold_scales(graph: Graph) -> None:
     readers = users(graph)
     affine: dict[Value, _Affine] = {}
+    """Each old value that is a convolution plus a constant, as those two in the new graph."""
+    x = anything("x", lambda x: x in affine and len(readers[x]) == 1)
+    steps = ("add", constant("operand")), ("multiply", constant("operand", _is_finite))
+    pattern = either(*(node(f, *pair) for f, other in steps for pair in ((x, other), (other, x))))
 
     def rule(value: Value, inputs: list[Value]) -> Value | None:
         if isinstance(value.op, Conv) and inputs[1].constant and kind(value.dtype) == "f":
             affine[value] = _Affine(rebuilt(value, inputs))
             return affine[value].conv
-        if not isinstance(value.op, Elementwise) or len(inputs) != 2:
+        found = match(pattern, value)
+        if found is None or not _is_per_channel(found["operand"], found["x"]):
             return None
-        for source, operand in zip(value.inputs, reversed(inputs), strict=True):
-            if source in affine and len(readers[source]) == 1 and _per_channel(operand, source):
-                function = value.op.program[0].function
-                if function == "add" or (function == "multiply" and _is_finite(operand)):
-                    conv, bias = affine[value] = _absorb(affine[source], function, operand)
-                    return conv if bias is None else conv + bias
-        return None
+        absorbed = _absorb(affine[found["x"]], function_of(value), found["operand"])
+        conv, bias = affine[value] = absorbed
+        return conv if bias is None else conv + bias
 
     rewrite(graph, rule, only_with=Conv)
 
 
-def _per_channel(operand: Value, x: Value) -> bool:
+def _is_per_channel(operand: Value, x: Value) -> bool:
+    """Whether `operand` is one number, or one for each channel of `x`."""
     fits = operand.rank <= x.rank and operand.shape[-1:] in ((), (1,), x.shape[-1:])
-    return operand.constant is not None and fits and set(operand.shape[:-1]) <= {1}
+    return fits and set(operand.shape[:-1]) <= {1}
 
 
 def _is_finite(scale: Value) -> bool:
-    """Infinite filters of both signs would sum to NaN."""
+    """An infinite scale cannot move into the filters: products of both signs would sum to NaN."""
     return scale.constant is not None and bool(np.isfinite(scale.constant.array()).all())
 
 
 def _absorb(affine: _Affine, function: str, operand: Value) -> _Affine:
+    """A shift joins the bias, and a scale multiplies both the filters and the bias."""
     conv, bias = affine
     if function == "add":
         return _Affine(conv, operand if bias is None else bias + operand)

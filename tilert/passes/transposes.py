@@ -24,10 +24,13 @@ def cancel_transposes(graph: Graph) -> None:
 
 
 class _Layouts:
+    """Builds the new graph, and knows in which order of axes it holds each old value."""
+
     def __init__(self) -> None:
         self._stored: dict[Value, tuple[Value, Shape]] = {}
         """For an old value, a new one and an order, such that new = old.transpose(order)."""
         self._arranged: dict[tuple[Value, Shape], Value] = {}
+        """The transposes made so far, so that readers who want one order share one."""
 
     def add(self, value: Value) -> None:
         op, plain = value.op, tuple(range(value.rank))
@@ -37,7 +40,7 @@ class _Layouts:
             self._stored[value] = stored, tuple(op.order.index(axis) for axis in order)
         elif isinstance(op, Reshape):
             self._stored[value] = self._reshape(op, value.inputs[0])
-        elif (order := self._lead(value)) != plain and (permuted := op.permuted(order)):
+        elif (order := self._preferred_order(value)) != plain and (permuted := op.permuted(order)):
             inputs = [self.arranged(source, order) for source in value.inputs]
             self._stored[value] = value.graph.add(permuted, *inputs), order
         else:
@@ -59,8 +62,8 @@ class _Layouts:
     def _find(self, value: Value) -> tuple[Value, Shape]:
         return self._stored.get(value) or (value, tuple(range(value.rank)))
 
-    def _lead(self, value: Value) -> Shape:
-        """The order of the largest input and, of equals, the latest: it has the freshest reason."""
+    def _preferred_order(self, value: Value) -> Shape:
+        """The order of the largest input. Of equals, the latest one decides."""
         peers = [x for x in value.inputs if x.constant is None and x.rank == value.rank]
         if not peers:
             return tuple(range(value.rank))
@@ -82,7 +85,7 @@ class _Layouts:
 
 
 def _transposed(x: Value, order: Shape) -> Value:
-    """A reshape where only axes of size 1 move."""
+    """Transposes `x`. Where only axes of size 1 move, a reshape does that without a copy."""
     shape = (1,) * (len(order) - x.rank) + x.shape
     moved = [axis for axis in order if shape[axis] != 1]
     if moved == sorted(moved):
@@ -91,4 +94,5 @@ def _transposed(x: Value, order: Shape) -> Value:
 
 
 def _reshaped(x: Value, shape: Shape) -> Value:
+    """Reshapes `x`, passing over a reshape that made it."""
     return compose.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, shape)

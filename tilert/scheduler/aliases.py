@@ -1,7 +1,8 @@
 """Decides which tensors have memory of their own, and which lie inside another's.
 
 A slice or a reshape is a view of its input, and the inputs of a concatenation are computed
-straight into its output. Either way no work is left. Every tensor keeps a last stride of 1.
+straight into its output. Either way no work is left. Native kernels need a last stride of 1, so a
+tensor that would have another is copied after all.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,12 +15,15 @@ from tilert.region import dense_strides
 
 
 class Home(NamedTuple):
+    """Where a tensor's cells lie, within the memory of the value that owns it."""
+
     owner: Value
-    """The value whose memory this is."""
     layout: Layout
 
 
 class Aliases:
+    """The Home of every stored value, and which of those values are left for kernels."""
+
     def __init__(
         self,
         outputs: Sequence[Value],
@@ -34,6 +38,7 @@ class Aliases:
         self.waits_for: dict[Value, Sequence[Value]] = {}
         """For a value that takes no work, those that make it complete."""
         self.order: list[Value] = []
+        """All stored values and the copies that they need, inputs first."""
 
         copies = {value: self._house_inputs(value) for value in reversed(values)}
         for value in values:
@@ -46,7 +51,10 @@ class Aliases:
         return self._chains.get(value, value.inputs)
 
     def _house_inputs(self, value: Value) -> list[Value]:
-        """Moves the inputs into `value`, if it is made of them. Returns copies of the rest."""
+        """Gives the inputs their homes inside `value`, if it consists of them as a Concat does.
+
+        An input that already has a home is copied there instead. Returns those copies.
+        """
         op = value.op
         if op is None or value.constant is not None or not is_made_of_inputs(value):
             return []
@@ -64,9 +72,7 @@ class Aliases:
             parts.append(source if movable else _copy(source, value))
             self.homes[parts[-1]] = Home(owner, home)
         self.waits_for[value] = parts
-        return [
-            part for part, source in zip(parts, value.inputs, strict=True) if part is not source
-        ]
+        return [part for part, x in zip(parts, value.inputs, strict=True) if part is not x]
 
     def _add(self, value: Value) -> None:
         self.order.append(value)
@@ -100,6 +106,7 @@ def own_outputs(graph: Graph) -> list[Value]:
 
 
 def _copy(source: Value, reason: Value) -> Value:
+    """A value that copies `source`. Profiles charge it to the nodes of `reason`."""
     copy = Value(source.graph, source.spec, Expand(source.shape), (source,))
     copy.nodes = reason.nodes
     return copy
@@ -110,7 +117,7 @@ def _own(value: Value) -> Home:
 
 
 def is_likely_view(value: Value) -> bool:
-    """Whether it would be a view of its input, were that dense."""
+    """Whether a value would be a view of its input, if that input had memory of its own."""
     if value.op is None or len(value.inputs) != 1:
         return False
     view = value.op.view(value.inputs[0].spec, _own(value.inputs[0]).layout)
@@ -118,6 +125,7 @@ def is_likely_view(value: Value) -> bool:
 
 
 def is_made_of_inputs(value: Value) -> bool:
+    """Whether its operator only arranges its inputs' cells, each exactly once."""
     return value.op is not None and type(value.op).homes is not Op.homes
 
 
@@ -127,7 +135,10 @@ def is_likely_free(value: Value) -> bool:
 
 
 def _may_stay_a_view(value: Value, op: Op) -> bool:
-    """A reshape after a transpose cannot: what is transposed had better be computed in place."""
+    """Whether a value of one input can still be a view if that input is one too.
+
+    A reshape of a transposed view cannot. Its input is then better computed straight into it.
+    """
     if len(value.inputs) != 1:
         return False
     (source,) = value.inputs

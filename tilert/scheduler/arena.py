@@ -10,6 +10,8 @@ from tilert.scheduler.plan import ALIGNMENT
 
 
 class Lifetime(NamedTuple):
+    """A tensor's size, and when it is in use."""
+
     nbytes: int
     first: int
     last: int
@@ -37,13 +39,15 @@ def allocate(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
 
 
 class _FreeList:
+    """An arena that grows as needed, with the holes that freed tensors have left in it."""
+
     def __init__(self) -> None:
         self.size = 0
         self._holes: list[tuple[int, int]] = []
-        """Sorted, and never touching."""
+        """The start and stop of each, in bytes. They are sorted, and no two touch."""
 
     def take(self, nbytes: int) -> int:
-        """From the smallest hole that fits, or else from the end."""
+        """The offset of new space: in the smallest hole that fits, or else at the end."""
         holes = self._holes
         fitting = [
             (stop - start, n) for n, (start, stop) in enumerate(holes) if stop - start >= nbytes

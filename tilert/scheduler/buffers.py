@@ -13,13 +13,15 @@ from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, Place
 
 
 class BufferAssignment:
+    """It starts with every tensor in the arena, and `shrink` moves some to the spill file."""
+
     def __init__(
         self, aliases: Aliases, stages: Sequence[Sequence[Value]], ports: Sequence[Value]
     ) -> None:
         self._homes = aliases.homes
         self._ports = {value: (buffer, 0) for buffer, value in enumerate(ports, FIRST_PORT)}
         self.constants: dict[bytes, Constant] = {}
-        """Those that `of` has been asked for."""
+        """The constants that `place` has been asked for, by key."""
         self._lifetimes: dict[Value, arena.Lifetime] = {}
         for number, stage in enumerate(stages):
             for value in stage:
@@ -30,7 +32,7 @@ class BufferAssignment:
         self._buffers, self.arena_bytes = self._allocate(ARENA, list(self._lifetimes))
 
     def shrink(self, arena_bytes: float) -> None:
-        """Moves as few of the largest tensors to disk as it takes."""
+        """Moves the largest tensors to disk, as few as it takes for the arena to fit."""
         owners = sorted(self._lifetimes, key=lambda owner: -owner.spec.nbytes)
 
         def fits(count: int) -> bool:
@@ -44,9 +46,11 @@ class BufferAssignment:
 
     @property
     def smallest_spilled(self) -> float:
+        """The bytes of the smallest tensor on disk."""
         return self.spilled[-1].spec.nbytes if self.spilled else inf
 
-    def of(self, value: Value) -> Place:
+    def place(self, value: Value) -> Place:
+        """Where a stored tensor lies: in a constant, an input or output, the arena or the file."""
         owner, layout = self._homes[value]
         if owner.constant is not None:
             self.constants[owner.constant.key] = owner.constant
@@ -56,6 +60,7 @@ class BufferAssignment:
         return Place(buffer, Layout(offset, layout.strides), value.spec)
 
     def _use(self, owner: Value, stage: int) -> None:
+        """Extends a tensor's lifetime to a stage that reads or writes it."""
         if owner.constant is None and owner not in self._ports:
             first = self._lifetimes[owner].first if owner in self._lifetimes else stage
             self._lifetimes[owner] = arena.Lifetime(owner.spec.nbytes, first, stage)

@@ -1,7 +1,8 @@
-"""A chain: nodes that one tile runs through, depth first, in its worker's scratch."""
+"""What the scheduler knows of a node, and chains: nodes that one tile runs through in turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilert.forking import cached_property
 from tilert.jit.kernel import Launch
@@ -17,12 +18,13 @@ class NodeInfo:
 
     op: Op
     specs: tuple[TensorSpec, ...]
-    """The output's, then the inputs'."""
+    """The shape and type of the output, and then of each input."""
     native: bool
     """Whether native kernels may be used."""
 
     @cached_property
     def launch(self) -> Launch | None:
+        """The node's native kernel. None if it runs in NumPy."""
         usable = self.native and all(spec.size for spec in self.specs)
         return self.op.native(*self.specs) if usable else None
 
@@ -48,21 +50,29 @@ class NodeInfo:
     def out(self) -> TensorSpec:
         return self.specs[0]
 
+    def compute_seconds(self, cells: Any, sizes: Sequence[Any], calls: Any = 1) -> Any:
+        """The time to compute so many cells in tiles of these sizes, without their traffic."""
+        arithmetic = cells * cost.idle_lanes(sizes, self.out) * self.element_seconds
+        return arithmetic + calls * self.speed.call_seconds
+
     def temporaries(self, tiles: list[TensorSpec]) -> int:
         """The private bytes that its kernel needs for tiles of these specs."""
         return self.launch.workspace if self.launch else self.op.temporaries(*tiles)
 
 
 class Link(NamedTuple):
+    """A node of a chain."""
+
     info: NodeInfo
     sources: tuple[int, ...]
-    """Tensors are numbered: the chain's inputs first, then each link's output."""
+    """The numbers of the tensors that it reads. The chain's inputs come first, then each link."""
 
 
 class Chain(NamedTuple):
-    """Only its last link's output is stored. A lone node is a chain of one link."""
+    """Nodes of which only the last one's output is stored. A lone node is a chain of one link."""
 
     inputs: int
+    """How many stored tensors it reads."""
     links: tuple[Link, ...]
 
 
@@ -72,4 +82,4 @@ class Strips(NamedTuple):
     grid: Shape
     axis: int = 0
     step: int = 0
-    """0 for all at once."""
+    """The rows of a step, or 0 if a tile is computed all at once."""

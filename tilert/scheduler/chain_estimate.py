@@ -1,235 +1,225 @@
-"""Weighs every way to cut a chain at once, while the chain grows backward from its last node.
+"""Estimates a chain's time and memory for every way to cut it, and picks the quickest that fits.
 
-Arrays here have an axis for the tile counts of each axis of the output, and one more for the
-length of a step. Each quantity is that of one typical tile.
+A way to cut is a count of tiles along each axis of the chain's output, and the rows of a step.
+Every quantity here is an array with an axis for each of those, and describes one typical tile. So
+NumPy weighs thousands of ways at once, and the chain can grow backward a node at a time.
+
+Take two padded 3x3 convolutions on 64x64 pixels of 16 channels (64 bytes a pixel), and the entry
+for 2 strips side by side, in steps of 4 rows:
+
+| `add` | the tile needs | calls | what it costs |
+|---|---|---|---|
+| the second convolution | 64x32 pixels of it | 16 | its arithmetic, and writing 128 KiB |
+| the first | 64x33 | 16 | its arithmetic, and a buffer of 4 new and 2 kept rows: 12.4 KiB |
+| (the chain's input) | 64x34 | | reading 136 KiB |
+
+The 33rd column is computed in both strips. In return, the tensor in the middle is never stored.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilert.ops.base import TensorSpec
+from tilert.graph.core import Value
 from tilert.scheduler import cost
-from tilert.scheduler.bounds import (
-    Bounds,
-    Interval,
-    axis_following,
-    input_bounds,
-    rounded_to_grain,
-    union,
-)
+from tilert.scheduler.bounds import Bounds, BoundsInference, Interval, axis_following
 from tilert.scheduler.chain import NodeInfo, Strips
 from tilert.scheduler.grid import GridAxis, grid_axes
 from tilert.scheduler.node_cuts import MAX_TILES_PER_WORKER, finest_temporaries
 from tilert.scheduler.plan import SPAN_BYTES, TABLE_COPIES
 
-STEPS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096, 16384)
-"""In grains. Images want the first few, and sound the last."""
+STEP_GRAINS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096, 16384)
+"""The lengths of a step that are tried, in grains. Images want short ones, sound long ones."""
 MAX_CHOICES = 4000
+"""The most ways to cut that are weighed. The arrays' size sets the time to plan."""
 MAX_STRIPS = 1 << 14
+"""The most tiles that are tried along one axis."""
 MAX_TILES = 1 << 22
+"""The most tiles of one chain."""
 LONG_TILE_SECONDS = 0.5
+"""A longer tile delays the progress bar, and is much work to lose if its worker dies."""
 LONG_TILE_PENALTY = 0.02
-"""For each doubling beyond that: progress should show, and a lost tile should cost little."""
+"""The share of its time that is added to such a tile's estimate, for each doubling."""
 MIN_ROLLING_GRAINS = 7
-LINE_CELLS = 16
-"""A row of fewer cells takes as long as one of this many."""
+"""If every outer axis has fewer grains than this, the last axis may be the rolling one too."""
 
 
 class ChainCut(NamedTuple):
+    """The best way to cut a chain."""
+
     strips: Strips
     seconds: float
-    """For the whole stage."""
+    """The estimated time of all its tiles, as a stage of their own."""
     tile_seconds: float
 
 
-class _Demand(NamedTuple):
-    box: Bounds
-    oldest: int
-    newest: int
-    """Along the rolling axis, the rows that are needed for one more row of the output."""
-
-
 class ChainEstimate:
+    """Call `add` for each node from the last one backward, and `best` where the chain may start."""
+
     def __init__(
-        self, root: NodeInfo, workers: int, budget: cost.Budget, max_elements: int | None
+        self,
+        root: Value,
+        info: Callable[[Value], NodeInfo],
+        price: Callable[[Value], float],
+        workers: int,
+        budget: cost.Budget,
+        max_elements: int | None,
     ) -> None:
+        """`price` gives the seconds for a byte of a tensor, should that tensor be stored."""
+        self._root, self._info, self._price = root, info, price
         self._workers, self._budget = max(workers, 1), budget
-        axes = grid_axes(root.out, root.grains)
+        axes = grid_axes(root.spec, info(root).grains)
         self._axis = _rolling_axis(axes)
         grain, extent = axes[self._axis].grain, axes[self._axis].extent
-        steps = [n * grain for n in STEPS if n * grain < extent]
-        self._counts = _counts(axes, self._workers, MAX_CHOICES // (len(steps) + 1))
+        steps = [n * grain for n in STEP_GRAINS if n * grain < extent]
+        self._counts = _tile_counts(axes, self._workers, MAX_CHOICES // (len(steps) + 1))
         *counts, self._step = np.ix_(*self._counts, [*steps, extent])
         self._tiles = prod(counts)
-        self._root = [
-            Interval(
-                axis,
-                *np.reshape([*zip(*map(ruler.typical, options), strict=True)], (2, *count.shape)),
-            )
-            for axis, (ruler, options, count) in enumerate(
-                zip(axes, self._counts, counts, strict=True)
-            )
-        ]
-        self._steps = -(-self._root[self._axis].size // self._step)
+        tile = []
+        for axis, (options, count) in enumerate(zip(self._counts, counts, strict=True)):
+            ends = np.transpose([axes[axis].typical(option) for option in options])
+            tile.append(Interval(axis, *ends.reshape(2, *count.shape)))
+        self._bounds = BoundsInference(root, tile)
+        middle = extent // 2 // grain * grain
+        self._rows = {root: (middle, middle + 1)}
+        """For each pending tensor, the rows that one row in the middle of the output needs."""
+        self._steps = -(-tile[self._axis].size // self._step)
         positions = self._steps * counts[self._axis]
         self._table_bytes = TABLE_COPIES * SPAN_BYTES * positions / self._workers
-        """A worker's share, for each tensor of each call that rolls."""
-        self._middle = extent // 2 // grain * grain
-        elements = prod(interval.size for interval in self._root)
-        self._allowed = (self._tiles <= MAX_TILES) & (elements <= (max_elements or np.inf))
-        self._wanted: dict[Hashable, _Demand] = {}
-        self._stored: dict[Hashable, Any] = {}
-        """The seconds spent reading each tensor, for as long as it stays outside the chain."""
+        """A worker's share of one table of spans. Each rolling tensor of each call has one."""
+        fits = prod(_sizes(tile)) <= (max_elements or np.inf)
+        self._is_allowed = (self._tiles <= MAX_TILES) & fits
+        self._reading_seconds: dict[Value, Any] = {}
+        """The time to read each of the chain's inputs, until that tensor joins the chain."""
         self._seconds: Any = 0.0
         self._scratch_traffic: Any = 0.0
         self._working_set: Any = 0.0
         self._buffers: Any = 0.0
         self._temporaries: Any = 0.0
+        """These four are bytes: moved through scratch, touched in a step, held, and allocated."""
 
-    def add(
-        self, tensor: Hashable, info: NodeInfo, sources: Sequence[Hashable], price: float = 0
-    ) -> None:
-        """Adds the node that makes `tensor`, the last one first. `price` is for that one."""
-        out, is_root = info.out, not self._wanted
-        wanted = self._wanted.pop(tensor, None) or _Demand(
-            self._root, self._middle, self._middle + 1
-        )
-        box = self._root if is_root else rounded_to_grain(wanted.box, info.grains, out.shape)
-        axis = axis_following(box, self._axis)
-        volume, calls = self._volume(box, repeated=axis is None), self._steps
-        front = 0
-        if axis is not None:
-            grain, rows = info.grains[axis] or out.shape[axis], np.maximum(box[axis].size, 1)
-            calls = np.minimum(calls, -(-rows // grain))
-            front = min(-(-wanted.newest // grain) * grain, out.shape[axis])
-        nbytes = volume * out.dtype.itemsize
-        row = np.maximum(box[-1].size, 1) if box else 1
-        idle_lanes = min(LINE_CELLS, out.shape[-1]) / np.minimum(row, LINE_CELLS) if box else 1
-        arithmetic = volume * idle_lanes * info.element_seconds
-        self._seconds = self._seconds + arithmetic + calls * info.speed.call_seconds
-
+    def add(self, value: Value) -> None:
+        """Adds the node that makes `value`. All the chain's nodes that read it must be in."""
+        info, is_root = self._info(value), value is self._root
         if is_root:
-            self._seconds = self._seconds + _stored_bytes(box, out) * price
+            bounds = self._bounds.pending.pop(value)
         else:
-            self._stored.pop(tensor)
-            held = nbytes / calls
-            if axis is not None:
-                carry = max(0, front - wanted.oldest - grain) * (calls > 1)
-                advance = -(-rows // calls)
-                held = (
-                    np.minimum(advance + carry * np.where(carry > advance, 2, 1), rows)
-                    * nbytes
-                    / rows
-                )
-                self._scratch_traffic = self._scratch_traffic + 2 * nbytes * np.minimum(
-                    carry / advance, 1
-                )
-            self._buffers = self._buffers + held
-            self._working_set = self._working_set + np.minimum(held, 2 * nbytes / calls)
-            self._scratch_traffic = self._scratch_traffic + 2 * nbytes
-
-        moved = nbytes / calls
-        self._buffers = self._buffers + self._table_bytes * (1 if is_root else 3)  # two to slide
-        for source, footprint, spec in zip(sources, info.footprints, info.specs[1:], strict=True):
-            read = input_bounds(footprint, box, spec.shape)
-            oldest = newest = 0
-            if (along := axis_following(read, self._axis)) is not None and (
-                follow := footprint[along]
-            ):
-                oldest, newest = follow.interval(
-                    max(front - grain, 0), max(front, 1), spec.shape[along]
-                )
-            read_bytes = self._volume(read) * spec.dtype.itemsize
-            moved = moved + (read_bytes if along is None else read_bytes / calls)
-            if along is None:  # read anew by every call, as weights are
-                self._working_set = self._working_set + read_bytes
-                self._scratch_traffic = self._scratch_traffic + read_bytes * (calls - 1)
-                if axis is None:  # as a global pool, whose whole work every step would repeat
-                    is_cheap = (calls == 1) | (read_bytes <= self._budget.own_cache)
-                    self._allowed = self._allowed & is_cheap
-            else:
-                self._buffers = self._buffers + self._table_bytes
-            self._want(source, spec, _Demand(read, oldest, newest))
-        self._temporaries = np.maximum(self._temporaries, _temporaries(info, moved))
-
-    def price(self, tensor: Hashable, spec: TensorSpec, price: float) -> None:
-        """Sets what a byte of one of the chain's inputs costs."""
-        box = self._wanted[tensor].box
-        self._stored[tensor] = _stored_bytes(box, spec) * price
+            bounds = self._bounds.visit(value, info.grains, value.shape)
+        axis, (oldest, newest) = axis_following(bounds, self._axis), self._rows.pop(value)
+        sizes, calls, grain, front = _sizes(bounds), self._steps, 0, 0
+        # A tensor that does not roll is computed again at every step.
+        cells = prod(sizes, start=self._steps * 1.0 if axis is None else 1.0)
+        if axis is not None:
+            grain, rows = info.grains[axis] or value.shape[axis], np.maximum(sizes[axis], 1)
+            calls = np.minimum(calls, -(-rows // grain))
+            front = min(-(-newest // grain) * grain, value.shape[axis])
+        nbytes = cells * value.dtype.itemsize
+        self._seconds = self._seconds + info.compute_seconds(cells, sizes, calls)
+        if is_root:
+            self._seconds = self._seconds + self._traffic_seconds(value, bounds)
+        else:
+            del self._reading_seconds[value]
+            carry = 0 if axis is None else max(0, front - oldest - grain)
+            self._add_buffer(nbytes, calls, calls if axis is None else rows, carry)
+        # A buffer needs two more tables, for the call that shifts its rows.
+        self._buffers = self._buffers + self._table_bytes * (1 if is_root else 3)
+        step_bytes = self._add_inputs(value, bounds, nbytes / calls, calls, front, grain)
+        self._temporaries = np.maximum(self._temporaries, _temporaries(info, step_bytes))
 
     def best(self) -> ChainCut | None:
-        """None if no cut fits in a worker's memory."""
+        """None if no way to cut the chain so far fits in a worker's memory."""
         price = self._budget.scratch_price(self._working_set, self._workers)
-        tile = self._seconds + self._scratch_traffic * price + sum(self._stored.values())
+        tile = self._seconds + self._scratch_traffic * price + sum(self._reading_seconds.values())
         seconds = cost.stage_seconds(tile, self._tiles, self._workers)
-        # Or each worker would rather make a large tensor for itself than share one.
+        # Large buffers pay for fresh memory as a large stored tensor does. Without that, each
+        # worker would rather make such a tensor for itself than share one.
         seconds = seconds + np.maximum(self._buffers - cost.FRESH_BYTES, 0) * cost.FRESH_MEMORY
-        seconds = seconds * (
-            1 + LONG_TILE_PENALTY * np.log2(np.maximum(tile / LONG_TILE_SECONDS, 1))
-        )
-        fits = self._allowed & (self._buffers + self._temporaries <= self._budget.worker)
-        seconds = np.where(fits, seconds, np.inf)
+        doublings = np.log2(np.maximum(tile / LONG_TILE_SECONDS, 1))
+        fits = self._is_allowed & (self._buffers + self._temporaries <= self._budget.worker)
+        seconds = np.where(fits, seconds * (1 + LONG_TILE_PENALTY * doublings), np.inf)
         *at, step = index = np.unravel_index(seconds.argmin(), seconds.shape)
         if seconds[index] == np.inf:
             return None
         grid = tuple(options[n] for options, n in zip(self._counts, at, strict=True))
-        rolls = np.broadcast_to(self._steps, seconds.shape)[index] > 1
-        strips = Strips(grid, self._axis, int(self._step.flat[step]) if rolls else 0)
-        return ChainCut(
-            strips, float(seconds[index]), float(np.broadcast_to(tile, seconds.shape)[index])
-        )
+        steps, tile = (np.broadcast_to(x, seconds.shape)[index] for x in (self._steps, tile))
+        strips = Strips(grid, self._axis, int(self._step.flat[step]) if steps > 1 else 0)
+        return ChainCut(strips, float(seconds[index]), float(tile))
 
-    def _want(self, tensor: Hashable, spec: TensorSpec, new: _Demand) -> None:
-        if old := self._wanted.get(tensor):
-            box = union(old.box, new.box, spec.shape)
-            new = _Demand(box, min(old.oldest, new.oldest), max(old.newest, new.newest))
-        self._wanted[tensor] = new
+    def _add_buffer(self, nbytes: Any, calls: Any, rows: Any, carry: Any) -> None:
+        """Counts a rolling buffer through which `rows` pass, and that keeps `carry` of them.
 
-    def _volume(self, box: Bounds, *, repeated: bool = False) -> Any:
-        """A tensor that does not roll is computed again at every step."""
-        return prod(
-            (interval.size for interval in box), start=self._steps * 1.0 if repeated else 1.0
-        )
+        One that keeps more rows than a step adds has room for twice as many, and shifts less often.
+        """
+        carry, advance = carry * (calls > 1), -(-rows // calls)
+        held = np.minimum(advance + carry * np.where(carry > advance, 2, 1), rows) * nbytes / rows
+        self._buffers = self._buffers + held
+        self._working_set = self._working_set + np.minimum(held, 2 * nbytes / calls)
+        shifted = np.minimum(carry / advance, 1)
+        self._scratch_traffic = self._scratch_traffic + 2 * nbytes * shifted + 2 * nbytes
+
+    def _add_inputs(
+        self, value: Value, out: Bounds, step_bytes: Any, calls: Any, front: int, grain: int
+    ) -> Any:
+        """Counts what a node reads. Returns `step_bytes`, plus the bytes that one call reads.
+
+        For the row in the middle of the output, the node computes the `grain` rows up to `front`.
+        """
+        footprints, rolls = self._info(value).footprints, grain > 0
+        inputs = [(x, each, x.shape) for x, each in zip(value.inputs, footprints, strict=True)]
+        for (x, footprint, _), read in zip(inputs, self._bounds.read(out, inputs), strict=True):
+            nbytes, rows = prod(_sizes(read), start=1.0) * x.dtype.itemsize, (0, 0)
+            if (axis := axis_following(read, self._axis)) is not None and (
+                follow := footprint[axis]
+            ):
+                rows = follow.interval(max(front - grain, 0), max(front, 1), x.shape[axis])
+                step_bytes = step_bytes + nbytes / calls
+                self._buffers = self._buffers + self._table_bytes
+            else:  # Every call reads all of it, as with weights.
+                step_bytes = step_bytes + nbytes
+                self._working_set = self._working_set + nbytes
+                self._scratch_traffic = self._scratch_traffic + nbytes * (calls - 1)
+                if not rolls:  # Every step would repeat all the work of a global pool, say.
+                    is_cheap = (calls == 1) | (nbytes <= self._budget.own_cache)
+                    self._is_allowed = self._is_allowed & is_cheap
+            oldest, newest = self._rows.get(x, rows)
+            self._rows[x] = min(oldest, rows[0]), max(newest, rows[1])
+            self._reading_seconds[x] = self._traffic_seconds(x, self._bounds.pending[x])
+        return step_bytes
+
+    def _traffic_seconds(self, value: Value, bounds: Bounds) -> Any:
+        return cost.traffic_bytes(_sizes(bounds), value.spec) * self._price(value)
 
 
-def _stored_bytes(box: Bounds, spec: TensorSpec) -> Any:
-    """What moving a box of a dense tensor amounts to: each separate stretch takes starting on."""
-    stretch: Any = spec.dtype.itemsize
-    is_unbroken: Any = True
-    for interval, extent in zip(reversed(box), reversed(spec.shape), strict=True):
-        stretch = stretch * np.where(is_unbroken, np.maximum(interval.size, 1), 1)
-        is_unbroken = is_unbroken & (interval.size == extent)
-    nbytes = prod((interval.size for interval in box), start=float(spec.dtype.itemsize))
-    return nbytes * (1 + cost.PARTIAL_ROW_BYTES / stretch)
+def _sizes(bounds: Bounds) -> list[Any]:
+    return [interval.size for interval in bounds]
 
 
-def _temporaries(info: NodeInfo, moved_bytes: Any) -> Any:
-    """Taken to be in proportion to the bytes of a call's tiles."""
+def _temporaries(info: NodeInfo, step_bytes: Any) -> Any:
+    """The bytes that a call allocates. NumPy's are taken to be in proportion to its tiles."""
     if info.launch:
         return info.launch.workspace
     ratio = info.temporaries(list(info.specs)) / sum(spec.nbytes for spec in info.specs)
-    return np.maximum(ratio * moved_bytes, finest_temporaries(info))
+    return np.maximum(ratio * step_bytes, finest_temporaries(info))
 
 
-def _rolling_axis(axes: list[GridAxis]) -> int:
-    """The outermost that is not much shorter than the longest, or than a picture's side."""
-    longest = max(ruler.most for ruler in axes[:-1] or axes)
+def _rolling_axis(axes: Sequence[GridAxis]) -> int:
+    """The axis to step along: the outermost that has a quarter of the longest one's grains."""
+    longest = max(axis.max_tiles for axis in axes[:-1] or axes)
     if longest < MIN_ROLLING_GRAINS:
-        longest = max(ruler.most for ruler in axes)
-    return next(axis for axis, ruler in enumerate(axes) if 4 * ruler.most >= longest)
+        longest = max(axis.max_tiles for axis in axes)
+    return next(number for number, axis in enumerate(axes) if 4 * axis.max_tiles >= longest)
 
 
-def _counts(axes: list[GridAxis], workers: int, most_choices: int) -> list[list[int]]:
-    """For each axis, the numbers of tiles worth trying."""
+def _tile_counts(axes: Sequence[GridAxis], workers: int, most_choices: int) -> list[list[int]]:
+    """For each axis, the numbers of tiles worth trying. Their combinations are `most_choices`."""
     tried = {1, 2, 3, 4, 6, *(workers * n for n in range(1, MAX_TILES_PER_WORKER // 2))}
-    tried |= {n for n in range(1, workers) if workers % n == 0} | {
-        8 << n for n in range(MAX_STRIPS.bit_length())
-    }
-    options = [sorted({min(count, ruler.most, MAX_STRIPS) for count in tried}) for ruler in axes]
+    tried |= {n for n in range(1, workers) if workers % n == 0}
+    tried |= {8 << n for n in range(MAX_STRIPS.bit_length())}
+    options = [sorted({min(n, axis.max_tiles, MAX_STRIPS) for n in tried}) for axis in axes]
     while prod(map(len, options)) > most_choices and len(longest := max(options, key=len)) > 1:
+        # The count whose neighbours are closest together is the one that is least missed.
         gaps = [after / before for before, after in zip(longest, longest[2:], strict=False)]
-        del longest[1 + gaps.index(min(gaps)) if gaps else 1]  # the one that is least missed
+        del longest[1 + gaps.index(min(gaps)) if gaps else 1]
     return options

@@ -11,37 +11,37 @@ from tilert.scheduler.plan import ALIGNMENT
 
 
 class GridAxis(NamedTuple):
-    """One axis."""
+    """One axis of an output, to be cut into tiles. All figures count cells."""
 
     extent: int
     grain: int
     preferred: int
-    """A multiple of the grain, for tiles that are large enough to keep to it."""
+    """A multiple of the grain, on which edges fall if the tiles are large enough for that."""
 
     @property
-    def most(self) -> int:
-        """The most tiles that there can be."""
+    def max_tiles(self) -> int:
         return ceil_div(self.extent, self.grain)
 
     def unit(self, count: int) -> int:
+        """What the edges are multiples of, if there are `count` tiles."""
         return self.preferred if self.preferred * count <= self.extent else self.grain
 
     def typical(self, count: int) -> tuple[int, int]:
-        """An interval of the largest size, away from the edges where there are enough tiles."""
+        """The ends of a tile of the largest size. It is an inner one if there are any."""
         unit = self.unit(count)
         size = min(self.extent, ceil_div(ceil_div(self.extent, unit), count) * unit)
         start = (self.extent - size) // 2 // unit * unit if count > 2 else 0
         return start, start + size
 
     def edges(self, count: int) -> Array:
-        """The larger tiles come first, so that the smaller ones fill the gaps at the end."""
+        """The ends of all tiles. Larger ones come first, so smaller ones fill a stage's end."""
         unit, tiles = self.unit(count), np.arange(count + 1)
         size, larger = divmod(ceil_div(self.extent, unit), count)
         return np.minimum((tiles * size + np.minimum(tiles, larger)) * unit, self.extent)
 
 
 def grid_axes(out: TensorSpec, grains: Shape) -> list[GridAxis]:
-    """On the last axis, tiles prefer whole cache lines, so that no two share one."""
+    """The axes of `out`. On the last, tiles prefer whole cache lines, so that no two share one."""
     found = []
     for axis, (extent, grain) in enumerate(zip(out.shape, grains, strict=True), 1):
         unit = extent if grain == WHOLE else grain

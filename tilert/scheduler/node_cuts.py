@@ -13,19 +13,23 @@ from tilert.scheduler.grid import grid_axes
 from tilert.scheduler.memo import memoised
 
 MAX_TILE_SECONDS = 0.05
-"""So that progress shows, a timeout is noticed, and a lost tile costs little."""
+"""Tiles are cut down to this time, so that progress shows and a timeout is noticed."""
 MAX_TEMPORARY_BYTES = 8 << 20
-"""What a NumPy kernel should allocate for a tile: within the shared cache, and no fresh pages."""
+"""The bytes that a NumPy kernel should allocate for a tile. They then stay in the shared cache."""
 LEAST_SLACK = 1.125
-"""A tile may take this many times what a single cell does: a wide window is not worth more cuts."""
+"""A tile may allocate this many times what a single cell does. Where a wide window makes even one
+cell costly, cutting further would save little."""
 MAX_TILES_PER_WORKER = 8
-"""Finer cuts than this balance no better."""
+"""More tiles for each worker than this do not even out their loads any better."""
+HELPFUL_SHARE = 0.8
+"""A cut helps if it brings a tile's measure below this share of what it was."""
 
 
 class NodeCut(NamedTuple):
+    """A count of tiles along each axis, and the figures of the largest of those tiles."""
+
     grid: Shape
     elements: int
-    """Of the largest tile, like the rest."""
     seconds: float
     temporary_bytes: int
 
@@ -36,19 +40,23 @@ class NodeCut(NamedTuple):
 
 @memoised
 def uncut(info: NodeInfo) -> NodeCut:
+    """The figures of a node that is computed as one tile."""
     return _CutSearch(info).estimate((1,) * info.out.rank)
 
 
 @memoised
 def finest_temporaries(info: NodeInfo) -> int:
-    """The least private memory that its kernel can do with."""
+    """The fewest bytes that a node's kernel allocates, however finely it is cut."""
     search = _CutSearch(info)
-    return search.estimate(tuple(ruler.most for ruler in search.rulers)).temporary_bytes
+    return search.estimate(tuple(axis.max_tiles for axis in search.axes)).temporary_bytes
 
 
 @memoised
 def choose_cut(info: NodeInfo, workers: int, max_elements: int | None, max_bytes: float) -> NodeCut:
-    """Cuts ever finer, each time along the axis that adds the least work, and keeps the best."""
+    """Cuts ever finer, each time along the axis that adds the least work, and keeps the best.
+
+    `max_elements` caps the output of a tile, and `max_bytes` what its kernel allocates.
+    """
     search, best = _CutSearch(info), uncut(info)
     best = search.within(best, attrgetter("elements"), max_elements, hard=True)
     if not info.launch:
@@ -61,28 +69,26 @@ def choose_cut(info: NodeInfo, workers: int, max_elements: int | None, max_bytes
 
 
 class _CutSearch:
+    """A greedy search over the grids of one node."""
+
     def __init__(self, info: NodeInfo) -> None:
         self._info = info
-        self.rulers = grid_axes(info.out, info.grains)
+        self.axes = grid_axes(info.out, info.grains)
 
     def within(
-        self,
-        best: NodeCut,
-        measure: Callable[[NodeCut], float],
-        limit: float | None,
-        hard: bool,
+        self, best: NodeCut, measure: Callable[[NodeCut], float], limit: float | None, hard: bool
     ) -> NodeCut:
         """Cuts until a tile's measure is within `limit`; if not `hard`, only while it helps."""
         while limit is not None and measure(best) > limit:
             finer = self._finer(best.grid, 2)
-            helpful = [candidate for candidate in finer if measure(candidate) < 0.8 * measure(best)]
+            helpful = [cut for cut in finer if measure(cut) < HELPFUL_SHARE * measure(best)]
             if not helpful and not (hard and finer):
                 break
             best = min(helpful or finer, key=attrgetter("total_seconds"))
         return best
 
     def balanced(self, start: NodeCut, workers: int) -> NodeCut:
-        """Multiplies the tiles by the prime factors of `workers`, then by twos."""
+        """Cuts further to share the node out: by the prime factors of `workers`, then by twos."""
 
         def on(count: int) -> Callable[[NodeCut], float]:
             return lambda c: cost.stage_seconds(c.seconds, prod(c.grid), count)
@@ -95,42 +101,33 @@ class _CutSearch:
             best = min(best, *finer, key=on(workers))
             current = min(finer, key=on(max(2, *(prod(candidate.grid) for candidate in finer))))
             if current.total_seconds / workers > on(workers)(best):
-                break  # finer cuts only add work
+                break  # Even if finer cuts were shared out perfectly, they would be slower.
         return best
 
     def estimate(self, grid: Shape) -> NodeCut:
+        """Where the tensors lie hardly changes which cut is best, so all bytes have one price."""
         info = self._info
-        box = tuple([ruler.typical(count) for ruler, count in zip(self.rulers, grid, strict=True)])
-        regions = [
-            x.region(box, s.shape) for x, s in zip(info.footprints, info.specs[1:], strict=True)
-        ]
-        tiles, seconds = [], info.speed.call_seconds
-        for spec, region in zip(info.specs, (box, *regions), strict=True):
-            tile = TensorSpec(tuple([high - low for low, high in region]), spec.dtype)
-            tiles.append(tile)
-            starts = _separate_runs(tile.shape, spec.shape) * cost.PARTIAL_ROW_BYTES
-            seconds += (tile.nbytes + starts) * cost.SHARED_CACHE
-        seconds += tiles[0].size * info.element_seconds
-        return NodeCut(grid, tiles[0].size, seconds, info.temporaries(tiles))
+        box = tuple([axis.typical(count) for axis, count in zip(self.axes, grid, strict=True)])
+        inputs = zip(info.footprints, info.specs[1:], strict=True)
+        regions = box, *[footprint.region(box, spec.shape) for footprint, spec in inputs]
+        tiles, traffic = [], 0.0
+        for spec, region in zip(info.specs, regions, strict=True):
+            tiles.append(TensorSpec(tuple([high - low for low, high in region]), spec.dtype))
+            traffic += cost.traffic_bytes(tiles[-1].shape, spec)
+        seconds = info.compute_seconds(tiles[0].size, tiles[0].shape) + traffic * cost.SHARED_CACHE
+        return NodeCut(grid, tiles[0].size, float(seconds), info.temporaries(tiles))
 
     def _finer(self, grid: Shape, factor: int) -> list[NodeCut]:
+        """For each axis that can be cut further, the grid with `factor` times as many there."""
         return [
-            self.estimate(replace_at(grid, axis, min(count * factor, ruler.most)))
-            for axis, (count, ruler) in enumerate(zip(grid, self.rulers, strict=True))
-            if count < ruler.most
+            self.estimate(replace_at(grid, number, min(count * factor, axis.max_tiles)))
+            for number, (count, axis) in enumerate(zip(grid, self.axes, strict=True))
+            if count < axis.max_tiles
         ]
-
-
-def _separate_runs(tile: Shape, whole: Shape) -> int:
-    """How many separate stretches of a dense tensor's memory a tile takes up."""
-    for axis in reversed(range(len(tile))):
-        if tile[axis] != whole[axis]:
-            return prod(tile[:axis])
-    return 0
 
 
 def _prime_factors(number: int) -> list[int]:
-    """The largest first."""
+    """The prime factors of a number, the largest first."""
     factors, factor = [], 2
     while number > 1:
         if number % factor:

@@ -11,7 +11,7 @@ from tilert.ops.base import Layout, Op, TensorSpec, replace_at
 from tilert.region import Array, Shape
 
 ALIGNMENT = 64
-"""Every tensor starts on a cache line."""
+"""Every tensor starts on a multiple of this many bytes, which is a cache line."""
 
 ARENA = 0
 SCRATCH = 1
@@ -21,6 +21,8 @@ FIRST_PORT = 3
 
 
 class Place(NamedTuple):
+    """Where a tensor lies during a run."""
+
     buffer: int | bytes
     """A buffer's number, or a constant's key."""
     layout: Layout
@@ -28,12 +30,12 @@ class Place(NamedTuple):
 
 
 class Span(NamedTuple):
-    """An interval of a tensor's axis."""
+    """The part of one axis of a tensor that a call reads or writes, in cells."""
 
     start: int
     size: int
     cell: int
-    """Where `start` lies in the tensor's place."""
+    """Where `start` lies in the tensor's place. It differs from `start` in a rolling buffer."""
 
 
 SPAN_BYTES = 8 * len(Span._fields)
@@ -47,14 +49,14 @@ class CutAxis(NamedTuple):
     axis: int
     grid_axis: int
     spans: Array
-    """int64, with a row for each position on the grid's axis and the columns of Span."""
+    """A table of int64, with a row for each position on the grid's axis and the columns of Span."""
 
 
 class Boxes(NamedTuple):
     """The box of one tensor for every tile. It grows with the grid's rows plus columns."""
 
     fixed: tuple[Span, ...]
-    """For each axis; zeros where there is a CutAxis."""
+    """The Span on each axis that is the same for all tiles. It is zeros on an axis in `cuts`."""
     cuts: tuple[CutAxis, ...]
 
     def spans(self, position: Shape) -> list[Span]:
@@ -75,7 +77,7 @@ class Label(NamedTuple):
     """What the user's model calls a piece of work."""
 
     names: tuple[str, ...]
-    """The nodes in it; several after fusion."""
+    """The names of its nodes. After fusion there are several."""
     op: str
     detail: str
     inputs: tuple[Shape, ...]
@@ -92,7 +94,7 @@ class Call(NamedTuple):
     label: Label
     op: Op
     launch: Launch | None
-    """None for the NumPy kernel."""
+    """The native kernel, or None for NumPy's."""
     places: tuple[Place, ...]
     boxes: tuple[Boxes, ...]
     shifts_rows: bool = False
@@ -105,7 +107,7 @@ class Job(NamedTuple):
     calls: tuple[Call, ...]
     grid: Shape
     tile_seconds: float
-    """Estimated."""
+    """The estimated time of one tile."""
     axis: int = 0
     steps: int = 1
     """Along that axis of the grid, each tile takes this many positions, one after another."""
@@ -127,7 +129,7 @@ class Job(NamedTuple):
         return tuple(reversed(position))
 
     def positions(self, tile: int) -> list[Shape]:
-        """The rows of the tables of spans, for each step."""
+        """For each step of a tile, which row of the tables of spans it uses along each axis."""
         position = self.position(tile)
         if self.steps == 1:
             return [position]
@@ -140,17 +142,17 @@ class View(NamedTuple):
 
     label: Label
     stage: int
-    """The first one that could use it."""
+    """The first stage that could read it."""
 
 
 class NumberedJob(NamedTuple):
-    """A job, among all the tiles of a run."""
+    """A job, with its place in the numbering of all the tiles of a run."""
 
     job: Job
     first: int
     """The number of its first tile."""
     prior_tiles: int
-    """The tiles of all earlier stages, which must be finished before it starts."""
+    """How many tiles the earlier stages have. All must be finished before the job starts."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -166,8 +168,11 @@ class Plan:
     workers: int
     kernels: str
     arena_bytes: int
+    """The shared memory for stored tensors."""
     scratch_bytes: int
+    """The private memory of each worker, for rolling buffers and its kernels' workspace."""
     spill_bytes: int
+    """The part of the temporary file that holds stored tensors."""
     spare_bytes: float
     """What the memory limit leaves for copies of the inputs and outputs."""
     peak_bytes: int
@@ -245,5 +250,5 @@ def show_bytes(count: int) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a terminal does not obey them."""
+    """The text with its control characters spelled out, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -12,14 +12,18 @@ from tilert.scheduler.memo import node_info
 from tilert.scheduler.node_cuts import uncut
 
 SECONDS_WORTH_A_WORKER = 300e-6
-"""Waking a worker and hearing back takes about a third of this."""
+"""A small run gets one worker for each so many seconds of work. Waking one and hearing back takes
+about a third of that."""
 BYTES_WORTH_A_WORKER = 16 << 20
+"""Unless the user names a count, a run gets at most one worker for so many bytes of its limit."""
 
 
 class Target(NamedTuple):
+    """The machine and the limits that a plan is for."""
+
     workers: int
     isa: Isa | None = None
-    """None for NumPy kernels."""
+    """The instruction set, or None for NumPy kernels."""
     max_tile_elements: int | None = None
     min_workers: int | None = None
     """If set, a small run takes fewer than `workers`, down to this many."""
@@ -29,6 +33,8 @@ class Target(NamedTuple):
 
 
 class SchedulingProblem:
+    """A graph and a Target, with what every candidate plan needs to know of them."""
+
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
         self.outputs = own_outputs(graph)
@@ -62,13 +68,14 @@ class SchedulingProblem:
         return list(order)
 
     def _worker_count(self) -> int:
+        """As many as the user asked for, or else as many as the work and the memory are worth."""
         most, least = self.target.workers, self.target.min_workers
         if least is None:
             return most
         if any(x.op and x.op.untrusted for x in self.computed):
-            return most  # nothing says how long the user's function takes
+            return most  # Nothing tells how long the user's function takes.
         infos = [self.info(x) for x in self.computed if x.spec.size]
-        seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in infos)  # what they can share
+        seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in infos)
         useful = seconds / SECONDS_WORTH_A_WORKER
         affordable = max(self.target.memory_limit / BYTES_WORTH_A_WORKER, 1)
         return max(least, int(min(useful, affordable, most)) if useful >= 2 else 0)

@@ -1,4 +1,4 @@
-"""Finds the fastest plan that fits in the memory limit."""
+"""The scheduler's entry point. It finds the fastest plan that fits in the memory limit."""
 
 from math import inf
 
@@ -12,8 +12,9 @@ from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import SchedulingProblem, Target
 
 MIN_WORKER_BYTES = 1 << 20
-"""With less room for temporaries, NumPy's tiles would be too small to be worth calling."""
+"""The least budget of a worker. With less, NumPy's tiles would be too small to be worth calling."""
 RETRIES = 3
+"""How many tighter budgets are tried when the first candidate is short of memory."""
 
 
 def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]:
@@ -22,41 +23,35 @@ def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]
 
 
 def _best(problem: SchedulingProblem) -> CandidatePlan:
-    """Starts with half of the limit for the workers, and a quarter for any one tensor."""
+    """Tries half of the limit for the workers and a quarter for any one tensor, and then less."""
     limit = problem.target.memory_limit
     share = limit / 2 / max(problem.workers, 1)
     budget = Budget(*problem.target.caches, limit / 4, max(share, MIN_WORKER_BYTES))
-    candidate = CandidatePlan(problem, choose_chains(problem, budget), budget)
-    is_roomy = limit > candidate.peak_bytes + SPILL_RESERVE + 2 * candidate.private_bytes
-    if is_roomy and not candidate.spill_bytes:
-        return candidate
-    candidates = [candidate, _least(problem)]
+    last = CandidatePlan(problem, choose_chains(problem, budget), budget)
+    is_roomy = limit > last.peak_bytes + SPILL_RESERVE + 2 * last.private_bytes
+    if is_roomy and not last.spill_bytes:
+        return last
+    candidates = [last, _leanest(problem)]
     for _ in range(RETRIES):
-        if not candidate.fits:
+        if not last.fits:
             budget = budget._replace(worker=max(budget.worker / 2, MIN_WORKER_BYTES))
-        elif candidate.smallest_spilled <= budget.tensor:  # each would fit, but not all together
-            budget = budget._replace(tensor=candidate.smallest_spilled / 2)
+        elif last.smallest_spilled <= budget.tensor:  # Each tensor would fit, but not all together.
+            budget = budget._replace(tensor=last.smallest_spilled / 2)
         else:
             break
-        candidates.append(
-            candidate := CandidatePlan(problem, choose_chains(problem, budget), budget)
-        )
-    return min(
-        (candidate for candidate in candidates if candidate.fits),
-        key=lambda candidate: candidate.seconds,
-    )
+        candidates.append(last := CandidatePlan(problem, choose_chains(problem, budget), budget))
+    return min((x for x in candidates if x.fits), key=lambda x: x.seconds)
 
 
-def _least(problem: SchedulingProblem) -> CandidatePlan:
-    """No chains, small tiles, and on disk whatever does not fit. It sets the smallest limit."""
+def _leanest(problem: SchedulingProblem) -> CandidatePlan:
+    """The candidate with the least memory: no chains, small tiles, and the rest on disk."""
     candidate = CandidatePlan(problem, [], Budget(*problem.target.caches, inf, MIN_WORKER_BYTES))
     if not candidate.fits:
         limit, needed = int(problem.target.memory_limit), candidate.smallest_limit
+        whose = f" for {problem.workers} workers" if problem.workers > 1 else ""
         raise MemoryLimitError(
             f"a memory_limit of {show_bytes(limit)} is too small: the smallest that works is "
-            f"{needed} bytes ({show_bytes(needed)})"
-            + f" for {problem.workers} workers"
-            * (problem.workers > 1),
+            f"{needed} bytes ({show_bytes(needed)}){whose}",
             needed,
         )
     return candidate

@@ -8,13 +8,16 @@ from tilert.scheduler.aliases import Aliases
 
 
 class Stages(NamedTuple):
+    """The order of a run. A stage starts only when all of the one before it has finished."""
+
     values: list[list[Value]]
+    """For each stage, the stored values that it computes."""
     ready: dict[Value, int]
     """The first stage that may read each value."""
 
 
 def assign_stages(aliases: Aliases, max_bytes: float) -> Stages:
-    """As early as its inputs allow, unless that stage already writes `max_bytes`."""
+    """Puts each job as early as its inputs allow, unless that stage would exceed `max_bytes`."""
     ready: dict[Value, int] = defaultdict(int)
     stages: list[list[Value]] = []
     written: list[int] = []

@@ -1,8 +1,22 @@
-"""The exact boxes of every call of a chain, and the rolling buffers between them.
+"""Lays a chain out exactly: the box of every call at every step, and the rolling buffers.
 
-A tile is a tall strip. At each step every link computes just the rows that are newly needed, so
-overlap is computed twice only between strips. A buffer keeps the rows that are still needed, and
-slides them to its front before it overflows.
+A chain's tile is a strip, through which a worker advances in steps. At each step, every link
+computes only the rows that are newly needed. So rows are computed twice only where strips meet.
+The tensor between two links lives in a rolling buffer, which keeps the rows that later steps still
+read, and shifts them to its front before it would overflow.
+
+Take two padded 3x3 convolutions, A and then B, on one strip of 8 rows, in steps of 2:
+
+| step | B computes rows | so it reads | the buffer shifts | A computes | the buffer holds |
+|---|---|---|---|---|---|
+| 0 | | | | 0 | 0 |
+| 1 | 0-1 | 0-2 | | 1-2 | 0-2 |
+| 2 | 2-3 | 1-4 | 1-2 | 3-4 | 1-4 |
+| 3 | 4-5 | 3-6 | 3-4 | 5-6 | 3-6 |
+| 4 | 6-7 | 5-7 | 5-6 | 7 | 5-7 |
+
+A computes each row once, and its buffer has 4 rows however tall the image is. Step 0 is a *lead
+step*: A starts early, so that it never has to compute more rows at once than a usual step does.
 """
 
 from math import prod
@@ -15,33 +29,25 @@ from tilert.ops.base import Layout, TensorSpec
 from tilert.ops.movers import Expand
 from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
 from tilert.scheduler import arena
-from tilert.scheduler.bounds import (
-    FAR,
-    Bounds,
-    Interval,
-    axis_following,
-    input_bounds,
-    rounded_to_grain,
-    union,
-)
+from tilert.scheduler.bounds import FAR, Bounds, BoundsInference, Interval, axis_following
 from tilert.scheduler.chain import Chain, Link, NodeInfo, Strips
 from tilert.scheduler.grid import grid_axes
 from tilert.scheduler.memo import memoised
 from tilert.scheduler.plan import ALIGNMENT, Boxes, CutAxis, Span
 
 MAX_LEAD_STEPS = 256
-"""Early links start up to this many steps before the last one, while the overlap builds up."""
+"""The most steps by which a chain's first links may start before its last one."""
 LEAD_POSITIONS = 1 << 12
-"""Planning takes memory for each such step of each strip. Strips so many that they exceed this are
-led by no more than their own length, since a longer overlap would not be worth computing.
-"""
+"""The most lead steps of all strips together, since planning takes memory for each. Beyond this, a
+strip leads by at most its own length: a longer overlap would not be worth computing."""
 MAX_POSITIONS = 1 << 22
-"""On one axis of a grid. Each is a row in a table of every tensor."""
+"""The most positions on one axis of a grid, steps included. Each is a row in every table."""
 NO_AXIS = -1
+"""Stands for the rolling axis of a tile that is computed in one step."""
 
 
 class TiledCall(NamedTuple):
-    """A call, with tensors by their number in the chain."""
+    """A kernel call of a chain, with its boxes. Tensors go by their number, the output first."""
 
     link: int
     info: NodeInfo
@@ -54,23 +60,30 @@ class TiledCall(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    pieces: tuple[TiledCall, ...]
+    """A chain, laid out. At each step of a tile, its calls are made in turn."""
+
+    calls: tuple[TiledCall, ...]
     steps: int
     buffers: dict[int, Layout]
-    """In scratch, for all tensors between the links."""
+    """Where each tensor between two links lies in a worker's scratch."""
     scratch_bytes: int
     temporary_bytes: int
+    """The most that any of its NumPy kernels allocates."""
     table_bytes: int
 
 
 class _Operand(NamedTuple):
+    """The part of a tensor that a call reads or writes."""
+
     tensor: int
     box: Bounds
     held: Bounds | None = None
-    """What its buffer holds, if not what it does after this step's slide."""
+    """What its buffer holds. Only a shift sets it, since that reads the buffer as it was."""
 
 
 class _DerivedCall(NamedTuple):
+    """A call whose boxes are still Bounds."""
+
     link: int
     info: NodeInfo
     out: _Operand
@@ -78,112 +91,109 @@ class _DerivedCall(NamedTuple):
 
 
 class _Rolling(NamedTuple):
-    """One axis of a rolling buffer, as arrays of (strip, step)."""
+    """The rolling axis of a buffer. The arrays have an entry for each strip and step."""
 
     axis: int
     base: Array
     """The row at the buffer's front."""
     end: Array
     """All rows before this one have been computed."""
-    moved: Interval
-    """The rows that slide before the step."""
+    shifted: Interval
+    """The rows that move to the front before the step."""
 
 
 @memoised
 def lay_out_node(info: NodeInfo, grid: Shape) -> Tiling:
-    """Layers repeat, so this is worth remembering; a chain's tables are too large for that."""
+    """Lays out a lone node. Layers repeat, so this is cached; a chain's tables are too large."""
     count = len(info.specs) - 1
     return lay_out(Chain(count, (Link(info, tuple(range(count))),)), Strips(grid))
 
 
 def lay_out(chain: Chain, strips: Strips) -> Tiling:
+    """Here and below, `rolls` is the axis of the grid along which a strip advances."""
     rolls = strips.axis if strips.step else NO_AXIS
     calls, held = _derive_calls(chain, _tiles(chain.links[-1].info, strips), rolls)
     first, steps = _busy_steps([call.out.box for call in calls], rolls)
-    pieces = []
+    tiled = []
     for link, info, out, inputs in calls:
         operands = out, *inputs
         boxes = (_boxes(x.box, x.held or held.get(x.tensor), rolls, first) for x in operands)
-        pieces.append(TiledCall(link, info, tuple(x.tensor for x in operands), tuple(boxes)))
+        tiled.append(TiledCall(link, info, tuple(x.tensor for x in operands), tuple(boxes)))
     shapes = {x: tuple(int(np.max(interval.size)) for interval in box) for x, box in held.items()}
-    return _with_buffers(tuple(pieces), steps, shapes, _carried(calls, rolls))
+    return _with_buffers(tuple(tiled), steps, shapes, _carried(calls, rolls))
 
 
 def _derive_calls(
     chain: Chain, tiles: Bounds, rolls: int
 ) -> tuple[list[_DerivedCall], dict[int, Bounds]]:
-    """From the last link backward. Returns the calls in order, and what each buffer holds."""
+    """The calls in order, and what each buffer holds. They are found from the last backward."""
     last = chain.inputs + len(chain.links) - 1
-    needed, calls = {last: tiles}, []
+    inference, calls = BoundsInference(last, tiles), []
     held: dict[int, Bounds] = {}
     for link, (info, sources) in reversed(list(enumerate(chain.links))):
         tensor, shape = chain.inputs + link, info.out.shape
-        box, rolling = needed.pop(tensor), None
+        box, rolling = tiles, None
         if tensor != last:
-            box = rounded_to_grain(box, info.grains, shape)
+            box = inference.visit(tensor, info.grains, shape)
             held[tensor] = list(box)
             if (axis := axis_following(box, rolls)) is not None:
                 box[axis], rolling = _roll(box[axis], axis, info.grains[axis], shape[axis])
                 held[tensor][axis] = Interval(rolls, rolling.base, rolling.end)
-        inputs = []
-        for source, footprint, spec in zip(sources, info.footprints, info.specs[1:], strict=True):
-            read = input_bounds(footprint, box, spec.shape)
-            inputs.append(_Operand(source, read))
-            if source >= chain.inputs:
-                needed[source] = (
-                    union(needed[source], read, spec.shape) if source in needed else read
-                )
+        shapes = [spec.shape for spec in info.specs[1:]]
+        reads = inference.read(box, zip(sources, info.footprints, shapes, strict=True))
+        inputs = list(map(_Operand, sources, reads))
         calls.append(_DerivedCall(link, info, _Operand(tensor, box), inputs))
-        if rolling and rolling.moved.size.any():
+        if rolling and rolling.shifted.size.any():
             calls.append(_shift_rows(calls[-1], held[tensor], rolling))
     return calls[::-1], held
 
 
 def _shift_rows(maker: _DerivedCall, held: Bounds, rolling: _Rolling) -> _DerivedCall:
-    """Copies the rows that are still needed from where the step before had them."""
+    """The call that copies the rows still needed from where the step before left them."""
     link, info, (tensor, box, _), _ = maker
     moved, before = list(box), list(held)
-    moved[rolling.axis] = rolling.moved
+    moved[rolling.axis] = rolling.shifted
     before[rolling.axis] = held[rolling.axis]._replace(low=np.roll(rolling.base, 1, axis=1))
     copy = NodeInfo(Expand(info.out.shape), (info.out, info.out), info.native)
     return _DerivedCall(link, copy, _Operand(tensor, moved), [_Operand(tensor, moved, before)])
 
 
 def _tiles(info: NodeInfo, strips: Strips) -> Bounds:
-    box = []
-    for axis, (ruler, count) in enumerate(
-        zip(grid_axes(info.out, info.grains), strips.grid, strict=True)
-    ):
+    """The bounds of the chain's output. On the rolling axis, they are by strip and step."""
+    box, axes = [], grid_axes(info.out, info.grains)
+    for axis, (along, count) in enumerate(zip(axes, strips.grid, strict=True)):
         rolls = strips.step and axis == strips.axis
-        if max(count, ruler.extent // strips.step if rolls else 0) > MAX_POSITIONS:
+        if max(count, along.extent // strips.step if rolls else 0) > MAX_POSITIONS:
             raise UnsupportedError(
                 f"tilert cuts an axis into at most {MAX_POSITIONS:,} pieces, "
                 f"and a tensor of {info.out} needs more"
             )
         if rolls:
-            edges = ruler.edges(count)[:, None]
+            edges = along.edges(count)[:, None]
             steps = ceil_div(int(np.diff(edges, axis=0).max()), strips.step)
             affordable = max(steps, LEAD_POSITIONS // count)
-            lead = min(MAX_LEAD_STEPS, ceil_div(ruler.extent, strips.step), affordable)
-            rows = np.clip(
-                edges[:-1] + np.arange(-lead, steps + 1) * strips.step, edges[:-1], edges[1:]
-            )
+            lead = min(MAX_LEAD_STEPS, ceil_div(along.extent, strips.step), affordable)
+            offsets = np.arange(-lead, steps + 1) * strips.step
+            rows = np.clip(edges[:-1] + offsets, edges[:-1], edges[1:])
             box.append(Interval(axis, rows[:, :-1], rows[:, 1:]))
         elif count > 1:
-            edges = ruler.edges(count)
+            edges = along.edges(count)
             box.append(Interval(axis, edges[:-1], edges[1:]))
         else:
-            box.append(Interval(None, 0, ruler.extent))
+            box.append(Interval(None, 0, along.extent))
     return box
 
 
 def _roll(interval: Interval, axis: int, grain: int, extent: int) -> tuple[Interval, _Rolling]:
-    """From the rows that each step reads, those that it computes, and where they are kept."""
+    """Given the rows that each step reads, finds those that it computes, and where they are kept.
+
+    `keep` is the first row that this or a later step reads, and `done` is `end` one step earlier.
+    """
     used = interval.low < interval.high
     keep = np.minimum.accumulate(np.where(used, interval.low, FAR)[:, ::-1], axis=1)[:, ::-1]
     end = np.maximum.accumulate(np.where(used, -(-interval.high // grain) * grain, 0), axis=1)
-    # The first step reads the whole overlap. Starting early, at the later steps' pace, spreads
-    # that out, and the buffers before this one need not hold it all at once.
+    # The first step reads the whole overlap. Lead steps at the later steps' pace spread that out,
+    # so that the buffers before this one need not hold it all at once.
     if pace := int((np.diff(end) * (end[:, :-1] > 0)).max(initial=0)):
         ramp = np.arange(end.shape[1]) * pace
         end = np.maximum.accumulate((end - ramp)[:, ::-1], axis=1)[:, ::-1] + ramp
@@ -192,19 +202,18 @@ def _roll(interval: Interval, axis: int, grain: int, extent: int) -> tuple[Inter
     keep = np.minimum(keep, end)
     start = np.maximum(done, keep)
 
+    # A buffer that keeps more rows than a step adds gets as much slack, and so shifts less often.
     carry = int((done - keep).max())
     slack = carry if carry > (end - start).max() else 1
     base = keep // slack * slack
-    shifts_rows = (base != np.roll(base, 1, axis=1)) & (keep < done)
-    moved = Interval(interval.axis, keep * shifts_rows, done * shifts_rows)
-    return Interval(interval.axis, start, end), _Rolling(axis, base, end, moved)
+    shifts = (base != np.roll(base, 1, axis=1)) & (keep < done)
+    shifted = Interval(interval.axis, keep * shifts, done * shifts)
+    return Interval(interval.axis, start, end), _Rolling(axis, base, end, shifted)
 
 
 def _busy_steps(outputs: list[Bounds], rolls: int) -> tuple[int, int]:
     """The first step at which anything is computed, and how many there are from that one on."""
-    sizes = [
-        interval.size.any(axis=0) for box in outputs for interval in box if interval.axis == rolls
-    ]
+    sizes = [x.size.any(axis=0) for box in outputs for x in box if x.axis == rolls]
     if not sizes:
         return 0, 1
     first = int(np.any(sizes, axis=0).argmax())
@@ -213,7 +222,7 @@ def _busy_steps(outputs: list[Bounds], rolls: int) -> tuple[int, int]:
 
 def _carried(calls: list[_DerivedCall], rolls: int) -> set[int]:
     """The tensors of which some row is read at a later step than the one that computes it."""
-    made = {call.out.tensor: call.out.box for call in calls}  # a slide comes before the maker
+    made = {call.out.tensor: call.out.box for call in calls}  # A tensor's maker wins over a shift.
     carried = set()
     for tensor, box, _ in (operand for call in calls for operand in call.inputs):
         if tensor in made and (axis := axis_following(made[tensor], rolls)) is not None:
@@ -224,6 +233,7 @@ def _carried(calls: list[_DerivedCall], rolls: int) -> set[int]:
 
 
 def _boxes(box: Bounds, bases: Bounds | None, rolls: int, first_step: int) -> Boxes:
+    """Bounds as the tables of a Plan. `bases` is what the tensor's buffer holds, if it has one."""
     fixed, cuts = [], []
     for axis, interval in enumerate(box):
         base = bases[axis] if bases else Interval(None, 0, 0)
@@ -242,32 +252,32 @@ def _boxes(box: Bounds, bases: Bounds | None, rolls: int, first_step: int) -> Bo
 
 
 def _with_buffers(
-    pieces: tuple[TiledCall, ...], steps: int, shapes: dict[int, Shape], carried: set[int]
+    tiled: tuple[TiledCall, ...], steps: int, shapes: dict[int, Shape], carried: set[int]
 ) -> Tiling:
-    """Buffers that carry nothing from step to step share space. Kernels' workspace is first."""
+    """Places the buffers in scratch, after the kernels' workspace.
+
+    A buffer that carries no rows from one step to the next shares its space with others.
+    """
     lifetimes: dict[int, arena.Lifetime] = {}
-    dtypes = {piece.tensors[0]: piece.info.out.dtype for piece in pieces}
-    for turn, piece in enumerate(pieces):
-        for tensor in shapes.keys() & piece.tensors:
+    dtypes = {call.tensors[0]: call.info.out.dtype for call in tiled}
+    for turn, call in enumerate(tiled):
+        for tensor in shapes.keys() & call.tensors:
             first = lifetimes[tensor].first if tensor in lifetimes else turn
-            span = (0, len(pieces)) if tensor in carried else (first, turn)
-            lifetimes[tensor] = arena.Lifetime(
-                prod(shapes[tensor]) * dtypes[tensor].itemsize, *span
-            )
+            span = (0, len(tiled)) if tensor in carried else (first, turn)
+            nbytes = prod(shapes[tensor]) * dtypes[tensor].itemsize
+            lifetimes[tensor] = arena.Lifetime(nbytes, *span)
     offsets, nbytes = arena.allocate(list(lifetimes.values()))
-    launches = [piece.info.launch for piece in pieces]
+    launches = [call.info.launch for call in tiled]
     workspace = round_up(max((x.workspace for x in launches if x), default=0), ALIGNMENT)
     buffers = {
         x: Layout((workspace + offset) // dtypes[x].itemsize, dense_strides(shapes[x]))
         for x, offset in zip(lifetimes, offsets, strict=True)
     }
-    temporaries = max((_temporaries(piece) for piece in pieces if not piece.info.launch), default=0)
-    tables = sum(
-        cut.spans.nbytes for piece in pieces for boxes in piece.boxes for cut in boxes.cuts
-    )
-    return Tiling(pieces, steps, buffers, workspace + nbytes, temporaries, tables)
+    temporaries = max((_temporaries(call) for call in tiled if not call.info.launch), default=0)
+    tables = sum(cut.spans.nbytes for call in tiled for boxes in call.boxes for cut in boxes.cuts)
+    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, tables)
 
 
-def _temporaries(piece: TiledCall) -> int:
-    tensors = zip(piece.boxes, piece.info.specs, strict=True)
-    return piece.info.temporaries([TensorSpec(boxes.largest(), x.dtype) for boxes, x in tensors])
+def _temporaries(call: TiledCall) -> int:
+    tensors = zip(call.boxes, call.info.specs, strict=True)
+    return call.info.temporaries([TensorSpec(boxes.largest(), x.dtype) for boxes, x in tensors])
