@@ -70,10 +70,10 @@ def run_inspected(program, inputs):
     ever = [np.zeros(memory.size, int) for memory in live]
 
     jobs = list(plan.numbered())
-    for stage in sorted({job.needs for job in jobs}):
+    for stage in sorted({job.prior_tiles for job in jobs}):
         written = [np.zeros(memory.size, int) for memory in live]
         read = [np.zeros(memory.size, bool) for memory in live]
-        for job, first, _ in (job for job in jobs if job.needs == stage):
+        for job, first, _ in (job for job in jobs if job.prior_tiles == stage):
             for tile in range(job.tiles):
                 writes, reads = footprint(job, tile)
                 for memory in live:
