@@ -1,4 +1,4 @@
-"""Zarr arrays in folders that the client and all of Dask's workers can reach."""
+"""Reads and writes Zarr arrays, in folders that the client and all of Dask's workers can reach."""
 
 import secrets
 import shutil
@@ -14,7 +14,7 @@ import numpy as np
 from tilert import storage
 from tilert.errors import InputError
 from tilert.region import Array, Shape, round_up
-from tilert.storage.chunked import ZarrDraft, folder_of, import_zarr, is_store, open_array
+from tilert.storage.chunked import ZarrWriter, folder_of, import_zarr, is_store, open_array
 from tilert.storage.faults import failing_to
 
 READ_BYTES = 4 << 20
@@ -22,7 +22,10 @@ READ_BYTES = 4 << 20
 
 
 class _Folder:
-    """Opened anew for each access. Zarr itself would take a missing folder for a blank array."""
+    """A Zarr array that is opened anew for each access. Messages call it `shown`.
+
+    Zarr itself would take a missing folder for a blank array.
+    """
 
     def __init__(self, path: Path, name: str, shown: Path) -> None:
         self._path, self._name, self._shown = path.resolve(), name, shown
@@ -38,7 +41,10 @@ class _Folder:
             return np.asarray(open_array(self._reached(), self._name)[box])
 
     def __setitem__(self, box: Any, cells: Array) -> None:
-        """For a draft. A running task outlives a failed run, and must not bring the draft back."""
+        """Writes to an output that is still hidden.
+
+        A task can outlive a failed run, which has removed the folder. It must not bring that back.
+        """
         with failing_to("write", self._shown):
             array = import_zarr().open_array(self._reached(), mode="r+")
             try:
@@ -54,14 +60,14 @@ class _Folder:
 
 
 def read_zarr(path: Path, name: str) -> Any:
-    """Of a group, the array that is called `name`, or the only one."""
+    """A Dask array of a Zarr folder. Of a group, the array called `name`, or the only one."""
     if not storage.is_zarr(path):
         raise InputError(f"Dask's workers read Zarr arrays, and {path} is not one")
     return read_chunked(_Folder(path, name, path))
 
 
 def read_chunked(array: Any) -> Any:
-    """A Zarr array, or another that is sliced like one."""
+    """A Dask array of an opened Zarr array, or of another that is sliced like one."""
     if (path := folder_of(array)) is not None:
         array = _Folder(path, "", path)
     return da.from_array(
@@ -74,7 +80,7 @@ def read_chunked(array: Any) -> Any:
 
 
 def _merged(chunk: Shape, shape: Shape, itemsize: int) -> Shape:
-    """Whole chunks, as long each way as they can be."""
+    """The shape that one task reads: whole chunks, up to READ_BYTES, about as long on each axis."""
     sizes = list(chunk)
     while 2 * prod(sizes) * itemsize <= READ_BYTES:
         if not (short := [axis for axis, size in enumerate(sizes) if size < shape[axis]]):
@@ -88,19 +94,19 @@ def _merged(chunk: Shape, shape: Shape, itemsize: int) -> Shape:
 def writing_zarr(arrays: Mapping[Path, Any]) -> Iterator[list[Any]]:
     """Lazy writes, for the block to compute. The files appear if it succeeds."""
     with ExitStack() as stack:
-        drafts, writes = [], []
+        writers, writes = [], []
         for path, array in arrays.items():
             with failing_to("write", path):
-                drafts.append(draft := ZarrDraft(path))
-                stack.callback(draft.discard)
-                draft.slot("", array.shape, array.dtype)
-            folder = _Folder(draft.hidden, "", path)
+                writers.append(writer := ZarrWriter(path))
+                stack.callback(writer.discard)
+                writer.slot("", array.shape, array.dtype)
+            folder = _Folder(writer.hidden, "", path)
             if array.size:
                 writes.append(_writing(array, folder))
         yield writes
-        for draft in drafts:
-            with failing_to("write", draft.path):
-                draft.publish()
+        for writer in writers:
+            with failing_to("write", writer.path):
+                writer.publish()
 
 
 def _writing(array: Any, folder: _Folder) -> Any:

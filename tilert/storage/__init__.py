@@ -1,4 +1,4 @@
-"""Arrays in files. A file's suffix says its format, and every fault is an InputError."""
+"""Arrays in files. A file's suffix says its format, and every failure is an InputError."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -9,14 +9,15 @@ from typing import Any, TypeVar, cast
 from tilert.dtypes import DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage import arrays, chunked, images, tiff
-from tilert.storage.atomic import Draft
+from tilert.storage import arrays, chunked, images
+from tilert.storage.atomic import FormatWriter
 from tilert.storage.faults import failing_to
 from tilert.storage.guard import unchanged
 from tilert.storage.mapping import Mapping, memmap_of
 from tilert.storage.piecewise import Sink, Source
 from tilert.storage.stamps import Stamp
-from tilert.storage.tiff.writing import TiffDraft
+from tilert.storage.tiff.reading import has_masked_pixels, has_tifffile, read_tiff
+from tilert.storage.tiff.writing import TiffWriter
 
 SUFFIXES = (".npy", ".npz", ".zarr", *images.FORMATS)
 
@@ -28,7 +29,7 @@ def is_image(path: Path) -> bool:
 
 
 def is_tiff(path: Path) -> bool:
-    return path.suffix.lower() in tiff.SUFFIXES
+    return images.FORMATS.get(path.suffix.lower()) == "TIFF"
 
 
 def is_archive(path: Path) -> bool:
@@ -43,7 +44,7 @@ def is_zarr(path: Path) -> bool:
 
 
 def is_folder(path: Path) -> bool:
-    """A Zarr array's is not one: it counts as a file."""
+    """Whether it is a plain folder. The folder of a Zarr array counts as a file."""
     return path.is_dir() and not is_zarr(path)
 
 
@@ -74,7 +75,7 @@ def read(path: Path, name: str | None = None) -> Array | Source:
 def _read(path: Path, name: str | None) -> Array | Source:
     if is_zarr(path):
         return chunked.Chunks(chunked.open_array(path, name))
-    if is_tiff(path) and (cells := tiff.read(path, as_picture=False)) is not None:
+    if is_tiff(path) and (cells := read_tiff(path, as_picture=False)) is not None:
         return cells
     if is_image(path):
         return images.as_saved(images.read(path))
@@ -82,11 +83,18 @@ def _read(path: Path, name: str | None) -> Array | Source:
 
 
 def _stamped(path: Path, opener: Callable[[], Cells]) -> Cells:
-    """What `opener` gives, knowing the state that its files were in. Zarr keeps track itself."""
+    """Checks the file, calls `opener`, and stamps the result so that a later change is noticed.
+
+    A Zarr array gets no stamp, since `Chunks` watches its own folder.
+    """
     with failing_to("read", path):
-        _check_source(path)
+        size = path.stat().st_size
         if is_zarr(path):
             return opener()
+        _check_regular(path)
+        _check_suffix(path)
+        if size == 0:
+            raise InputError("the file is empty")
         stamps = [(path.absolute(), stamp := Stamp.of(path))]
         with unchanged(stamps):
             cells = opener()
@@ -99,18 +107,14 @@ def _stamped(path: Path, opener: Callable[[], Cells]) -> Cells:
 
 def check_members(path: Path, names: Sequence[str]) -> None:
     """Raises unless an archive has an array of each name. `read` would take a lone one for any."""
-    with failing_to("read", path):
-        _check_source(path)
-        held = list(arrays.members(path))
-        for name in names:
-            arrays.check_held(held, name)
+    _stamped(path, partial(arrays.check_members, path, names))
 
 
 def read_picture(path: Path) -> Array | Source | None:
-    """As (height, width, channels). None if the file holds an array, or a stack of pictures."""
+    """The pixels as (height, width, channels). None for an array, or for a stack of pictures."""
     if not is_image(path):
         return None
-    reader = partial(tiff.read, as_picture=True) if is_tiff(path) else images.read
+    reader = partial(read_tiff, as_picture=True) if is_tiff(path) else images.read
     return _stamped(path, partial(reader, path))
 
 
@@ -119,7 +123,7 @@ def masks_pixels(path: Path, cells: Array | Source) -> bool:
     if not is_image(path):
         return False
     with failing_to("read", path):
-        return tiff.masks_pixels(path) if is_tiff(path) else images.has_keyed_pixels(path, cells)
+        return has_masked_pixels(path) if is_tiff(path) else images.has_keyed_pixels(path, cells)
 
 
 def reopen(path: Path, names: Sequence[str]) -> Sequence[Any]:
@@ -133,7 +137,7 @@ def reopen(path: Path, names: Sequence[str]) -> Sequence[Any]:
 
 
 def check_destination(path: Path) -> None:
-    """Raises what can be known before the shape is."""
+    """Raises if no array could be written to `path`, whatever its shape and type."""
     with failing_to("write", path):
         if is_zarr(path):
             chunked.import_zarr()
@@ -148,46 +152,37 @@ def check_destination(path: Path) -> None:
 
 
 class Writer(ExitStack):
-    """Files of which none appears until `publish`. Leaving it removes all that were not."""
+    """Writes several files, of which none appears until `publish`. Leaving it removes the rest."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._drafts: dict[Path, Draft] = {}
+        self._files: dict[Path, FormatWriter] = {}
 
     def slot(self, path: Path, name: str, shape: Shape, dtype: DType) -> Array | Sink:
         """Where to put an array for a checked destination. Only an archive takes several."""
         with failing_to("write", path):
-            if (draft := self._drafts.get(key := path.resolve())) is None:
-                draft = self._drafts[key] = _draft(path)
-                self.callback(draft.discard)
-            return draft.slot(name, shape, dtype)
+            if (file := self._files.get(key := path.resolve())) is None:
+                file = self._files[key] = _format_writer(path)
+                self.callback(file.discard)
+            return file.slot(name, shape, dtype)
 
     def publish(self) -> None:
-        for draft in self._drafts.values():
-            with failing_to("write", draft.path):
-                draft.finish()
-        for draft in self._drafts.values():
-            with failing_to("write", draft.path):
-                draft.publish()
+        for file in self._files.values():
+            with failing_to("write", file.path):
+                file.finish()
+        for file in self._files.values():
+            with failing_to("write", file.path):
+                file.publish()
 
 
-def _draft(path: Path) -> Draft:
+def _format_writer(path: Path) -> FormatWriter:
     if is_zarr(path):
-        return chunked.ZarrDraft(path)
-    if is_tiff(path) and tiff.has_tifffile():
-        return TiffDraft(path)
+        return chunked.ZarrWriter(path)
+    if is_tiff(path) and has_tifffile():
+        return TiffWriter(path)
     if is_image(path):
-        return images.ImageDraft(path)
-    return arrays.NpzDraft(path) if is_archive(path) else arrays.NpyDraft(path)
-
-
-def _check_source(path: Path) -> None:
-    size = path.stat().st_size
-    if not is_zarr(path):
-        _check_regular(path)
-        _check_suffix(path)
-        if size == 0:
-            raise InputError("the file is empty")
+        return images.ImageWriter(path)
+    return arrays.NpzWriter(path) if is_archive(path) else arrays.NpyWriter(path)
 
 
 def _check_regular(path: Path) -> None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from math import prod
@@ -17,21 +17,21 @@ from numpy.lib import format as npy
 from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage.atomic import Draft
+from tilert.storage.atomic import FormatWriter
 from tilert.storage.faults import failing_to
 from tilert.storage.mapping import map_array
-from tilert.storage.piecewise import Box, Sink, Source, boxes
+from tilert.storage.piecewise import Pieces, Sink, Source, boxes
 
 _WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
 
 
 def saved_type(dtype: DType) -> DType:
-    """Files cannot name the types of ml_dtypes, and hold a wider one."""
+    """The type that a file holds. It cannot name the types of ml_dtypes, so those are widened."""
     return np.dtype(_WIDER[kind(dtype)]) if dtype.isbuiltin == 2 else dtype
 
 
 def read_npy(path: Path) -> Array:
-    """Memory-mapped and read-only."""
+    """The array of a .npy file, memory-mapped and read-only."""
     with path.open("rb") as file:
         shape, is_fortran, dtype = _read_header(file, path.stat().st_size)
         return map_array(path, dtype, file.tell(), shape, "F" if is_fortran else "C")
@@ -49,7 +49,7 @@ class Member(Source):
             self._start = file.tell()
         super().__init__(shape, self._cell)
 
-    def pieces(self) -> Iterator[tuple[Box, Array]]:
+    def pieces(self) -> Pieces:
         order = slice(None, None, -1 if self._is_fortran else 1)
         with failing_to("read", self.path), ZipFile(self.path) as archive:
             with archive.open(self._entry) as file:
@@ -76,6 +76,12 @@ def members(path: Path) -> dict[str, ZipInfo]:
         return {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
 
 
+def check_members(path: Path, names: Sequence[str]) -> None:
+    held = list(members(path))
+    for name in names:
+        check_held(held, name)
+
+
 def chosen(names: list[str], name: str | None) -> str:
     """Of the arrays in one file: that called `name`, or the only one."""
     return names[0] if len(names) == 1 else check_held(names, name)
@@ -88,9 +94,12 @@ def check_held(names: list[str], name: str | None) -> str:
     return name
 
 
-class NpyDraft(Draft):
+class NpyWriter(FormatWriter):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
-        """A mapping, whose space is claimed now: one that meets a full disk kills the process."""
+        """A mapping of the file, or a Sink for strings.
+
+        The disk space is claimed now, since a write through a mapping to a full disk is fatal.
+        """
         if dtype == TEXT:
             return _NpySink(self.path, lambda: self.hidden.open("xb"))
         dtype = saved_type(dtype)
@@ -105,12 +114,10 @@ class NpyDraft(Draft):
                     os.posix_fallocate(file.fileno(), 0, start + nbytes)
             except OSError as error:
                 raise InputError(f"{error.strerror}; it takes {start + nbytes:,} bytes") from error
-        if not nbytes:
-            return np.empty(shape, dtype)
         return map_array(self.hidden, dtype, start, shape, writable=True)
 
 
-class NpzDraft(Draft):
+class NpzWriter(FormatWriter):
     """The archive stays open, since opening it reads the entries of all its members."""
 
     _archive: ZipFile | None = None
@@ -142,15 +149,12 @@ class _NpySink(Sink):
 
     def write_from(self, source: Array) -> None:
         with failing_to("write", self._path), self._opener() as file:
-            self._write(file, source)
-
-    def _write(self, file: IO[bytes], array: Any) -> None:
-        if array.dtype == TEXT:
-            array = np.array(array.tolist() if array.size else array.astype(str))
-        dtype = saved_type(array.dtype)
-        _write_header(file, array.shape, dtype)
-        for box in boxes(array.shape, dtype.itemsize):
-            file.write(self._shown(array[*box, ...]).astype(dtype, copy=False).tobytes())
+            if source.dtype == TEXT:
+                source = np.array(source.tolist() if source.size else source.astype(str))
+            dtype = saved_type(source.dtype)
+            _write_header(file, source.shape, dtype)
+            for _, piece in self._pieces(source, dtype):
+                file.write(piece.tobytes())
 
 
 def _write_header(file: IO[bytes], shape: Shape, dtype: DType) -> None:

@@ -1,18 +1,21 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, even if Ctrl-C is pressed."""
 
 import os
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from threading import Thread
+from typing import BinaryIO, TypeVar
 
 from tilert.dtypes import DType
 from tilert.region import Array, Shape
-from tilert.storage.interrupts import uninterrupted
 from tilert.storage.piecewise import Sink
+
+Result = TypeVar("Result")
 
 
 class Replacement:
@@ -28,7 +31,7 @@ class Replacement:
             os.fsync(file.fileno())
 
     def publish(self) -> None:
-        """The permissions of what it replaces are kept."""
+        """Moves it into place, with the permissions of what it replaces."""
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, self.hidden)
         if self._target.is_dir():
@@ -37,7 +40,7 @@ class Replacement:
             self.hidden.replace(self._target)
 
     def discard(self) -> None:
-        """Does nothing after `publish`."""
+        """Removes the hidden file. After `publish` there is none."""
         if self.hidden.is_dir():
             uninterrupted(self._remove_folder)
         else:
@@ -60,8 +63,8 @@ class Replacement:
         return self._target.with_name(f".tilert-{secrets.token_hex(8)}.part")
 
 
-class Draft(Replacement, ABC):
-    """One that will hold arrays."""
+class FormatWriter(Replacement, ABC):
+    """Writes arrays in one format, to a file that stays hidden until it is published."""
 
     @abstractmethod
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
@@ -79,3 +82,27 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         replacement.publish()
     finally:
         replacement.discard()
+
+
+def uninterrupted(step: Callable[[], Result]) -> Result:
+    """Calls `step`. An interrupt is raised before the step begins or after it ends, never within.
+
+    Python runs signal handlers in the main thread only, so the step gets a thread of its own.
+    """
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(step())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        Thread(target=work, name="tilert-storage").start()
+        return future.result()
+    finally:
+        future.cancel()
+        while not future.done():
+            with suppress(KeyboardInterrupt, SystemExit):  # An earlier one is on its way out.
+                future.exception()

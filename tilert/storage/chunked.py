@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -14,16 +13,16 @@ from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
 from tilert.region import Array, Shape, ceil_div
 from tilert.storage.arrays import check_type, chosen, saved_type
-from tilert.storage.atomic import Draft
+from tilert.storage.atomic import FormatWriter, uninterrupted
 from tilert.storage.faults import EXTRA, failing_to, warn_if_notable
-from tilert.storage.interrupts import uninterrupted
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Sink, Source, boxes
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Pieces, Sink, Source, boxes
+from tilert.storage.stamps import Stamp
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_chunked(value: Any) -> bool:
-    """Told without importing zarr."""
+    """Whether it is a Zarr array, or is chunked like one. This does not import zarr."""
     chunks = getattr(value, "chunks", None)
     return isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
 
@@ -42,12 +41,13 @@ def is_replaceable(folder: Path) -> bool:
 
 
 def folder_of(array: Any) -> Path | None:
+    """The folder of a Zarr array, or None if it is not on a local disk."""
     root = getattr(getattr(array, "store", None), "root", None)
     return root / array.path if isinstance(root, Path) else None
 
 
 def open_array(path: Path, name: str | None) -> Any:
-    """Read-only. Of a group, the array that is called `name`, or the only one."""
+    """Opens an array for reading. Of a group, the array that is called `name`, or the only one."""
     if not is_store(path):
         raise InputError(f"it is not a Zarr array: it has no {' or '.join(_METADATA[:2])}")
     zarr = import_zarr()
@@ -67,6 +67,8 @@ def import_zarr() -> Any:
 
 
 class Chunks(Source):
+    """A Zarr array as an input, which is read a few chunks at a time."""
+
     def __init__(self, array: Any) -> None:
         is_text = kind(array.dtype) == "t"
         super().__init__(tuple(array.shape), TEXT if is_text else array.dtype)
@@ -74,7 +76,7 @@ class Chunks(Source):
         self._first_fingerprint: list[int] = []
         """Filled by the first read. It is a list so that reshaped copies share it."""
 
-    def pieces(self) -> Iterator[tuple[Box, Array]]:
+    def pieces(self) -> Pieces:
         """Raises if chunks change meanwhile. Zarr itself reads a removed one as fill values."""
         place = self.path or "a chunked array"
         _warn_of_huge_chunks(self._array, place)
@@ -92,15 +94,10 @@ def _fingerprint(folder: str | Path) -> int:
 
     It is a sum, so it depends on no order and takes no memory for each file.
     """
-    total = 0
     with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir():
-                total += _fingerprint(entry.path)
-            else:
-                status = entry.stat()
-                total += hash(f"{entry.path} {status.st_size} {status.st_mtime_ns} {status.st_ino}")
-    return total
+        return sum(
+            _fingerprint(x.path) if x.is_dir() else hash(f"{x.path} {Stamp.of(x)}") for x in entries
+        )
 
 
 def _warn_of_huge_chunks(array: Any, place: object) -> None:
@@ -123,23 +120,23 @@ def shard_write_bytes(array: Any) -> int:
 
 
 class ChunkSink(Sink):
+    """A Zarr array as an output, which is written a few chunks or shards at a time."""
+
     def __init__(self, array: Any, place: object) -> None:
         """`place` is what messages call it."""
         self._array, self._place = array, place
 
     def write_from(self, source: Array) -> None:
         array = self._array
-        cells: Any = source.reshape(array.shape)
         unit = getattr(array, "shards", None) or array.chunks
         _warn_of_huge_chunks(array, self._place)
         with failing_to("write", self._place):
-            for box in boxes(cells.shape, array.dtype.itemsize, unit):
-                piece = self._shown(cells[*box, ...]).astype(array.dtype, copy=False)
+            for box, piece in self._pieces(source.reshape(array.shape), array.dtype, unit):
                 # Zarr writes in threads of its own, which an interrupt here would leave running.
                 uninterrupted(partial(array.__setitem__, box, piece))
 
 
-class ZarrDraft(Draft):
+class ZarrWriter(FormatWriter):
     def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
         create = partial(
             import_zarr().create_array,
@@ -151,11 +148,11 @@ class ZarrDraft(Draft):
         return ChunkSink(uninterrupted(create), self.path)
 
     def finish(self) -> None:
-        """Its chunks are whole files already."""
+        """There is nothing to flush, since each chunk was written as a file of its own."""
 
 
 def _chunk_shape(shape: Shape, itemsize: int) -> Shape:
-    """About as long each way, and no larger than a piece."""
+    """Chunks for a new array: about as long on each axis, and no larger than a piece."""
     sizes = [max(size, 1) for size in shape]
     while np.prod(sizes, dtype=float) * itemsize > PIECE_BYTES // PIECE_COPIES:
         longest = sizes.index(max(sizes))

@@ -79,6 +79,8 @@ def _refusing(changed: Callable[[], Iterator[Path]]) -> Iterator[None]:
 
 
 class _MappedFile:
+    """The file behind a memmap, and the stamp that it had when the guard began."""
+
     def __init__(self, view: Array, memmap: Any) -> None:
         self.path, self._memmap = Path(memmap.filename), memmap
         opened = getattr(memmap.base, "stamp", None)
@@ -91,6 +93,7 @@ class _MappedFile:
         """The threads that have mapped zeros over it."""
 
     def is_spoilt(self) -> bool:
+        """Whether the file has changed in a way that makes the run's result unreliable."""
         now = self._stamp_now()
         return now != self._stamp if self._must_stay else now.size < self._end <= self._stamp.size
 

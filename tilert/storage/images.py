@@ -15,9 +15,9 @@ import numpy as np
 from tilert.dtypes import UINT8, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage import pillow_tiff
-from tilert.storage.atomic import Draft
+from tilert.storage.atomic import FormatWriter
 from tilert.storage.piecewise import Source
+from tilert.storage.tiff.pillow import checked_type
 
 FORMATS = {
     ".png": "PNG",
@@ -30,14 +30,14 @@ FORMATS = {
 }
 JPEG_QUALITY = 95
 BYTES_A_PIXEL = 10
-"""What decoding an RGB image takes: Pillow's padded copy, its bytes, and their parts."""
+"""The memory that decoding an RGB image takes: Pillow's padded copy, its bytes, and their parts."""
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 def read(path: Path) -> Array:
-    """Upright, as its EXIF orientation says, and with the depth that it was saved in."""
+    """The pixels, turned upright as the EXIF orientation says, in the bit depth of the file."""
     with _opened(path) as image:
         layouts = {_layout(tile) for tile in image.tile}
         is_narrowed = image.mode in ("RGB", "RGBA") and any(";16" in x[:-1] for x in layouts)
@@ -72,12 +72,12 @@ def has_keyed_pixels(path: Path, pixels: Array | Source) -> bool:
 
 
 def as_saved(pixels: Array) -> Array:
-    """Without an axis for a single channel."""
+    """The pixels in the shape that Pillow saves: a grey image has no axis for its channel."""
     return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
 
-class ImageDraft(Draft):
-    """The picture is held whole until it is finished."""
+class ImageWriter(FormatWriter):
+    """Writes an image through Pillow, and so holds it whole in memory until `finish`."""
 
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array:
         self._format = form = FORMATS[self.path.suffix.lower()]
@@ -119,7 +119,7 @@ def stretched(pixels: Array, height: int, width: int) -> Array:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """The bound on an image's size is the free memory, in place of Pillow's fixed one."""
+    """Opens an image. Its size is bounded by the free memory, in place of Pillow's fixed limit."""
     import psutil
     from PIL import Image, UnidentifiedImageError
 
@@ -143,7 +143,7 @@ def _opened(path: Path) -> Iterator[Any]:
 def _pixels(image: Any) -> Array:
     from PIL import ImageOps
 
-    stored_type = pillow_tiff.checked_type(image) if image.format == "TIFF" else None
+    stored_type = checked_type(image) if image.format == "TIFF" else None
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "1":
         image = image.convert("L")

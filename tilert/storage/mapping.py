@@ -29,7 +29,7 @@ class Mapping(mmap.mmap):
     """A mapping that can remember the state of its file."""
 
     stamp: Stamp | None = None
-    """That of an input file when it was opened. A run fails if the file no longer has it."""
+    """The stamp of an input file when it was opened. A run fails if the file no longer has it."""
 
 
 def map_file(descriptor: int, nbytes: int, *, writable: bool) -> Mapping:

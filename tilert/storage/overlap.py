@@ -1,4 +1,4 @@
-"""Whether writing to one array or file could change another.
+"""Finds out whether writing to one array or file could change another.
 
 A place is an array, a Zarr array, a Source or a path. Places are indexed by their files and sorted
 by their bytes, so that only those that lie close together are compared.
@@ -21,7 +21,8 @@ from tilert.storage.mapping import memmap_of
 from tilert.storage.piecewise import Source
 
 MAX_WORK = 1 << 20
-"""The exact answer for strided arrays can take exponential time. Beyond this, they overlap."""
+"""The candidate solutions that `numpy.shares_memory` may try, which could take exponential time.
+Arrays that need more are taken to overlap."""
 
 Pair = tuple[int, int]
 
@@ -78,7 +79,7 @@ def _files(place: Any) -> Sequence[Path]:
     return [Path(name)] if name else []
 
 
-class _ArrayExtent(NamedTuple):
+class _ArraySpan(NamedTuple):
     """The bytes from an array's first to its last, in memory or in a file."""
 
     start: int
@@ -89,17 +90,15 @@ class _ArrayExtent(NamedTuple):
 
 def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
     """Pairs of arrays. Two mappings of one file meet in that file, and not in memory."""
-    spaces: dict[Hashable, list[_ArrayExtent]] = defaultdict(list)
+    spaces: dict[Hashable, list[_ArraySpan]] = defaultdict(list)
     for number, array in enumerate(places):
         if isinstance(array, np.ndarray) and array.size:
             start, stop = byte_bounds(array)
-            spaces["memory"].append(_ArrayExtent(start, stop, number, array))
+            spaces["memory"].append(_ArraySpan(start, stop, number, array))
             if (mapping := memmap_of(array)) is not None:
                 shift = mapping.offset - mapping.ctypes.data
                 for identity in _identities(array):
-                    spaces[identity].append(
-                        _ArrayExtent(start + shift, stop + shift, number, array)
-                    )
+                    spaces[identity].append(_ArraySpan(start + shift, stop + shift, number, array))
     for spans in spaces.values():
         for group in _entangled(spans):
             for first in (span for span in group if span.number < written):
@@ -108,7 +107,7 @@ def _sharing_bytes(places: Sequence[Any], written: int) -> Iterator[Pair]:
                         yield first.number, second.number
 
 
-def _entangled(spans: Sequence[_ArrayExtent]) -> Iterator[list[_ArrayExtent]]:
+def _entangled(spans: Sequence[_ArraySpan]) -> Iterator[list[_ArraySpan]]:
     """Groups of two or more arrays, such that arrays of different groups share no byte.
 
     The columns of a 3x2 matrix of bytes have the spans 0-5 and 1-6, which intersect. Modulo their
@@ -127,7 +126,7 @@ def _entangled(spans: Sequence[_ArrayExtent]) -> Iterator[list[_ArrayExtent]]:
             yield group
 
 
-def _folded(span: _ArrayExtent, origin: int, period: int) -> tuple[int, int, _ArrayExtent]:
+def _folded(span: _ArraySpan, origin: int, period: int) -> tuple[int, int, _ArraySpan]:
     """Where an array's bytes start and stop, modulo `period`. A stop beyond that wraps around."""
     axes = zip(span.array.shape, span.array.strides, strict=True)
     reach = sum((size - 1) * abs(stride) for size, stride in axes if stride % period)
@@ -135,9 +134,9 @@ def _folded(span: _ArrayExtent, origin: int, period: int) -> tuple[int, int, _Ar
     return start, start + reach + span.array.itemsize, span
 
 
-def _intersecting(intervals: Iterable[tuple[int, int, _ArrayExtent]]) -> list[list[_ArrayExtent]]:
+def _intersecting(intervals: Iterable[tuple[int, int, _ArraySpan]]) -> list[list[_ArraySpan]]:
     """Groups spans whose (start, stop) intervals are connected."""
-    groups: list[list[_ArrayExtent]] = []
+    groups: list[list[_ArraySpan]] = []
     reached = 0
     for start, stop, span in sorted(intervals, key=lambda interval: interval[0]):
         if start >= reached:
@@ -147,7 +146,7 @@ def _intersecting(intervals: Iterable[tuple[int, int, _ArrayExtent]]) -> list[li
     return groups
 
 
-def _share_cells(first: _ArrayExtent, second: _ArrayExtent) -> bool:
+def _share_cells(first: _ArraySpan, second: _ArraySpan) -> bool:
     one, other = memmap_of(first.array), memmap_of(second.array)
     if one is not None and other is not None and one is not other:
         return max(first.start, second.start) < min(first.stop, second.stop)

@@ -1,4 +1,4 @@
-"""Arrays that are too large to hold, and that have no address: they are copied piece by piece."""
+"""Sources and sinks: arrays that cannot be mapped into memory, and are copied piece by piece."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -21,13 +21,17 @@ PIECE_COPIES = 4
 """A codec holds a piece several times over: as it is stored, as it is decoded, and assembled."""
 
 Box: TypeAlias = tuple[slice, ...]
+Pieces: TypeAlias = Iterator[tuple[Box, Array]]
+"""Parts of an array, each as its box and its cells."""
 
 
 class Piecewise:
+    """What a Source and a Sink share: hooks that see each piece as it is copied."""
+
     _hooks: tuple[Callable[[Array], object], ...] = ()
 
     def watched(self, hook: Callable[[Array], object]) -> Self:
-        """The same, but `hook` sees each piece before it is copied, and may raise."""
+        """A twin in which `hook` sees each piece before it is copied, and may raise."""
         twin = copy(self)
         twin._hooks = (*self._hooks, hook)
         return twin
@@ -43,7 +47,7 @@ class Source(Piecewise, ABC):
 
     path: Path | None = None
     other_files: tuple[Path, ...] = ()
-    """Those that hold some of its cells besides `path`, as for an OME-TIFF."""
+    """The files that hold some of its cells besides `path`, as for an OME-TIFF."""
     stamps: tuple[tuple[Path, Stamp], ...] = ()
     """The state of its files when it was opened. Reading it fails once they have changed."""
 
@@ -57,7 +61,7 @@ class Source(Piecewise, ABC):
         return (self.path, *self.other_files) if self.path else ()
 
     @abstractmethod
-    def pieces(self) -> Iterator[tuple[Box, Array]]:
+    def pieces(self) -> Pieces:
         """Every cell once. A piece broadcasts to its box."""
 
     def reshape(self, shape: Shape) -> Self:
@@ -83,9 +87,16 @@ class Source(Piecewise, ABC):
 
 
 class Sink(Piecewise, ABC):
+    """A destination that cannot be mapped, so that a finished array is copied to it."""
+
     @abstractmethod
     def write_from(self, source: Array) -> None:
         """Stores a dense array, which it may not keep."""
+
+    def _pieces(self, cells: Any, dtype: DType, chunk: Shape | None = None) -> Pieces:
+        """The boxes of an array, each with its cells as `dtype`. The hooks see every one."""
+        for box in boxes(cells.shape, dtype.itemsize, chunk):
+            yield box, self._shown(cells[*box, ...]).astype(dtype, copy=False)
 
 
 def boxes(shape: Shape, itemsize: int, chunk: Shape | None = None) -> Iterator[Box]:
@@ -101,6 +112,14 @@ def boxes(shape: Shape, itemsize: int, chunk: Shape | None = None) -> Iterator[B
         for size, step in zip(shape, steps, strict=True)
     )
     return product(*cuts)
+
+
+def pieces_of(cells: Array | Source) -> Pieces:
+    """Every cell once, in small boxes. A picture's last axis stays that of its channels."""
+    if isinstance(cells, Source):
+        return cells.pieces()
+    array: Any = cells
+    return ((box, array[*box, ...]) for box in boxes(cells.shape, cells.itemsize))
 
 
 def without_ones(shape: Shape) -> Shape:

@@ -1,7 +1,6 @@
 """Tells whether a file has changed since it was opened, without holding it open."""
 
 import os
-from pathlib import Path
 from typing import NamedTuple, Self
 
 
@@ -13,7 +12,7 @@ class Stamp(NamedTuple):
     modified_ns: int
 
     @classmethod
-    def of(cls, file: Path | int) -> Self:
+    def of(cls, file: os.PathLike[str] | int) -> Self:
         """The stamp of a path or of an open descriptor. Raises OSError if the file is gone."""
         status = os.stat(file)  # noqa: PTH116
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)

@@ -1,6 +1,5 @@
 """The cells of a TIFF's series: mapped if they are one uncompressed run, else decoded in pieces."""
 
-from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from math import prod
 from pathlib import Path
@@ -14,7 +13,7 @@ from tilert.region import Array, Shape
 from tilert.storage.arrays import check_type
 from tilert.storage.faults import failing_to, warn_if_notable
 from tilert.storage.mapping import map_array
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Source, boxes
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Pieces, Source, boxes
 from tilert.storage.tiff import series
 
 
@@ -59,7 +58,7 @@ class _Pages(Source):
             "outside the memory limit; save it in small tiles",
         )
 
-    def pieces(self) -> Iterator[tuple[Box, Array]]:
+    def pieces(self) -> Pieces:
         with failing_to("read", self.path), series.opened(self.path) as file:
             for number, page in enumerate(self._pages(series.main_series(file))):
                 for box, piece in segments(page):
@@ -74,7 +73,7 @@ class _Pages(Source):
         return pages
 
 
-def segments(page: Any) -> Iterator[tuple[Box, Array]]:
+def segments(page: Any) -> Pieces:
     """Boxes of a page's (planes, depth, height, width, samples), each with its cells."""
     handle = page.parent.filehandle
     # tifffile leaves the further files of an OME-TIFF closed, since there may be thousands.
@@ -90,7 +89,7 @@ def _is_read_in_rows(page: Any) -> bool:
     return bool(page.is_final and is_one_run and sum(counts) >= page.keyframe.nbytes)
 
 
-def _rows(page: Any) -> Iterator[tuple[Box, Array]]:
+def _rows(page: Any) -> Pieces:
     key, handle = page.keyframe, page.parent.filehandle
     stored = np.dtype(page.parent.byteorder + key.dtype.char)
     handle.seek(page.dataoffsets[0])
@@ -99,7 +98,7 @@ def _rows(page: Any) -> Iterator[tuple[Box, Array]]:
         yield box, np.frombuffer(handle.read(prod(shape) * stored.itemsize), stored).reshape(shape)
 
 
-def _decoded(page: Any) -> Iterator[tuple[Box, Array]]:
+def _decoded(page: Any) -> Pieces:
     """Tiles or strips, without what lies beyond the edge. A file may leave out blank ones."""
     key = page.keyframe
     for data, corner, sizes in page.segments(maxworkers=1, buffersize=PIECE_BYTES // PIECE_COPIES):

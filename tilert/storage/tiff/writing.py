@@ -4,29 +4,26 @@ from tilert.dtypes import BOOL, UINT8, DType, kind, type_name
 from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.arrays import saved_type
-from tilert.storage.atomic import Draft
+from tilert.storage.atomic import FormatWriter
 from tilert.storage.faults import failing_to
 from tilert.storage.piecewise import Sink
 
 TILE = 256
+"""The side of a tile, in pixels."""
 BIG_BYTES = 1 << 31
-"""More is written as BigTIFF. The classic format ends at 4 GiB, and edge tiles are padded."""
+"""A larger array is written as BigTIFF. Classic TIFF ends at 4 GiB, and edge tiles are padded."""
 
 
-class TiffDraft(Draft):
+class TiffWriter(FormatWriter, Sink):
+    """A TIFF file holds one array, so its writer is also the Sink for that array."""
+
     def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
         if kind(dtype) == "t" or len(shape) < 2 or not all(shape):
             raise InputError(f"TIFF cannot hold {type_name(dtype)} {shape}; use .npy")
-        return _Tiles(self)
-
-
-class _Tiles(Sink):
-    """The last two axes are a page's, or the last three if the very last looks like channels."""
-
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+        return self
 
     def write_from(self, source: Array) -> None:
+        """The last two axes are a page's, or the last three if the last looks like channels."""
         import tifffile
 
         shape, dtype = source.shape, UINT8 if source.dtype == BOOL else saved_type(source.dtype)
@@ -40,9 +37,9 @@ class _Tiles(Sink):
             for top in range(0, height, tile[0])
             for left in range(0, width, tile[1])
         )
-        with failing_to("write", self._draft.path):
+        with failing_to("write", self.path):
             tifffile.imwrite(
-                self._draft.hidden,
+                self.hidden,
                 tiles,
                 shape=shape,
                 dtype=dtype,
