@@ -10,10 +10,11 @@ import typer
 
 import tilert
 from tilert.cli.commands import bench, demo, inspect, profile, run, verify
-from tilert.cli.console import BAD_CALL, FAILED, say, show, warn
+from tilert.cli.console import BAD_CALL, FAILED, say, show
 from tilert.cli.options import with_groups
 from tilert.cli.signals import unwinding_on_signals
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
+from tilert.predict.losses import DataLossWarning
 
 app = typer.Typer(
     help="Runs ONNX and TFLite models on the CPU, cut into tiles across worker processes.",
@@ -39,15 +40,17 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Those before the subcommand."""
+    """The options that come before the subcommand."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit."""
+    """Runs a command line, by default that of this process. It always ends in SystemExit."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Python sets this for stderr only.
     with warnings.catch_warnings(), unwinding_on_signals():
-        warnings.showwarning = lambda message, *_, **__: warn(message)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        # Each file of a series reports its losses, whatever Python's warning filters say.
+        warnings.simplefilter("always", DataLossWarning)
         try:
             app(arguments, prog_name="tilert")
         except (TilertError, MemoryError, OSError) as error:

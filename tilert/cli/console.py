@@ -1,4 +1,7 @@
-"""Results go to stdout, and all else to stderr. No text is ever taken for markup or an escape."""
+"""Prints for the command: results to stdout, and all else to stderr.
+
+No text is ever taken for markup, and control characters are escaped.
+"""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -22,10 +25,6 @@ def show(result: object = "") -> None:
 
 def say(remark: object) -> None:
     print(_harmless(remark), file=sys.stderr, flush=True)
-
-
-def warn(message: object) -> None:
-    say(f"warning: {message}")
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""Comparing results, and tracing a difference back to a node."""
+"""Compares results for `tilert verify`, and traces a difference back to a node."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from tilert.runtime.ports import Input
 from tilert.session import Session
 
 NARROW_TOLERANCE = 2**-6
-"""For floats of 16 bits: two steps of bfloat16."""
+"""The least tolerance for floats of 16 bits, as a share of the largest value: 2 bfloat16 steps."""
 FLOOR = 1e-6
 """An error that is allowed however small the values are."""
 
@@ -99,7 +99,7 @@ def explain(
 
 
 def _defined(value: Value, known: Mapping[Value, Array]) -> Array:
-    """What the definitions make of the nearest tensors that are `known`."""
+    """Computes `value` by the reference definitions, from the nearest tensors that are `known`."""
     made: dict[Value, Array] = {}
     for x in ancestors([value], known, folded=False):
         if x in known:

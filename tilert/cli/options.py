@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 from functools import wraps
+from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ from typer import Argument, Option
 from tilert.formats import open_model
 from tilert.model.base import Model, Options
 from tilert.model.wrappers import Padded
+from tilert.predict.inputs import InputOptions
 from tilert.session import Session
 from tilert.session.settings import Settings
 
@@ -109,6 +112,17 @@ class Scaling:
     resize: Annotated[
         bool, Option("--resize", help="Stretch an image to the size that the model takes.")
     ] = False
+
+    def parsed(self) -> InputOptions:
+        return InputOptions(_numbers(self.mean or ""), _numbers(self.std or ""), self.resize)
+
+
+def _numbers(text: str) -> tuple[float, ...] | str | None:
+    """The finite numbers in a text like "1,2,3". Any other text, such as "auto", is passed on."""
+    with suppress(ValueError):
+        if all(map(isfinite, numbers := tuple(map(float, text.split(","))))):
+            return numbers
+    return text or None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

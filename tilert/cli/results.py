@@ -1,4 +1,4 @@
-"""Printing what a model gave."""
+"""Prints a model's results: a summary of each array, or the classes with the best scores."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ LISTED = 8
 
 
 def summary(name: str, array: Array) -> str:
-    """Its type, shape and range."""
+    """One line with an array's type and shape, and its values or their range."""
     head = f"{name}: {type_name(array.dtype)} {array.shape}"
     if kind(array.dtype) == "t" or array.size <= LISTED:
         cells = ", ".join(map(_cell, array.flat[:LISTED].tolist()))
@@ -45,7 +45,7 @@ def read_labels(path: Path) -> list[str]:
 def scored_output(
     ports: Sequence[Port], results: Mapping[str, Array | TensorSpec], labels: Sequence[str]
 ) -> Port:
-    """The first with a score for each label."""
+    """The first output that has a score for each label."""
     for port in ports:
         scores = results[port.name]
         sizes = without_ones(scores.shape) or (1,)
@@ -58,7 +58,7 @@ def scored_output(
 def show_classes(
     ports: Sequence[Port], results: Mapping[str, Array], labels: Sequence[str], top: int
 ) -> None:
-    """The best of each row, as real values."""
+    """Prints the `top` classes of each row of scores. Quantised scores are dequantised."""
     port = scored_output(ports, results, labels)
     scores = results[port.name]
     values = scores.astype(np.float64)

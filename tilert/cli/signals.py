@@ -22,10 +22,9 @@ def unwinding_on_signals() -> Iterator[None]:
             is_exiting = True
             sys.exit(128 + number)
 
+    can_handle_signals = threading.current_thread() is threading.main_thread()
     with ExitStack() as stack:
-        for number in (
-            signal.Signals if threading.current_thread() is threading.main_thread() else ()
-        ):
+        for number in signal.Signals if can_handle_signals else ():
             if number.name in _FATAL and signal.getsignal(number) == signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, exit_once))
         yield

@@ -1,4 +1,4 @@
-"""`tilert.dask.run`."""
+"""`tilert.dask.run`: turns a model into lazy Dask arrays, one for each of its stages."""
 
 import os
 import secrets
@@ -83,9 +83,10 @@ def run(
 
 
 def _parcel_of(session: Session) -> Parcel:
-    """The Session and its lazy arrays hold the Parcel.
+    """The Session's pickled model, which is made once.
 
-    Once they are gone, so is the copy of the model that Dask's threads made in this process.
+    When the Session and its lazy arrays are gone, so is the copy of the model that Dask's threads
+    made in this process.
     """
     if session not in _parcels:
         contents = cloudpickle.dumps(model_and_settings(session))
@@ -114,7 +115,7 @@ def _lazy(port: Port, value: Any) -> Any:
 
 
 def _warn_of_large_tasks(stages: Sequence[Stage], limit: int) -> None:
-    """Otherwise the first sign would be workers that die, perhaps hours into a run."""
+    """Warns now if a task exceeds `limit` bytes. Workers would die of it, perhaps hours later."""
     if too_large := [stage for stage in stages if stage.task_bytes > limit]:
         stage = max(too_large, key=lambda stage: stage.task_bytes)
         nodes = "".join(f' up to node "{x.name}" ({x.op})' for x in stage.root.nodes[-1:])

@@ -1,7 +1,7 @@
 """Runs a model from Zarr to Zarr, on a cluster that is already running."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -16,8 +16,12 @@ from tilert import __version__
 from tilert.dask.arrays import run
 from tilert.dask.stores import writing_zarr
 from tilert.errors import InputError, TilertError, WorkerError
+from tilert.runtime.ports import Input
 from tilert.session import Session
+from tilert.session.destinations import FileDestination
 from tilert.session.progress import reporting
+from tilert.storage import is_zarr
+from tilert.storage.chunked import Chunks
 
 CONNECT_SECONDS = 5.0
 
@@ -34,21 +38,32 @@ def write_zarr(arrays: Mapping[Path, Any], client: Any, progress: Any = None) ->
 
 
 class Connection(ExitStack):
-    """It is made when it is first needed."""
+    """A client of the scheduler at `address`. It connects when it is first needed."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, say: Callable[[str], None]) -> None:
+        """`say` gets the remarks that are meant for the user."""
         super().__init__()
-        self._address = address
+        self._address, self._say = address, say
 
-    def workers(self) -> int:
-        with _explaining_losses():
-            return len(self._client.nthreads())
-
-    def run(self, session: Session, inputs: Mapping[str, Path], into: Mapping[str, Path]) -> None:
-        results = run(session, inputs)
-        arrays = {path: results[name] for name, path in into.items()}
-        with _explaining_losses():
+    def run(
+        self, session: Session, inputs: Mapping[str, Input], into: Mapping[str, FileDestination]
+    ) -> int:
+        """Writes every output to its Zarr array. Returns the cluster's number of workers."""
+        sources = {name: x.path if isinstance(x, Chunks) else None for name, x in inputs.items()}
+        if others := [name for name, path in sources.items() if path is None]:
+            raise InputError(f'--scheduler reads Zarr arrays, and input "{others[0]}" is not one')
+        if not all(x.name in into and is_zarr(into[x.name].path) for x in session.outputs):
+            raise InputError("--scheduler only writes Zarr arrays: pass -o NAME.zarr, no --labels")
+        if not self._workers():
+            self._say("waiting for a worker to join the cluster; `dask worker ADDRESS` starts one")
+        arrays = {into[name].path: result for name, result in run(session, sources).items()}
+        with _explaining_failures():
             write_zarr(arrays, self._client, progress=True)
+        return self._workers()
+
+    def _workers(self) -> int:
+        with _explaining_failures():
+            return len(self._client.nthreads())
 
     @cached_property
     def _client(self) -> Any:
@@ -69,13 +84,19 @@ class Connection(ExitStack):
 
 
 async def _greet(address: str) -> None:
-    """A Client would wait for ever on a server that is silent, as Dask's own dashboard may be."""
+    """Checks that a scheduler answers at `address`.
+
+    A Client would wait for ever on a server that is silent, as Dask's own dashboard may be.
+    """
     security = Security().get_connection_args("client")
     (await connect(address, timeout=CONNECT_SECONDS, **security)).abort()
 
 
 def _check_installations(client: Any) -> None:
-    """Otherwise a worker without tilert dies of each task, and the scheduler refuses the graph."""
+    """Raises unless the scheduler and all workers have this version of tilert.
+
+    A worker without tilert would die of each task, and such a scheduler would refuse the graph.
+    """
     question = resolve_name, "tilert:__version__"
     try:
         answers = {"the scheduler": client.run_on_scheduler(*question)}
@@ -89,7 +110,8 @@ def _check_installations(client: Any) -> None:
 
 
 @contextmanager
-def _explaining_losses() -> Iterator[None]:
+def _explaining_failures() -> Iterator[None]:
+    """Turns whatever Dask raises into a WorkerError that says what happened."""
     try:
         yield
     except KilledWorker as error:

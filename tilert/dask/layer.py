@@ -62,6 +62,8 @@ class _LayerAxis(NamedTuple):
 
 
 class StageLayer(Layer):
+    """The tasks of one stage: one for each chunk of its result."""
+
     has_legacy_tasks = False
 
     def __init__(self, name: str, model: str, tasks: StageTasks, sources: Sequence[Any]) -> None:

@@ -18,14 +18,16 @@ from tilert.session.string_lowering import holds_text
 TASK_BYTES = 256 << 20
 """The memory for one task, unless the Session has a `memory_limit`."""
 SCRATCH_SHARE = 0.25
-"""Of a task's memory. The rest is for the pieces that it reads, and the chunk that it gives."""
+"""The share of a task's memory for intermediate tensors. The rest is for its inputs and result."""
 ADVICE = "Call Session.run instead; a Session can be sent to Dask's workers, for many inputs."
 
 
 @dataclass(frozen=True)
 class Parcel:
+    """A pickled model, as the one value of a Dask graph that every task depends on."""
+
     key: str
-    """Random, since equal bytes may refer to weights in a file that has changed."""
+    """Its Dask key. That is random, since equal bytes may name a weight file that has changed."""
     contents: bytes = field(compare=False, repr=False)
     """The model and the settings."""
 
@@ -75,4 +77,4 @@ class SharedTrace:
             for x in graph.computed()
         ]
         self.digest = blake2b(repr(wiring).encode(), digest_size=16).hexdigest()
-        """Equal where two processes mean the same by each number."""
+        """A hash of the graph, which is equal where two processes mean the same by each number."""

@@ -1,4 +1,4 @@
-"""Which axes of a tensor are an image's. A layout names them in order, as "nchw" does."""
+"""Finds a tensor's batch, channel, height and width axes. A layout, like "nchw", names them."""
 
 from tilert.errors import InputError
 from tilert.model.base import Port, show_sizes
@@ -9,7 +9,7 @@ LAYOUTS = {2: ("hw",), 3: ("nhw", "chw", "hwc"), 4: ("nchw", "nhwc")}
 
 
 def input_layout(port: Port) -> str:
-    """From the sizes that the model declares. Where they do not tell, channels come first."""
+    """The layout that an input's declared sizes suggest. If in doubt, channels come first."""
     sizes = port.stored_shape or port.shape
     if sizes is None:
         return "nchw"
@@ -20,9 +20,9 @@ def input_layout(port: Port) -> str:
 
 
 def plausible_layouts(shape: Sizes, stored: Sizes) -> list[str]:
-    """Those in which a tensor can be one image, the likeliest first.
+    """The layouts in which a tensor can be one image, the likeliest first.
 
-    `stored` is `shape` before any sizes were dropped.
+    `stored` is `shape` as the model's file declares it, before any size was made free.
     """
     ranked: list[tuple[bool, bool, int, str]] = []
     for layout in LAYOUTS.get(len(shape), ()):

@@ -1,4 +1,4 @@
-"""`tilert demo`."""
+"""`tilert demo`: builds MobileNet v1 with random weights, then checks and times it."""
 
 from math import prod, sqrt
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from tilert.builder.graph import GraphBuilder
 from tilert.builder.recorder import Tensor
+from tilert.cli.commands.bench import show_scaling
 from tilert.cli.commands.verify import check
 from tilert.cli.console import show
 from tilert.cli.options import Execution, Runs
-from tilert.cli.timing import show_scaling
 from tilert.formats import open_model
 from tilert.region import Array
 

@@ -1,4 +1,4 @@
-"""`tilert inspect`."""
+"""`tilert inspect`: prints a model's inputs, outputs and operators, its plan or its graph."""
 
 from collections import Counter
 from dataclasses import replace
@@ -10,12 +10,12 @@ from typer import Option
 
 from tilert.builder.visitors import to_dot
 from tilert.cli.console import counted, say, show, show_table
+from tilert.cli.inputs import input_shapes
 from tilert.cli.options import Execution, Loading, ModelPath, Shapes, Unsupported
 from tilert.errors import InputError, ModelError, UnsupportedError
 from tilert.graph.core import Graph, NeedsData
 from tilert.model.base import Model, Port
 from tilert.ops.base import TensorSpec
-from tilert.predict.feeds import input_shapes
 from tilert.scheduler.plan import printable
 
 ASSUMED_SIZE = 256
@@ -61,7 +61,7 @@ def inspect(
 
 
 def _open(path: Path, loading: Loading) -> tuple[Model, str]:
-    """With dummy nodes where they are needed, and what they stand in for."""
+    """The model, with dummy nodes if it needs any, and a text that lists what is unsupported."""
     try:
         return replace(loading, unsupported=Unsupported.error).open(path), ""
     except UnsupportedError as error:

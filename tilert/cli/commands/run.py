@@ -1,8 +1,6 @@
-"""`tilert run`."""
+"""`tilert run`: runs a model on files, and writes or prints the results."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
@@ -12,22 +10,19 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from tilert import storage
-from tilert.cli.cluster import Cluster
-from tilert.cli.console import FAILED, counted, describe_executor, say, show, warn
+from tilert.cli.console import FAILED, counted, describe_executor, say, show
+from tilert.cli.inputs import assign_files
 from tilert.cli.options import Execution, Loading, ModelPath, Scaling
+from tilert.cli.outputs import OutputFiles, for_many_runs, for_one_run, wants_folder
 from tilert.cli.results import read_labels, scored_output, show_classes, summary
 from tilert.errors import InputError, MemoryLimitError
 from tilert.model.base import Model
 from tilert.model.wrappers import Dequantised
-from tilert.predict import destinations
-from tilert.predict.adapted import Product
-from tilert.predict.clipping import ImageEntry
-from tilert.predict.feeds import Feed, assign_files, read_files
-from tilert.predict.preparing import check_scaling
+from tilert.predict.inputs import InputOptions, read_files
+from tilert.predict.postprocessing import ImageDestination
+from tilert.predict.predictor import Predictor
 from tilert.region import Array
 from tilert.scheduler.plan import show_bytes
-from tilert.session import Session
-from tilert.session.destinations import FileDestination
 
 
 @dataclass(frozen=True)
@@ -72,23 +67,23 @@ def run(
 
     For a model with one input, several files or a folder run one by one.
     """
-    check_scaling(scaling)
+    options = scaling.parsed()
+    options.statistics()  # A wrong --mean or --std is a bad call, and not a fault of each file.
     if not isfinite(reporting.out_scale):
         raise InputError("--out-scale must be a finite number")
     loaded, arguments, outputs = loading.open(model), files or [], reporting.output or []
-    sources = _series(loaded, arguments, into_folder=destinations.wants_folder(outputs))
-    with _Runner(loaded, reporting, scaling, execution, scheduler) as runner:
+    loaded = Dequantised(loaded) if reporting.dequantize else loaded
+    sources = _series(loaded, arguments, into_folder=wants_folder(outputs))
+    with Predictor(loaded, execution.session) as predictor:
+        runner = _Runner(predictor, options, reporting, scheduler)
         if sources:
-            _run_series(runner, sources)
-            return
-        if reporting.out_format:
+            targets = for_many_runs(loaded, outputs, reporting.out_format, sources)
+            runner.run_series(sources, targets)
+        elif reporting.out_format:
             raise InputError("--out-format is for a folder; a file's suffix says its format")
-        given, targets = (
-            assign_files(loaded.inputs, arguments),
-            destinations.for_one_run(loaded, outputs),
-        )
-        destinations.refuse_overwriting(given.values(), [targets])
-        runner.run(runner.read(given), targets)
+        else:
+            given = assign_files(loaded.inputs, arguments)
+            runner.run(given, for_one_run(loaded, outputs, given.values()))
 
 
 def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> list[Path]:
@@ -101,65 +96,51 @@ def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> lis
     return [file for path in paths for file in storage.files_in(path)]
 
 
-def _run_series(runner: "_Runner", sources: Sequence[Path]) -> None:
-    model, reporting = runner.model, runner.reporting
-    targets = destinations.for_many_runs(
-        model, reporting.output or [], reporting.out_format, sources
-    )
-    destinations.refuse_overwriting(sources, targets)
-    skipped = 0
-    for source, files in zip(sources, targets, strict=True):
-        try:
-            feed = runner.read({model.inputs[0].name: source})
-            runner.run(feed, files, heading=source)
-        except (InputError, MemoryLimitError) as error:
-            say(f"skipped: {error}" if str(source) in str(error) else f"skipped: {source}: {error}")
-            skipped += 1
-    say(f"ran {len(sources) - skipped:,} of {counted(len(sources), 'file')}")
-    if skipped:
-        raise Exit(FAILED)
-
-
-class _Runner(ExitStack):
-    """Keeps a Session for each kind of file that it meets."""
+class _Runner:
+    """Runs a Predictor here or on a cluster, and tells the user what happens."""
 
     def __init__(
-        self,
-        model: Model,
-        reporting: Reporting,
-        scaling: Scaling,
-        execution: Execution,
-        scheduler: str | None,
+        self, predictor: Predictor, options: InputOptions, reporting: Reporting, address: str | None
     ) -> None:
-        super().__init__()
-        self.model = Dequantised(model) if reporting.dequantize else model
-        self.reporting, self._scaling = reporting, scaling
-        self._execution = execution
+        self._predictor, self._options, self._reporting = predictor, options, reporting
         self._labels = read_labels(reporting.labels) if reporting.labels else None
-        self._cluster = None if scheduler is None else self.enter_context(Cluster(scheduler))
-        self._sessions: dict[object, Session] = {}
+        self._cluster = None
+        if address is not None:
+            try:
+                from tilert.dask.cluster import Connection
+            except ImportError as error:
+                raise InputError(f"--scheduler: {error}") from None
+            self._cluster = predictor.enter_context(Connection(address, say))
         self._notes: list[str] = []
+        """The notes on the previous run's inputs, which are not repeated."""
 
-    def read(self, files: Mapping[str, Path]) -> Feed:
-        return read_files(self.model, files, self._scaling, is_remote=self._cluster is not None)
+    def run_series(self, sources: Sequence[Path], targets: Sequence[OutputFiles]) -> None:
+        """Runs the files one by one. A bad file is skipped, and fails the command at the end."""
+        skipped = 0
+        for source, files in zip(sources, targets, strict=True):
+            try:
+                self.run({self._predictor.model.inputs[0].name: source}, files, heading=source)
+            except (InputError, MemoryLimitError) as error:
+                place = "" if str(source) in str(error) else f"{source}: "
+                say(f"skipped: {place}{error}")
+                skipped += 1
+        say(f"ran {len(sources) - skipped:,} of {counted(len(sources), 'file')}")
+        if skipped:
+            raise Exit(FAILED)
 
-    def run(self, feed: Feed, files: destinations.Destinations, heading: object = None) -> None:
+    def run(self, sources: Mapping[str, Path], files: OutputFiles, heading: object = None) -> None:
+        """One run, from a file for each input. Printed results come under `heading`."""
+        model, scale = self._predictor.model, self._reporting.out_scale
+        feed = read_files(model, sources, self._options, is_remote=self._cluster is not None)
         for note in feed.notes if feed.notes != self._notes else ():
             say(note)
         self._notes = feed.notes
-        printed = self.model.outputs if self._labels or not files else ()
-        shown = [Product(port.name) for port in printed]
-        written = self._products(files, Counter(port.name for port in printed))
-        into = {
-            product.name: (FileDestination if product.image_scale is None else ImageEntry)(
-                path, product.tensor
-            )
-            for product, path in written.items()
-        }
-        session, start = self._session(feed, [*shown, *written]), perf_counter()
+        printed = model.outputs if self._labels or not files else ()
+        session, into = self._predictor.prepare(feed, [port.name for port in printed], files, scale)
+        start = perf_counter()
         results: Mapping[str, Array] = {}
         if self._cluster is not None:
-            executor = self._cluster.run(session, feed.arrays, into)
+            executor = counted(self._cluster.run(session, feed.arrays, into), "Dask worker")
         else:
             plan = session.plan(feed.arrays, into=into)
             if self._labels and plan.complete:  # before any file is replaced
@@ -172,30 +153,11 @@ class _Runner(ExitStack):
         if printed and heading:
             show(f"{heading}:")
         if self._labels:
-            show_classes(printed, results, self._labels, self.reporting.top)
+            show_classes(printed, results, self._labels, self._reporting.top)
         elif printed:
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
-        for path, scale in {path: x.image_scale for x, path in written.items()}.items():
-            say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:g}))"))
-        for entry in into.values():
-            for loss in entry.losses() if isinstance(entry, ImageEntry) else ():
-                warn(loss)
-
-    def _products(
-        self, files: destinations.Destinations, copies: Counter[str]
-    ) -> dict[Product, Path]:
-        """`copies` counts the outputs that each tensor already is."""
-        products = {}
-        for path, tensors in files.items():
-            scale = self.reporting.out_scale if storage.is_image(path) else None
-            for tensor in dict.fromkeys(tensors):
-                products[Product(tensor, scale, storage.is_tiff(path), copies[tensor])] = path
-                copies[tensor] += 1
-        return products
-
-    def _session(self, feed: Feed, products: Sequence[Product]) -> Session:
-        key = *feed.preparations.items(), *products
-        if key not in self._sessions:
-            session = self._execution.session(feed.adapt(self.model, products))
-            self._sessions[key] = self.enter_context(session)
-        return self._sessions[key]
+        for path in files:
+            say(f"wrote {path}" + f", as clip(round(y * {scale:g}))" * storage.is_image(path))
+        for destination in into.values():
+            if isinstance(destination, ImageDestination):
+                destination.warn_of_losses()

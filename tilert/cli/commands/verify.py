@@ -1,4 +1,4 @@
-"""`tilert verify`."""
+"""`tilert verify`: compares a tiled run with the serial reference."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -8,9 +8,9 @@ from typer import Exit, Option
 from tilert import reference
 from tilert.cli.console import FAILED, counted, describe_executor, show
 from tilert.cli.differences import compare, explain
-from tilert.cli.options import Execution, Files, Loading, ModelPath, Scaling, Shapes
+from tilert.cli.inputs import Workload
+from tilert.cli.options import Execution, Loading, Scaling
 from tilert.model.base import Model
-from tilert.predict.feeds import gather
 from tilert.runtime.ports import Input
 
 TOLERANCE = 1e-4
@@ -19,10 +19,8 @@ RANDOM_TOLERANCE = 1e-3
 
 
 def verify(
-    model: ModelPath,
-    files: Files = None,
     *,
-    shapes: Shapes = None,
+    given: Workload,
     tolerance: Annotated[
         float | None,
         Option(min=0, help="A share of the largest value. Default: 1e-4; 1e-3 on random inputs."),
@@ -36,8 +34,8 @@ def verify(
     If they differ, it names the first node that does.
     """
     if tolerance is None:
-        tolerance = TOLERANCE if files else RANDOM_TOLERANCE
-    check(*gather(loading.open(model), files, scaling, shapes), execution, tolerance)
+        tolerance = TOLERANCE if given.files else RANDOM_TOLERANCE
+    check(*given.open(loading, scaling), execution, tolerance)
 
 
 def check(

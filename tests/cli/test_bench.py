@@ -1,4 +1,4 @@
-from tilert.cli.timing import worker_counts
+from tilert.cli.commands.bench import worker_counts
 
 
 def first_column(out):

@@ -1,58 +1,51 @@
-"""A command's inputs: from files, prepared as the model wants them, or random."""
+"""Turns `[NAME=]FILE` and `--shape` arguments into a model's inputs, from files or random."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from tilert import storage
 from tilert.cli.console import counted, say
-from tilert.cli.options import Scaling
+from tilert.cli.options import Files, Loading, ModelPath, Scaling, Shapes
 from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
 from tilert.model.arguments import by_port, fitted_shape, quoted
 from tilert.model.base import Model, Port
-from tilert.predict.adapted import Adapted, Preparation, Product
-from tilert.predict.losses import check_statistics, warn_of_transparency
-from tilert.predict.preparing import COLOURS, prepare_array, prepare_image, show_size
+from tilert.predict.inputs import Feed, read_files
+from tilert.predict.pipeline import Pipeline
 from tilert.region import Array, Shape
 from tilert.runtime.ports import Input
-from tilert.storage.guard import guarding
 
 
-class Feed(NamedTuple):
-    arrays: dict[str, Input]
-    preparations: dict[str, Preparation]
-    notes: list[str]
-    """What was done to each input."""
+@dataclass(frozen=True)
+class Workload:
+    """The arguments of a command that takes files, or else makes random inputs."""
 
-    def adapt(self, model: Model, products: Sequence[Product] = ()) -> Model:
-        """The model that takes `arrays`."""
-        return Adapted(model, self.preparations, products)
+    model: ModelPath
+    files: Files = None
+    shapes: Shapes = None
 
-
-def gather(
-    model: Model, files: Sequence[str] | None, scaling: Scaling, shapes: Sequence[str] | None
-) -> tuple[Model, dict[str, Input]]:
-    """For commands whose files are optional: the model to run, and its inputs. Says what it did."""
-    if files and shapes:
-        raise InputError("--shape is for random inputs; a file has a shape of its own")
-    if not files and scaling != Scaling():
-        raise InputError("--mean, --std and --resize are for files, and none was given")
-    if files:
-        feed = read_files(model, assign_files(model.inputs, files), scaling)
-    else:
-        feed = random_feed(input_shapes(model.inputs, shapes or ()))
-    for note in feed.notes:
-        say(note)
-    return feed.adapt(model), feed.arrays
+    def open(self, loading: Loading, scaling: Scaling) -> tuple[Model, dict[str, Input]]:
+        """The model with its preprocessing, and its inputs. Tells the user what those are."""
+        model = loading.open(self.model)
+        if self.files and self.shapes:
+            raise InputError("--shape is for random inputs; a file has a shape of its own")
+        if self.files:
+            feed = read_files(model, assign_files(model.inputs, self.files), scaling.parsed())
+        elif scaling != Scaling():
+            raise InputError("--mean, --std and --resize are for files, and none was given")
+        else:
+            feed = _random_feed(input_shapes(model.inputs, self.shapes or ()))
+        for note in feed.notes:
+            say(note)
+        return Pipeline(model, feed), feed.arrays
 
 
 def split_name(argument: str, is_whole: Callable[[Path], bool]) -> tuple[str | None, Path]:
-    """From `[NAME=]FILE`. `is_whole` recognises a path that has "=" in it."""
+    """The name and the path of `[NAME=]FILE`. `is_whole` recognises a path with "=" in it."""
     name, equals, rest = argument.partition("=")
     is_named = bool(equals) and not is_whole(Path(argument))
     if not (rest if is_named else argument):
@@ -80,51 +73,13 @@ def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, P
     return {port.name: path for port, path in zip(ports, by_port(ports, files), strict=True)}
 
 
-def read_files(
-    model: Model, files: Mapping[str, Path], scaling: Scaling, *, is_remote: bool = False
-) -> Feed:
-    """If some are images, the scaling is for those alone.
-
-    `is_remote` says that a cluster will read the files, so this process must not scan them.
-    """
-    pictures = {name: storage.read_picture(path) for name, path in files.items()}
-    has_images = any(picture is not None for picture in pictures.values())
-    if scaling.resize and not has_images:
-        raise InputError("--resize is for images; arrays are taken as they are")
-    feed = Feed({}, {}, [])
-    for port in model.inputs:
-        path, picture, steps = files[port.name], pictures[port.name], list[str]()
-        array = stored = storage.read(path, port.name) if picture is None else picture
-        source = f"{type_name(array.dtype)} {array.shape}"
-        preparation: Preparation | None
-        with guarding([array]):
-            try:
-                if picture is not None:
-                    size, colours = show_size(*array.shape[:2]), COLOURS[array.shape[2]]
-                    source = f"{size} {array.dtype.name} {colours} image"
-                    array, preparation = prepare_image(port, array, scaling, steps)
-                else:
-                    preparation = prepare_array(
-                        port, array, Scaling() if has_images else scaling, steps
-                    )
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from None
-            warn_of_transparency(path, stored, preparation)
-            if preparation and preparation.measures_floats:
-                has_gaps = is_remote or check_statistics(path, array, preparation)
-                preparation = replace(preparation, finite_only=has_gaps)
-                steps += ["NaN and infinities left out of the statistics"] * has_gaps
-        if preparation:
-            feed.preparations[port.name] = preparation
-        feed.arrays[port.name] = array
-        feed.notes.append(f'input "{port.name}": {", ".join([source, *steps])}')
-    return feed
-
-
 def input_shapes(
     ports: Sequence[Port], arguments: Sequence[str], free: int | None = None
 ) -> list[tuple[Port, Shape]]:
-    """From `[NAME=]1x3x512x512`, or else as saved: a free batch is 1, and other sizes `free`."""
+    """Each input's shape, from `[NAME=]1x3x512x512` or else from the model.
+
+    Where the model leaves a size open, the batch is 1, and any other size is `free`.
+    """
     given: dict[str, Shape] = {}
     for argument in arguments:
         name, _, text = argument.rpartition("=")
@@ -148,8 +103,8 @@ def _saved_shape(port: Port, free: int | None) -> Shape:
     return tuple(size or 0 for size in sizes)
 
 
-def random_feed(shapes: Sequence[tuple[Port, Shape]]) -> Feed:
-    """Seeded. Wide integers are 0 or 1, which suits both indices and masks."""
+def _random_feed(shapes: Sequence[tuple[Port, Shape]]) -> Feed:
+    """Seeded random inputs. Wide integers are 0 or 1, which suits both indices and masks."""
     random, feed = np.random.default_rng(0), Feed({}, {}, [])
     for port, shape in shapes:
         array: Array
