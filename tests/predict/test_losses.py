@@ -126,3 +126,10 @@ def test_a_saturated_mask_and_a_little_overshoot_get_no_warning(tilert, model):
     x[0] = 9
     np.save("x.npy", x)
     assert "warning" not in tilert(f"{RUN} x.npy -o y.png").err
+
+
+def test_a_loss_is_reported_each_time_that_it_happens(tilert, model):
+    model("(float[N] a, float[N] b) => (float[N] y)", "y = Add(a, b)")
+    np.save("x.npy", [1, 2, np.nan])
+    said = tilert(f"{RUN} x.npy x.npy --mean auto").err
+    assert said.count("warning: 1 of the 3 values in x.npy") == 2
