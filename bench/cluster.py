@@ -94,9 +94,9 @@ def build_lazily(session: tilert.Session) -> dict[str, Any]:
     start = perf_counter()
     (y,) = tilert.dask.run(session, x).values()
     seconds, middle = perf_counter() - start, slice(HUGE_SIDE // 2, HUGE_SIDE // 2 + 100)
-    stages = [layer for name, layer in y.dask.layers.items() if name.startswith("tilert_")]
-    row = {"build": seconds, "stages": len(stages), "tasks": sum(map(len, stages))}
-    if len(stages) == 1:  # after a global operator, any slice needs the whole input
+    chains = [layer for name, layer in y.dask.layers.items() if name.startswith("tilert_")]
+    row = {"build": seconds, "chains": len(chains), "tasks": sum(map(len, chains))}
+    if len(chains) == 1:  # after a global operator, any slice needs the whole input
         row["slice_tasks"] = len(dask.optimize(y[..., middle, middle])[0].dask)
     return row
 
@@ -121,8 +121,8 @@ def main() -> None:
                     f"{name}: the same bits; local {row['local']:.2f} s, Dask {row['dask']:.2f} s "
                     f"({row['dask'] / row['local']:.2f}x), {row['with_a_kill']:.2f} s with a kill; "
                     f"a worker peaks at {command.show_memory(row['worker_bytes'])} MiB\n"
-                    f"  at {HUGE_SIDE:,} a side: built in {row['build']:.2f} s; stages "
-                    f"{row['stages']}, tasks {row['tasks']:,}, "
+                    f"  at {HUGE_SIDE:,} a side: built in {row['build']:.2f} s; chains "
+                    f"{row['chains']}, tasks {row['tasks']:,}, "
                     f"for a slice {row.get('slice_tasks', '-')}"
                 )
     report.finish(draw)

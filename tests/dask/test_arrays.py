@@ -19,8 +19,8 @@ from bench.workloads import WORKLOADS
 from tests.formats.tflite import files
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
-from tilert.dask import stages, worker
-from tilert.dask.layer import StageLayer
+from tilert.dask import chains, worker
+from tilert.dask.layer import ChainLayer
 
 
 def noise(*shape):
@@ -32,12 +32,12 @@ def computed(arrays):
 
 
 def layers_of(array):
-    return [layer for layer in array.dask.layers.values() if isinstance(layer, StageLayer)]
+    return [layer for layer in array.dask.layers.values() if isinstance(layer, ChainLayer)]
 
 
 def unmerged(most=inf):
     """Keeps to the inputs' chunks, however small they are."""
-    return patch.multiple(stages, GOOD_OVERLAP=inf, MAX_OVERLAP=most, SHORT_AXIS=4)
+    return patch.multiple(chains, GOOD_OVERLAP=inf, MAX_OVERLAP=most, SHORT_AXIS=4)
 
 
 def assert_like_a_session(session, inputs, chunks, check=assert_same_bits):
@@ -265,7 +265,7 @@ def test_inputs_may_be_cut_differently():
 
 
 def centred(*shape):
-    """A Session of three stages, an input of that shape, and its result."""
+    """A Session of three chains, an input of that shape, and its result."""
     g = tilert.Graph()
     x = g.input("x", (1, 256, 256))
     g.output(x - g.mean(x, (1, 2), keepdims=True), "y")

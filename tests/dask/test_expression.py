@@ -12,7 +12,7 @@ import dask, dask.array as da, numpy as np, zarr
 from distributed import Client
 import tilert.dask
 from tilert.dask.cluster import write_zarr
-from tilert.dask.layer import StageLayer
+from tilert.dask.layer import ChainLayer
 
 g = tilert.Graph()
 x = g.input("x", (1, 256, 256, 1))
@@ -28,7 +28,7 @@ print("together", *map(np.array_equal, dask.compute(y, z), (expected, negated)))
 print("sliced", np.array_equal(y[0, 120:140].compute(), expected[0, 120:140]))
 
 huge = da.ones((1, 100_000, 100_000, 1), dtype=np.float32, chunks=1024)
-with patch.object(StageLayer, "__getitem__", side_effect=AssertionError("a task was made")):
+with patch.object(ChainLayer, "__getitem__", side_effect=AssertionError("a task was made")):
     print("lazy", tilert.dask.run(session, huge)["y"].shape)
 
 zarr.create_array("x.zarr", data=cells, chunks=(1, 100, 100, 1))

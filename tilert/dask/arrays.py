@@ -1,4 +1,4 @@
-"""`tilert.dask.run`: turns a model into lazy Dask arrays, one for each of its stages."""
+"""`tilert.dask.run`: turns a model into lazy Dask arrays, one for each of its chains."""
 
 import os
 import secrets
@@ -15,7 +15,8 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 
-from tilert.dask.layer import StageLayer, StageTasks
+from tilert.dask.chains import ChunkedChain, divide
+from tilert.dask.layer import ChainLayer, ChainTasks
 from tilert.dask.parcel import (
     ADVICE,
     SCRATCH_SHARE,
@@ -25,7 +26,6 @@ from tilert.dask.parcel import (
     task_bytes,
     wrapped,
 )
-from tilert.dask.stages import Stage, divide
 from tilert.dask.stores import read_chunked, read_zarr
 from tilert.dask.worker import Order, forget
 from tilert.dtypes import TEXT
@@ -71,14 +71,14 @@ def run(
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
     chunks = {value: tuple(map(max, array.chunks)) for value, array in arrays.items()}
     arrays |= {x: da.zeros(x.shape, dtype=x.dtype) for x in trace.values if not x.spec.size}
-    stages = divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings))
-    _warn_of_large_tasks(stages, task_bytes(settings))
-    for stage in stages:
-        sources = sorted(stage.sources, key=trace.numbers.__getitem__)
+    chains = divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings))
+    _warn_of_large_tasks(chains, task_bytes(settings))
+    for chain in chains:
+        sources = sorted(chain.sources, key=trace.numbers.__getitem__)
         numbers = tuple(trace.numbers[x] for x in sources)
-        order = Order(request, trace.digest, trace.numbers[stage.root], numbers)
-        tasks = StageTasks(order, stage.edges, [stage.sources[x] for x in sources])
-        arrays[stage.root] = _stage_array(stage.root, parcel, tasks, [arrays[x] for x in sources])
+        order = Order(request, trace.digest, trace.numbers[chain.root], numbers)
+        tasks = ChainTasks(order, chain.edges, [chain.sources[x] for x in sources])
+        arrays[chain.root] = _chain_array(chain.root, parcel, tasks, [arrays[x] for x in sources])
     return {name: arrays[value] for name, value in trace.graph.outputs.items()}
 
 
@@ -114,14 +114,14 @@ def _lazy(port: Port, value: Any) -> Any:
     return array
 
 
-def _warn_of_large_tasks(stages: Sequence[Stage], limit: int) -> None:
+def _warn_of_large_tasks(chains: Sequence[ChunkedChain], limit: int) -> None:
     """Warns now if a task exceeds `limit` bytes. Workers would die of it, perhaps hours later."""
-    if too_large := [stage for stage in stages if stage.task_bytes > limit]:
-        stage = max(too_large, key=lambda stage: stage.task_bytes)
-        nodes = "".join(f' up to node "{x.name}" ({x.op})' for x in stage.root.nodes[-1:])
+    if too_large := [chain for chain in chains if chain.task_bytes > limit]:
+        chain = max(too_large, key=lambda chain: chain.task_bytes)
+        nodes = "".join(f' up to node "{x.name}" ({x.op})' for x in chain.root.nodes[-1:])
         warnings.warn(
             f"the work{nodes} cannot be cut finely enough: a task takes "
-            f"{show_bytes(stage.task_bytes)}, beyond the limit of {show_bytes(limit)}",
+            f"{show_bytes(chain.task_bytes)}, beyond the limit of {show_bytes(limit)}",
             RuntimeWarning,
             3,
         )
@@ -139,22 +139,22 @@ def _with_ones(array: Any, shape: Shape) -> Any:
     return array
 
 
-def _stage_array(root: Value, parcel: Parcel, tasks: StageTasks, sources: list[Any]) -> Any:
-    """The result of a stage, as the kind of array that Dask is configured for."""
+def _chain_array(root: Value, parcel: Parcel, tasks: ChainTasks, sources: list[Any]) -> Any:
+    """The result of a chain, as the kind of array that Dask is configured for."""
     title = f"tilert_{root.nodes[-1].op}" if root.nodes else "tilert"  # the dashboard shows it
     meta = np.empty((0,) * root.rank, root.dtype)
     array_type: Any = da.Array
     if hasattr(array_type, "expr"):
-        from tilert.dask.expression import StageExpression
+        from tilert.dask.expression import ChainExpression
 
         operands = title, parcel, tasks, meta, *(source.expr for source in sources)
-        return array_type(StageExpression(*operands))  # type: ignore[no-untyped-call]
+        return array_type(ChainExpression(*operands))  # type: ignore[no-untyped-call]
     token = tokenize(parcel.key, tasks.order, tasks.chunks, [x.name for x in sources])
-    layer = StageLayer(f"{title}-{token}", parcel.key, tasks, sources)
+    layer = ChainLayer(f"{title}-{token}", parcel.key, tasks, sources)
     return array_type(_with_layer(layer, parcel, sources), layer.name, tasks.chunks, meta=meta)
 
 
-def _with_layer(layer: StageLayer, parcel: Parcel, sources: list[da.Array]) -> HighLevelGraph:
+def _with_layer(layer: ChainLayer, parcel: Parcel, sources: list[da.Array]) -> HighLevelGraph:
     below = HighLevelGraph.merge(*(source.dask for source in sources))
     # The Parcel is a bare value, since Dask's `clone` would leave the old key inside a DataNode.
     model = MaterializedLayer({parcel.key: parcel})

@@ -18,7 +18,7 @@ from tilert.dask.stores import writing_zarr
 from tilert.errors import InputError, TilertError, WorkerError
 from tilert.runtime.ports import Input
 from tilert.session import Session
-from tilert.session.destinations import FileDestination
+from tilert.session.destinations import Destinations, FileDestination
 from tilert.session.progress import reporting
 from tilert.storage import is_zarr
 from tilert.storage.chunked import Chunks
@@ -54,6 +54,7 @@ class Connection(ExitStack):
             raise InputError(f'--scheduler reads Zarr arrays, and input "{others[0]}" is not one')
         if not all(x.name in into and is_zarr(into[x.name].path) for x in session.outputs):
             raise InputError("--scheduler only writes Zarr arrays: pass -o NAME.zarr, no --labels")
+        Destinations(into, list(into), {})  # refuses two outputs for one place
         if not self._workers():
             self._say("waiting for a worker to join the cluster; `dask worker ADDRESS` starts one")
         arrays = {into[name].path: result for name, result in run(session, sources).items()}

@@ -1,4 +1,4 @@
-"""A stage as an array expression, for Dask with `array.query-planning` switched on.
+"""A chain as an array expression, for Dask with `array.query-planning` switched on.
 
 Dask has no public base class for these yet, so this module is imported only in that mode.
 """
@@ -10,11 +10,11 @@ from dask.array._array_expr._expr import ArrayExpr
 from dask.base import tokenize
 from dask.task_spec import DataNode
 
-from tilert.dask.layer import StageLayer
+from tilert.dask.layer import ChainLayer
 
 
-class StageExpression(ArrayExpr):
-    """The expressions that the stage reads are further operands, which Dask may rewrite."""
+class ChainExpression(ArrayExpr):
+    """The expressions that the chain reads are further operands, which Dask may rewrite."""
 
     _parameters = ["title", "parcel", "tasks", "meta"]  # noqa: RUF012 - as Dask declares it
 
@@ -41,5 +41,5 @@ class StageExpression(ArrayExpr):
     def _layer(self) -> dict[Any, Any]:
         """Dask calls this when it computes, with the sources as its optimiser has left them."""
         key = self.parcel.key
-        layer = StageLayer(self._name, key, self.tasks, self._sources)
+        layer = ChainLayer(self._name, key, self.tasks, self._sources)
         return {key: DataNode(key, self.parcel), **layer}

@@ -1,4 +1,4 @@
-"""A stage as a layer of a Dask graph. It holds a table per axis, and makes tasks on demand."""
+"""A chain as a layer of a Dask graph. It holds a table per axis, and makes tasks on demand."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from copy import copy
@@ -16,14 +16,14 @@ from tilert.region import Array, Shape
 from tilert.scheduler.bounds import Bounds
 
 
-class StageTasks(NamedTuple):
-    """All that the tasks of a stage depend on, but for the model and the arrays that they read."""
+class ChainTasks(NamedTuple):
+    """All that the tasks of a chain depend on, but for the model and the arrays that they read."""
 
     order: Order
     edges: Sequence[Array]
     """For each axis of the result, where its chunks begin and end."""
     boxes: Sequence[Bounds]
-    """For each array that the stage reads, the cells that each chunk needs."""
+    """For each array that the chain reads, the cells that each chunk needs."""
 
     @property
     def chunks(self) -> tuple[Shape, ...]:
@@ -31,7 +31,7 @@ class StageTasks(NamedTuple):
 
 
 class Reading:
-    """The boxes that a stage needs of a Dask array, and the chunks under them."""
+    """The boxes that a chain needs of a Dask array, and the chunks under them."""
 
     def __init__(self, chunks: Sequence[Sequence[int]], box: Bounds) -> None:
         self._axes: list[_LayerAxis] = []
@@ -61,12 +61,12 @@ class _LayerAxis(NamedTuple):
     edges: list[int]
 
 
-class StageLayer(Layer):
-    """The tasks of one stage: one for each chunk of its result."""
+class ChainLayer(Layer):
+    """The tasks of one chain: one for each chunk of its result."""
 
     has_legacy_tasks = False
 
-    def __init__(self, name: str, model: str, tasks: StageTasks, sources: Sequence[Any]) -> None:
+    def __init__(self, name: str, model: str, tasks: ChainTasks, sources: Sequence[Any]) -> None:
         """`model` is the key of the Parcel, and `sources` are the Dask arrays that it reads."""
         super().__init__()
         self.name, self._model, self._order = name, model, tasks.order

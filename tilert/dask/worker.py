@@ -48,7 +48,7 @@ _models: dict[str, Callable[[TraceRequest], "_FittedTrace"]] = {}
 
 
 class Order(NamedTuple):
-    """A stage, in terms of the trace for `request`."""
+    """A chain, in terms of the trace for `request`."""
 
     request: TraceRequest
     digest: str
@@ -69,8 +69,8 @@ def compute_chunk(
 ) -> Array:
     """`chunks` are those of all the pieces, in order."""
     with _preparing, ONE_BLAS_THREAD:
-        stages = _stages(parcel, order.request)
-        program = stages.program(order, region, [piece.region for piece in pieces])
+        chains = _chains(parcel, order.request)
+        program = chains.program(order, region, [piece.region for piece in pieces])
     remaining, inputs = iter(chunks), []
     for piece, spec in zip(pieces, program.plan.inputs.values(), strict=True):
         inputs.append(array := np.empty(*spec))
@@ -102,19 +102,19 @@ def forget(key: str) -> None:
     _models.pop(key, None)
 
 
-def _stages(parcel: Parcel, request: TraceRequest) -> "_FittedTrace":
-    if (stages_for := _models.pop(parcel.key, None)) is None:
+def _chains(parcel: Parcel, request: TraceRequest) -> "_FittedTrace":
+    if (chains_for := _models.pop(parcel.key, None)) is None:
         model, settings = pickle.loads(parcel.contents)
         fitted = partial(_FittedTrace, model, replace(settings, workers=0), ConstantStore())
-        stages_for = lru_cache(CACHED_TRACES)(fitted)
-    _models[parcel.key] = stages_for
+        chains_for = lru_cache(CACHED_TRACES)(fitted)
+    _models[parcel.key] = chains_for
     for key in list(_models)[:-CACHED_MODELS]:
         forget(key)
-    return stages_for(request)
+    return chains_for(request)
 
 
 class _FittedTrace:
-    """The stages of one trace, fitted to this CPU."""
+    """The chains of one trace, fitted to this CPU."""
 
     def __init__(
         self, model: Model, settings: Settings, store: ConstantStore, request: TraceRequest
@@ -164,13 +164,13 @@ def _strips(
     return estimate.best()
 
 
-def _framed(stage: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
-    """A copy of `stage` that takes those pieces of its inputs, and gives `region` of its result.
+def _framed(chain: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
+    """A copy of `chain` that takes those pieces of its inputs, and gives `region` of its result.
 
     A scalar is given with one axis, which a chain needs to advance along.
     """
     graph, copies = Graph(), dict[Value, Value]()
-    for (name, source), piece in zip(stage.inputs.items(), pieces, strict=True):
+    for (name, source), piece in zip(chain.inputs.items(), pieces, strict=True):
         x = graph.input(name, TensorSpec(_shape(piece), source.dtype))
         widths = tuple((low, n - high) for (low, high), n in zip(piece, source.shape, strict=True))
         if not source.spec.size:  # a chain has no empty links
@@ -178,7 +178,7 @@ def _framed(stage: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
         copies[source] = (
             x if x.spec == source.spec else graph.add(Pad(widths), x, constant_like(x, 0))
         )
-    ((name, root),) = stage.outputs.items()
+    ((name, root),) = chain.outputs.items()
     for value in ancestors([root]):
         graph.current = value.nodes
         if value.constant is not None:

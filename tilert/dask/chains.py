@@ -1,6 +1,6 @@
-"""Divides a graph into stages, each with one stored result, and those results into chunks.
+"""Divides a graph into chains, each with one stored result, and those results into chunks.
 
-The inputs' chunks are carried forward, so that every tensor has a natural chunk. Then each stage
+The inputs' chunks are carried forward, so that every tensor has a natural chunk. Then each chain
 grows backward from its result, for as long as its tasks would not repeat each other's work.
 """
 
@@ -33,14 +33,14 @@ WORTH_HALVING = 0.9
 """Chunks stay as they are if halving them leaves a task with more than this share of its bytes."""
 
 
-class Stage:
+class ChunkedChain:
     """The values that one task runs through, and the box of each that every chunk needs."""
 
     def __init__(
         self,
         root: Value,
         chunk: Shape,
-        joins: Callable[["Stage", Value, Bounds], bool],
+        joins: Callable[["ChunkedChain", Value, Bounds], bool],
         tensors: "_TensorTable",
     ) -> None:
         self.root, self.chunk = root, chunk
@@ -90,18 +90,18 @@ class Stage:
         )
 
 
-def divide(graph: Graph, chunks: Mapping[Value, Shape], task_bytes: float) -> list[Stage]:
-    """Sources first. `chunks` has the inputs' own. An empty tensor gets no stage."""
-    tensors, stored, stages = _TensorTable(graph, chunks), set(graph.outputs.values()), []
+def divide(graph: Graph, chunks: Mapping[Value, Shape], task_bytes: float) -> list[ChunkedChain]:
+    """Sources first. `chunks` has the inputs' own. An empty tensor gets no chain."""
+    tensors, stored, chains = _TensorTable(graph, chunks), set(graph.outputs.values()), []
     for value in reversed(graph.computed()):
         if value in stored and value.spec.size:
-            stages.append(stage := _best_stage(value, tensors, task_bytes))
-            stored.update(stage.sources)
-    return stages[::-1]
+            chains.append(chain := _best_chain(value, tensors, task_bytes))
+            stored.update(chain.sources)
+    return chains[::-1]
 
 
 class _TensorTable:
-    """What is known of each value before there are stages."""
+    """What is known of each value before there are chains."""
 
     def __init__(self, graph: Graph, chunks: Mapping[Value, Shape]) -> None:
         self.readers, self.natural = users(graph), dict(chunks)
@@ -113,14 +113,14 @@ class _TensorTable:
             self.footprints[value] = value.op.footprint(value.spec, *value.input_specs)
             self.natural[value] = self._carried(value) if value.spec.size else value.shape
 
-    def joins(self, stage: Stage, value: Value, box: Bounds) -> bool:
+    def joins(self, chain: ChunkedChain, value: Value, box: Bounds) -> bool:
         if value.op is None or isinstance(value.op, BlockReduce) or not value.spec.size:
             return False
         is_gathered = any(
             interval.axis is None and interval.size > max(size, SHORT_AXIS)
             for interval, size in zip(box, self.natural[value], strict=True)
         )
-        is_shared = stage.copies(box) > 1 or not self.readers[value] <= stage.members.keys()
+        is_shared = chain.copies(box) > 1 or not self.readers[value] <= chain.members.keys()
         return not (is_gathered or is_shared) and _overlap(box) <= MAX_OVERLAP
 
     def fitted(self, value: Value, chunk: Shape) -> Shape:
@@ -142,34 +142,36 @@ class _TensorTable:
         return self.fitted(value, tuple(sizes.get(*axis) for axis in enumerate(value.shape)))
 
 
-def _best_stage(root: Value, tensors: _TensorTable, task_bytes: float) -> Stage:
+def _best_chain(root: Value, tensors: _TensorTable, task_bytes: float) -> ChunkedChain:
     """Natural chunks, merged while that saves overlap, or halved until a task fits."""
 
-    def resized(stage: Stage, axis: int, size: int) -> Shape:
-        return tensors.fitted(root, replace_at(stage.chunk, axis, size))
+    def resized(chain: ChunkedChain, axis: int, size: int) -> Shape:
+        return tensors.fitted(root, replace_at(chain.chunk, axis, size))
 
-    ladder = [stage := Stage(root, tensors.natural[root], tensors.joins, tensors)]
-    while stage.chunk_bytes <= task_bytes:
-        if _overlap(worst := max(stage.boxes, key=_overlap)) <= GOOD_OVERLAP:
+    ladder = [chain := ChunkedChain(root, tensors.natural[root], tensors.joins, tensors)]
+    while chain.chunk_bytes <= task_bytes:
+        if _overlap(worst := max(chain.boxes, key=_overlap)) <= GOOD_OVERLAP:
             break
         axis = max(worst, key=lambda interval: _overlap([interval])).axis
         assert axis is not None
-        chunk = resized(stage, axis, 2 * stage.chunk[axis])
-        ladder.append(stage := Stage(root, chunk, tensors.joins, tensors))
-    stage = next((x for x in reversed(ladder) if x.task_bytes <= task_bytes), ladder[0])
+        chunk = resized(chain, axis, 2 * chain.chunk[axis])
+        ladder.append(chain := ChunkedChain(root, chunk, tensors.joins, tensors))
+    chain = next((x for x in reversed(ladder) if x.task_bytes <= task_bytes), ladder[0])
 
-    while stage.task_bytes > task_bytes:
-        members, enough = stage.members, WORTH_HALVING * stage.task_bytes
-        halves = (resized(stage, axis, ceil_div(n, 2)) for axis, n in enumerate(stage.chunk))
-        trials = [Stage(root, x, partial(_is_among, members), tensors) for x in halves]
+    while chain.task_bytes > task_bytes:
+        members, enough = chain.members, WORTH_HALVING * chain.task_bytes
+        halves = (resized(chain, axis, ceil_div(n, 2)) for axis, n in enumerate(chain.chunk))
+        trials = [ChunkedChain(root, x, partial(_is_among, members), tensors) for x in halves]
         if not (helpful := [trial for trial in trials if trial.task_bytes <= enough]):
             break
         best = min(helpful, key=lambda trial: trial.task_bytes * trial.cells())
-        stage = Stage(root, best.chunk, tensors.joins, tensors)
-    return stage
+        chain = ChunkedChain(root, best.chunk, tensors.joins, tensors)
+    return chain
 
 
-def _is_among(members: Mapping[Value, Bounds], _stage: Stage, value: Value, _box: Bounds) -> bool:
+def _is_among(
+    members: Mapping[Value, Bounds], _chain: ChunkedChain, value: Value, _box: Bounds
+) -> bool:
     return value in members
 
 
