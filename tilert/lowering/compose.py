@@ -9,9 +9,9 @@ from math import prod
 from typing import Any
 
 from tilert.dtypes import DType, working_type
-from tilert.graph.core import Value, elementwise
+from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.kernels.window import Window
-from tilert.ops.base import Op, common_type, replace_at, require
+from tilert.ops.base import Op, broadcast_shapes, common_type, replace_at, require
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.ops.reductions import Reduce, Reducer, Softmax
@@ -63,6 +63,12 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
+def squeeze_ones(x: Value, axes: Sequence[int]) -> Value:
+    """As `squeeze`, but an axis may be named twice, and no axes stand for all of size 1."""
+    named = sorted({axis_of(axis, x.rank) for axis in axes})
+    return squeeze(x, named or [axis for axis, size in enumerate(x.shape) if size == 1])
+
+
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     """`axes` count in the result."""
     rank, sizes = x.rank + len(axes), iter(x.shape)
@@ -85,6 +91,21 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 def expand(x: Value, shape: Sequence[int]) -> Value:
     sizes = tuple(map(int, shape))
     return x if sizes == x.shape else x.graph.add(Expand(sizes), x)
+
+
+def stretches(x: Value, shape: Shape) -> bool:
+    """Whether broadcasting `x` against `shape` gives `shape`. Raises ModelError if they clash."""
+    return broadcast_shapes(x.shape, shape) == shape
+
+
+def full(graph: Graph, shape: Sequence[int], fill: Any, dtype: DType) -> Value:
+    """A tensor with `fill` in every cell. Only the one value is stored."""
+    return expand(graph.constant(fill, dtype), shape)
+
+
+def zeros(like: Value, shape: Sequence[int]) -> Value:
+    """A tensor of zeros with the type of `like`."""
+    return expand(constant_like(like, 0), shape)
 
 
 def sliced(x: Value, cuts: dict[int, slice]) -> Value:

@@ -1,13 +1,14 @@
 """Mathematical functions on Values that are a few core operators each."""
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterable
+from functools import partial, reduce, wraps
+from operator import add
 from typing import Any, Concatenate, ParamSpec
 
-from tilert.dtypes import FLOAT64, kind, working_type
+from tilert.dtypes import BOOL, FLOAT64, kind, working_type
 from tilert.graph.core import Value, elementwise
 from tilert.lowering.compose import axis_of, cast, squeeze
-from tilert.ops.base import common_type
+from tilert.ops.base import common_type, require
 from tilert.ops.rows import Accumulator, ArgExtreme, Cumulative
 
 Rest = ParamSpec("Rest")
@@ -37,9 +38,36 @@ def rounds_once(
     return rounded
 
 
+def from_table(**names: str) -> dict[str, Callable[..., Value]]:
+    """For each operator of a file format, the elementwise function that has the given name."""
+    return {operator: partial(elementwise, function) for operator, function in names.items()}
+
+
+def plus(x: Value, term: Value | None) -> Value:
+    """Adds a term that may be left out, such as a bias."""
+    return x if term is None else x + term
+
+
+def add_all(terms: Iterable[Value]) -> Value:
+    """Adds one or more terms from left to right."""
+    return reduce(add, terms)
+
+
+def wide_sum(*terms: Value | None) -> Value:
+    """Adds the terms that are given, narrow floats in float32."""
+    return add_all(widened(x) for x in terms if x is not None)
+
+
 def where(condition: Value, yes: Any, no: Any) -> Value:
     """At least one of `yes` and `no` is a Value."""
     return elementwise("where", condition, yes, no)
+
+
+def read_condition(*values: Any) -> bool:
+    """Reads the condition of a branch or a loop. This ends a segment unless it is a constant."""
+    found = [isinstance(x, Value) and (x.spec.size, x.dtype) for x in values]
+    require(found == [(1, BOOL)], "its condition must be a single bool")
+    return bool(values[0].graph.read(*values)[0].item())
 
 
 def not_equal(a: Value, b: Any) -> Value:

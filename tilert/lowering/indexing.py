@@ -7,10 +7,10 @@ import numpy as np
 
 from tilert.dtypes import INT64, DType, kind
 from tilert.graph.constant import Literal
-from tilert.graph.core import Graph, Value
+from tilert.graph.core import Graph, Value, elementwise
 from tilert.kernels.numpy.indexing import Combiner
 from tilert.lowering import compose
-from tilert.ops.base import require
+from tilert.ops.base import replace_at, require
 from tilert.ops.indexing import Gather, Range, Scatter
 
 
@@ -23,6 +23,12 @@ def positions(graph: Graph, shape: Sequence[int], axis: int, dtype: DType = INT6
     axis = compose.axis_of(axis, len(shape))
     sizes = [size if other == axis else 1 for other, size in enumerate(shape)]
     return compose.reshape(arange(graph, shape[axis], dtype), sizes)
+
+
+def one_hot(indices: Value, classes: int, axis: int) -> Value:
+    """Widens `axis`, which has size 1, to `classes` bools that are true only at the index."""
+    shape = replace_at(indices.shape, compose.axis_of(axis, indices.rank), classes)
+    return elementwise("equal", indices, positions(indices.graph, shape, axis, indices.dtype))
 
 
 def take(x: Value, indices: dict[int, Value]) -> Value:
@@ -86,7 +92,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combiner: Combiner = "r
     expected = (*picks, *x.shape[depth:])
     require(updates.shape == expected, f"its updates must have shape {expected}")
     if depth == 0:
-        zeros = compose.expand(x.graph.constant(0, INT64), (*picks, 1))
+        zeros = compose.full(x.graph, (*picks, 1), 0, INT64)
         return compose.squeeze(scatter_nd(compose.unsqueeze(x, [0]), zeros, updates, combiner), [0])
     rows = (prod(picks), *[1] * (x.rank - 1))
     updates = compose.reshape(updates, rows[:depth] + x.shape[depth:])

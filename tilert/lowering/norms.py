@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose
-from tilert.lowering.functions import power, rounds_once, where
+from tilert.lowering.functions import add_all, power, rounds_once, where
 from tilert.lowering.padding import pad
 from tilert.ops.base import require
 
@@ -43,6 +43,13 @@ def inverse_deviation(variance: Value, epsilon: float) -> Value:
     return power(variance + epsilon, -0.5)
 
 
+def layer_norm(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """Returns `x` with mean 0 and variance 1 over `axes`, its mean, and its inverse deviation."""
+    mean, deviation, variance = centred(x, axes)
+    inverse = inverse_deviation(variance, epsilon)
+    return deviation * inverse, mean, inverse
+
+
 @rounds_once
 def log_softmax(x: Value, axes: Sequence[int]) -> Value:
     shifted = x - compose.reduce(x, "max", axes)
@@ -71,8 +78,6 @@ def local_response(
     channels = x.shape[-1]
     before, after = min(before, channels), min(after, channels)
     padded = pad(x * x, [(0, 0)] * (x.rank - 1) + [(before, after)])
-    first, *others = (
-        compose.sliced(padded, {-1: slice(start, start + channels)})
-        for start in range(before + after + 1)
-    )
-    return x * power(sum(others, first) * alpha + bias, -beta)
+    cuts = (slice(start, start + channels) for start in range(before + after + 1))
+    squares = add_all([compose.sliced(padded, {-1: cut}) for cut in cuts])
+    return x * power(squares * alpha + bias, -beta)

@@ -14,8 +14,8 @@ from tilert.graph.constant import Literal
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
-from tilert.ops.base import broadcast_shapes, common_type, replace_at, require
-from tilert.region import ceil_div
+from tilert.ops.base import common_type, replace_at, require
+from tilert.region import Array, ceil_div
 
 
 def quantise(
@@ -37,7 +37,7 @@ def quantise(
     # float32 does not hold the bounds of a 32-bit integer.
     wide = FLOAT64 if is_integer and dtype.itemsize >= 4 else working_type(precision)
 
-    def formula(x: Value, scale: Value, zero_point: Value | None) -> Value:
+    def formula(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
         steps = cast(x, precision)
         steps = cast(steps if _is_all(scale, 1) else steps / cast(scale, precision), wide)
         steps = elementwise("round", steps) if is_integer else steps
@@ -59,11 +59,16 @@ def dequantise(
     """The real numbers that `q` stands for, as `dtype`."""
     wide = working_type(dtype)
 
-    def formula(q: Value, scale: Value, zero_point: Value | None) -> Value:
+    def formula(q: Value, scale: Value, zero_point: Value | None = None) -> Value:
         steps = cast(q, wide) if zero_point is None else cast(q, wide) - cast(zero_point, wide)
         return cast(steps if _is_all(scale, 1) else steps * cast(scale, wide), dtype)
 
     return _apply(formula, q, scale, zero_point, axis, block)
+
+
+def dequantise_array(q: Array, scale: Any, zero_point: Any) -> Array:
+    """As `dequantise`, for an array at hand, in float64. Scale and zero point broadcast."""
+    return (q.astype(FLOAT64) - zero_point) * scale  # type: ignore[no-any-return]
 
 
 def saturated(x: Value, dtype: DType) -> Value:
@@ -72,7 +77,7 @@ def saturated(x: Value, dtype: DType) -> Value:
 
 
 def _apply(
-    formula: Callable[[Value, Value, Value | None], Value],
+    formula: Callable[..., Value],
     x: Value,
     scale: Any,
     zero_point: Any,
@@ -82,33 +87,24 @@ def _apply(
     """Calls `formula` with parameters that broadcast against the tensor, or against its parts."""
     common_type("fiu", x.spec)
     require(block >= 0, f"its block size cannot be {block}")
-    given = [_value(x, scale)]
-    if zero_point is not None:
-        given.append(_value(x, zero_point))
+    parameters = [scale] if zero_point is None else [scale, zero_point]
+    given = [item if isinstance(item, Value) else x.graph.constant(item) for item in parameters]
     block = block if any(item.spec.size != 1 for item in given) else 0
     given = [_fitted(item, x, axis, block) for item in given]
     if len(given) > 1 and _is_all(given[1], 0):
         del given[1]
-
-    def call(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
-        return formula(x, scale, zero_point)
-
     if not block:
-        return call(x, *given)
+        return formula(x, *given)
     axis = compose.axis_of(axis, x.rank)
     count = x.shape[axis] // block
     cells = compose.split(x, [count * block, -1], axis)
     full, rest = zip(*(compose.split(item, [count, -1], axis) for item in given), strict=True)
     blocks = compose.reshape(cells[0], (*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
-    result = call(blocks, *(compose.unsqueeze(item, [axis + 1]) for item in full))
+    result = formula(blocks, *(compose.unsqueeze(item, [axis + 1]) for item in full))
     result = compose.reshape(result, cells[0].shape)
     if count * block == x.shape[axis]:
         return result
-    return compose.concat([result, call(cells[1], *rest)], axis)
-
-
-def _value(like: Value, parameter: Any) -> Value:
-    return parameter if isinstance(parameter, Value) else like.graph.constant(parameter)
+    return compose.concat([result, formula(cells[1], *rest)], axis)
 
 
 def _fitted(parameter: Value, x: Value, axis: int, block: int) -> Value:
@@ -116,7 +112,7 @@ def _fitted(parameter: Value, x: Value, axis: int, block: int) -> Value:
     if parameter.spec.size == 1 and not block:
         return compose.reshape(parameter, ())
     if parameter.rank > 1 and not block:
-        fits = broadcast_shapes(parameter.shape, x.shape) == x.shape
+        fits = compose.stretches(parameter, x.shape)
         require(fits, f"a scale or zero point of shape {parameter.shape} needs a block size")
         return parameter
     axis = compose.axis_of(axis, x.rank)

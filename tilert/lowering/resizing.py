@@ -66,9 +66,9 @@ class Method:
                 return (extent - 1 - (size - 1) * step) / 2, step
             case "tf_half_pixel_for_nn":
                 return step / 2, step
-            case "half_pixel" | "pytorch_half_pixel" if (
-                size > 1 or self.coordinates == "half_pixel"
-            ):
+            case "pytorch_half_pixel" if size <= 1:
+                return Fraction(0), step
+            case "half_pixel" | "pytorch_half_pixel":
                 return step / 2 - HALF, step
         return Fraction(0), step
 

@@ -41,7 +41,7 @@ def unique(x: Value, axis: int, *, ascending: bool = True) -> Unique:
     count = _read_count(compose.reduce(inverse, "max", None), keeping=inverse) + 1 if extent else 0
 
     def filled(number: int, size: int) -> Value:
-        return compose.expand(graph.constant(number, INT64), [size])
+        return compose.full(graph, [size], number, INT64)
 
     firsts = put(filled(extent, count), {0: inverse}, arange(graph, extent), "minimum")
     if not ascending:

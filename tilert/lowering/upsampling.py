@@ -76,11 +76,9 @@ def _phase_filters(filters: Value, window: Window, order: ChannelOrder) -> Value
     for axis, slide in enumerate(window, 1):
         if slide.stride > 1 and slide.dilation > 1:
             filters = _dilated(filters, axis, slide)
-    ends = [
-        (0, -size % slide.stride) for size, slide in zip(filters.shape[1:], window, strict=False)
-    ]
-    filters = pad(filters, [(0, 0), *ends, (0, 0)])
-    pairs = [(n // s.stride, s.stride) for n, s in zip(filters.shape[1:], window, strict=False)]
+    axes = list(zip(filters.shape[1:], (slide.stride for slide in window), strict=False))
+    filters = pad(filters, [(0, 0), *((0, -size % stride) for size, stride in axes), (0, 0)])
+    pairs = [(ceil_div(size, stride), stride) for size, stride in axes]
     filters = compose.reshape(filters, (channels, *(n for pair in pairs for n in pair), depth))
     taps, phases = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
     filters = compose.sliced(filters, dict.fromkeys(taps, slice(None, None, -1)))

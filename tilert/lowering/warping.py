@@ -5,6 +5,7 @@ from typing import Literal
 from tilert.dtypes import INT64
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose
+from tilert.lowering.functions import add_all
 from tilert.lowering.indexing import take
 from tilert.lowering.padding import pad
 
@@ -32,8 +33,7 @@ def sample(x: Value, coordinates: dict[int, Value], mode: Mode, outside: Outside
         if axis is None:
             return take(x, chosen)
         terms = [(blend(chosen | {axis: index}), weight) for index, weight in taps[axis]]
-        first, *rest = (term if weight is None else term * weight for term, weight in terms)
-        return sum(rest, first)
+        return add_all([term if weight is None else term * weight for term, weight in terms])
 
     return blend({})
 

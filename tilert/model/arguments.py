@@ -115,10 +115,8 @@ def input_values(model: Model, given: Any) -> list[Array | Source]:
 
     Nothing large is read or copied. Integers that might not fit are checked piece by piece.
     """
-    values = []
-    for port, value in zip(model.inputs, by_port(model.inputs, given), strict=True):
-        values.append(_in_range(port, _fitted(port, value)))
-    return values
+    values = zip(model.inputs, by_port(model.inputs, given), strict=True)
+    return [_in_range(port, _fitted(port, value)) for port, value in values]
 
 
 def input_arrays(model: Model, given: Any) -> list[Array]:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Self
-
-import numpy as np
 
 from tilert.dtypes import FLOAT32
 from tilert.errors import InputError, ModelError
 from tilert.graph.core import Graph, Value
 from tilert.lowering import compose, padding
+from tilert.lowering.quantisation import dequantise
 from tilert.model.arguments import fitted_shape
 from tilert.model.base import Model, Options, Port, refusal
 from tilert.model.size_search import SizeSearch, length_axes
@@ -49,24 +49,19 @@ class Dequantised(Wrapper):
         ports = {port.name: port for port in self.inner.outputs if port.scale is not None}
         results = self.inner.build(graph, inputs, names)
         return [
-            _real(y, ports[name]) if name in ports else y
+            _dequantised(y, ports[name]) if name in ports else y
             for name, y in zip(names, results, strict=True)
         ]
 
     def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
-        return self.inner.inputs, [
-            port
-            if port.scale is None
-            else replace(port, dtype=FLOAT32, scale=None, zero_point=None)
-            for port in self.inner.outputs
-        ]
+        real = partial(replace, dtype=FLOAT32, scale=None, zero_point=None)
+        outputs = [port if port.scale is None else real(port) for port in self.inner.outputs]
+        return self.inner.inputs, outputs
 
 
-def _real(q: Value, port: Port) -> Value:
-    zero_point = 0 if port.zero_point is None else port.zero_point
+def _dequantised(q: Value, port: Port) -> Value:
     with q.graph.node(f"dequantize {port.name}", "Dequantize", [q]) as node:
-        steps = compose.cast(q, FLOAT32) - np.float32(zero_point)
-        node.outputs = (y := steps * np.float32(port.scale),)
+        node.outputs = (y := dequantise(q, port.scale, port.zero_point, axis=-1),)
     return y
 
 

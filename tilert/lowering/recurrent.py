@@ -1,0 +1,143 @@
+"""Recurrent layers (RNN, GRU and LSTM), unrolled in time.
+
+An importer describes one direction of a layer as a cell, multiplies the inputs of all steps by
+their weights in one product, and calls `recur` with both.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from tilert.graph.core import Value
+from tilert.lowering import compose, norms
+from tilert.lowering.functions import plus, where
+
+Activation: TypeAlias = Callable[[Value], Value]
+State: TypeAlias = list[Value]
+"""The hidden state, then an LSTM's cell state. Each has a row for each sequence of the batch."""
+
+LAYER_NORM_EPSILON = 1e-8
+"""LiteRT adds this to the variance when it normalises an LSTM's gate."""
+
+
+@dataclass(frozen=True)
+class RnnCell:
+    """A plain RNN's cell, which the others extend. Gates lie side by side on the last axis."""
+
+    recurrence: Value
+    """The weights of the hidden state, as (hidden size, gates * units)."""
+    bias: Value | None
+    """This is added to the product of the hidden state and `recurrence`."""
+    activations: Sequence[Activation]
+    """The function of the gates, then that of a candidate state, then that of an LSTM's output."""
+
+    def step(self, projected: Value, state: State) -> State:
+        """Returns the next state, given one step's projected input."""
+        return [self.activations[0](self._gate_inputs(projected, state[0]))]
+
+    def _gate_inputs(self, projected: Value, hidden: Value) -> Value:
+        return plus(compose.matmul(hidden, self.recurrence), self.bias) + projected
+
+
+@dataclass(frozen=True)
+class GruCell(RnnCell):
+    """A GRU's cell. Its columns are the update gate, the reset gate and the candidate state."""
+
+    bias: Value
+    linear_before_reset: bool = False
+    """Whether the reset gate scales the hidden state after its product, rather than before."""
+
+    def step(self, projected: Value, state: State) -> State:
+        (to_gates, to_candidate), (gate_bias, candidate_bias) = self._parameters
+        (hidden,), (gates, candidate) = state, self._gates_and_candidate(projected)
+        gates = self.activations[0](compose.matmul(hidden, to_gates) + gate_bias + gates)
+        update, reset = compose.split_evenly(gates, 2, -1)
+        if self.linear_before_reset:
+            recalled = (compose.matmul(hidden, to_candidate) + candidate_bias) * reset
+        else:
+            recalled = compose.matmul(reset * hidden, to_candidate) + candidate_bias
+        return [(1 - update) * self.activations[1](recalled + candidate) + update * hidden]
+
+    @cached_property
+    def _parameters(self) -> list[list[Value]]:
+        return [self._gates_and_candidate(x) for x in (self.recurrence, self.bias)]
+
+    def _gates_and_candidate(self, x: Value) -> list[Value]:
+        return compose.split(x, [-1, self.recurrence.shape[0]], -1)
+
+
+@dataclass(frozen=True)
+class LstmCell(RnnCell):
+    """An LSTM's cell. The mappings hold a vector for each gate that has one, by the gate's name."""
+
+    gates: Sequence[str]
+    """The order of the columns of "input", "forget", "candidate" and "output". If "input" or
+    "forget" is missing, that gate is one minus the other. Columns with other names are ignored."""
+    peepholes: Mapping[str, Value | None]
+    """The weights with which a gate sees the cell state."""
+    norm_gains: Mapping[str, Value | None] = field(default_factory=dict)
+    """A gate that has a gain is layer-normalised, and then multiplied by it."""
+    gate_biases: Mapping[str, Value] = field(default_factory=dict)
+    """These are added last, after any normalisation."""
+    cell_clip: float = 0
+    """If positive, the largest magnitude of the cell state."""
+    project: Activation = lambda output: output
+    """Maps the cell's output to the hidden state, which a projection makes smaller."""
+
+    def step(self, projected: Value, state: State) -> State:
+        hidden, cell = state
+        pieces = compose.split_evenly(self._gate_inputs(projected, hidden), len(self.gates), -1)
+        totals = dict(zip(self.gates, pieces, strict=True))
+
+        def gate(name: str, cell: Value) -> Value:
+            total = totals[name]
+            if (peephole := self.peepholes.get(name)) is not None:
+                total = total + cell * peephole
+            if (gain := self.norm_gains.get(name)) is not None:
+                total = norms.layer_norm(total, [-1], LAYER_NORM_EPSILON)[0] * gain
+            return self.activations[name == "candidate"](plus(total, self.gate_biases.get(name)))
+
+        admitted = gate("input", cell) if "input" in totals else None
+        kept = gate("forget", cell) if admitted is None or "forget" in totals else 1 - admitted
+        admitted = 1 - kept if admitted is None else admitted
+        cell = bounded(kept * cell + admitted * gate("candidate", cell), self.cell_clip)
+        return [self.project(gate("output", cell) * self.activations[2](cell)), cell]
+
+
+def bounded(x: Value, bound: float) -> Value:
+    """Clips `x` to a magnitude of `bound`, if that is positive."""
+    return compose.clip(x, -bound, bound) if bound > 0 else x
+
+
+def recur(
+    cell: RnnCell,
+    projected: Value,
+    state: State,
+    *,
+    time_axis: int = 0,
+    backward: bool = False,
+    lengths: Value | None = None,
+) -> list[Value]:
+    """Returns the hidden states of all steps, stacked along `time_axis`, then the final state.
+
+    `projected` is the input times its weights: (time, batch, gates * units), or batch first.
+    `lengths` is a column with the steps of each sequence. Past its end, a sequence keeps its state
+    and outputs 0. One without any step ends in a state of zeros, as in ONNX Runtime.
+    """
+    steps, outputs = list(enumerate(compose.unstack(projected, time_axis))), {}
+    if not steps:  # One step is traced, only to check the shapes and to find those of the state.
+        state = cell.step(compose.reduce(projected, "sum", [time_axis], keep=False), state)
+        state = [compose.zeros(part, part.shape) for part in state]
+        return [compose.sliced(compose.stack(state[:1], time_axis), {time_axis: slice(0)}), *state]
+    for time, step_input in steps[:: -1 if backward else 1]:
+        stepped = cell.step(step_input, state)
+        if lengths is None:
+            state, outputs[time] = stepped, stepped[0]
+        else:
+            running = lengths > time
+            state = [where(running, new, old) for new, old in zip(stepped, state, strict=True)]
+            outputs[time] = where(running, stepped[0], 0)
+    if lengths is not None:
+        state = [where(lengths > 0, part, 0) for part in state]
+    return [compose.stack([outputs[time] for time, _ in steps], time_axis), *state]
