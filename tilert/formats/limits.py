@@ -1,6 +1,7 @@
 """Bounds on a model: far above what real ones need, and low enough to refuse a bad one quickly."""
 
 from tilert.errors import UnsupportedError
+from tilert.ops.base import TensorSpec
 
 RANK = 32
 """Half of NumPy's, since kernels split axes in two."""
@@ -23,3 +24,8 @@ class Exceeded(UnsupportedError):
 def check(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise Exceeded(f"tilert takes at most {limit:,} {what}")
+
+
+def check_tensor(spec: TensorSpec) -> None:
+    check(spec.rank, RANK, "axes")
+    check(spec.size, ELEMENTS, "elements in a tensor")

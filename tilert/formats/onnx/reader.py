@@ -230,12 +230,9 @@ class Reader:
 
 def _is_plain_constant(node: onnx.NodeProto) -> bool:
     """Such nodes become weights, which cost a trace far less."""
-    return (node.op_type, node.domain, len(node.input), len(node.output)) == (
-        "Constant",
-        "",
-        0,
-        1,
-    ) and [(a.name, a.type) for a in node.attribute] == [("value", onnx.AttributeProto.TENSOR)]
+    form = node.op_type, node.domain, len(node.input), len(node.output)
+    value = [("value", onnx.AttributeProto.TENSOR)]
+    return form == ("Constant", "", 0, 1) and [(a.name, a.type) for a in node.attribute] == value
 
 
 def _trimmed(names: Iterable[str]) -> tuple[str, ...]:

@@ -3,44 +3,44 @@
 An importer is one function. It takes a Context, then the node's inputs (None where one is left
 out), then its attributes as keyword-only arguments, and returns a Value or a sequence of them.
 Its signature is the list of attributes that it reads: a node with any other is refused at load.
-Text arrives as str, a list as a tuple, a tensor as a Constant and a graph as a Subgraph.
+Text arrives as str, a list as a tuple, a tensor as a Constant and a graph as a GraphAttribute.
+Importers that share attributes take them as `**`, and name their source with `importer.forwards`.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from tilert.formats.onnx.body import Body, BodyNode
+from tilert.formats.importer import Function, attributes_of
+from tilert.formats.onnx.body import Body
 from tilert.graph.core import Graph, Value
 from tilert.model.base import Options
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Tracing(Protocol):
     """The trace that a node is part of."""
 
-    graph: Graph
-    options: Options
-
     def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]: ...
 
 
-class Context:
+class Context(NamedTuple):
     """What an importer knows besides inputs and attributes."""
 
-    __slots__ = ("graph", "opset", "options", "output_count", "tracer")
-
-    def __init__(self, tracer: Tracing, step: BodyNode) -> None:
-        self.tracer = tracer
-        self.graph = tracer.graph
-        self.options = tracer.options
-        self.opset = step.opset
-        self.output_count = len(step.outputs)
+    tracer: Tracing
+    graph: Graph
+    options: Options
+    op_type: str
+    opset: int
+    output_count: int
 
     def integers(self, value: Value) -> list[int]:
         """The contents of a tensor of sizes or axes. Ends a segment unless it is a constant."""
         return [int(item) for item in self.graph.read(value)[0].reshape(-1).tolist()]
+
+    def contents(self, *given: Value | Sequence[int] | None) -> list[Any]:
+        """Reads tensors as flat lists, all at once. An attribute or None is returned as it is."""
+        arrays = iter(self.graph.read(*(x for x in given if isinstance(x, Value))))
+        return [next(arrays).reshape(-1).tolist() if isinstance(x, Value) else x for x in given]
 
 
 class OnnxImporter(NamedTuple):
@@ -53,24 +53,11 @@ IMPORTERS: dict[str, OnnxImporter] = {}
 """By "OpType", or "domain::OpType" outside the default domain."""
 
 
-def imports(
-    *op_types: str, extends: Callable[..., Any] | None = None
-) -> Callable[[Function], Function]:
-    """With `extends`, the importer's `**` parameter takes the attributes of that function."""
-
+def imports(*op_types: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        signature = inspect.signature(function)
-        if extends:
-            *own, _ = signature.parameters.values()
-            signature = inspect.Signature([*own, *_keywords(inspect.signature(extends))])
-        importer = OnnxImporter(
-            function, signature, frozenset(p.name for p in _keywords(signature))
-        )
+        attributes = frozenset(attributes_of(function))
+        importer = OnnxImporter(function, inspect.signature(function), attributes)
         IMPORTERS.update(dict.fromkeys(op_types, importer))
         return function
 
     return register
-
-
-def _keywords(signature: inspect.Signature) -> list[inspect.Parameter]:
-    return [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]

@@ -41,15 +41,11 @@ class OnnxTracer:
         for name, constant in constants.items():
             value = scope[name] = Value(graph, constant.spec, constant=constant)
             value.name = name if self._shown else ""
+        lower = self._show if self._shown else self._lower
         with graph.holding(scope):
             for step, finished in steps:
                 inputs = [scope[name] if name else None for name in step.inputs]
-                results = (
-                    self._show(step, inputs, scope)
-                    if self._shown
-                    else self._lower(step, inputs, scope)
-                )
-                scope.update(zip(step.outputs, results, strict=False))
+                scope.update(zip(step.outputs, lower(step, inputs, scope), strict=False))
                 for name in finished:
                     scope.pop(name, None)
         return [scope[name] if name else None for name in names]
@@ -64,8 +60,7 @@ class OnnxTracer:
             results, outputs = self._lower(step, inputs, scope), []
             for name, value in zip(step.outputs, results, strict=False):
                 if name and isinstance(value, Value):
-                    limits.check(len(value.spec.shape), limits.RANK, "axes")
-                    limits.check(value.spec.size, limits.ELEMENTS, "elements in a tensor")
+                    limits.check_tensor(value.spec)
                     value.name = value.name or name
                     outputs.append(value)
             node.outputs = tuple(outputs)
@@ -76,15 +71,17 @@ class OnnxTracer:
         if step.subgraphs:
             bodies = step.subgraphs.items()
             keywords = keywords | {name: GraphAttribute(self, body, scope) for name, body in bodies}
+        outputs = len(step.outputs)
+        context = Context(self, self.graph, self.options, step.op_type, step.opset, outputs)
         try:
-            result = step.lower(Context(self, step), *inputs, **keywords)
+            result = step.lower(context, *inputs, **keywords)
         except MISFITS as error:
             if isinstance(error, TilertError):
                 raise
             raise ModelError(f"its inputs or attributes do not suit it ({error!r})") from error
         if isinstance(result, Value | TensorSequence | EmptyOptional):
             result = (result,)
-        if len(result) < len(step.outputs):
+        if len(result) < outputs:
             raise UnsupportedError(f"tilert does not compute its output {len(result) + 1}")
         return result  # type: ignore[no-any-return]
 

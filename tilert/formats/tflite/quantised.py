@@ -71,8 +71,7 @@ def input_values(
 
 def dequantised(integers: Value, quantisation: Quantisation) -> Value:
     scale, zero_point, axis = quantisation
-    constant = integers.graph.constant
-    return dequantise(integers, constant(scale), constant(zero_point), axis=axis)
+    return dequantise(integers, scale, zero_point, axis=axis)
 
 
 def _works_on_integers(operator: Operator, sees: Sees) -> bool:
@@ -112,8 +111,7 @@ def _weights(
             is_hybrid and x.dtype.itemsize == 1
         ):
             scale, _, axis = x.quantisation
-            signed = compose.cast(stored(x), INT8)
-            values[position] = dequantise(signed, signed.graph.constant(scale), axis=axis)
+            values[position] = dequantise(compose.cast(stored(x), INT8), scale, axis=axis)
     return values
 
 

@@ -9,14 +9,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tilert.dtypes import DType, kind
+from tilert.formats.importer import Function, attributes_of
 from tilert.formats.tflite.records import Operator
 from tilert.graph.core import Graph, Value
 from tilert.ops.base import require
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Sees(Enum):
@@ -79,9 +78,8 @@ def imports(
     *names: str, sees: Sees = Sees.REAL, custom: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        signature = inspect.signature(function)
-        keywords = (p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
-        importer = TfliteImporter(function, sees, signature, frozenset(keywords))
+        options = frozenset(attributes_of(function))
+        importer = TfliteImporter(function, sees, inspect.signature(function), options)
         IMPORTERS.update({(name, custom): importer for name in names})
         return function
 

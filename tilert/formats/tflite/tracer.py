@@ -100,12 +100,10 @@ class TfliteTracer:
     def _store(self, tensor: TensorRecord, value: Value) -> Value:
         if tensor.quantisation and kind(value.dtype) == "f":
             scale, zero_point, axis = tensor.quantisation
-            parameters = self._graph.constant(scale), self._graph.constant(zero_point)
-            value = quantise(value, *parameters, tensor.dtype, axis=axis)
+            value = quantise(value, scale, zero_point, tensor.dtype, axis=axis)
         if value.dtype != tensor.dtype:
             made, declared = type_name(value.dtype), type_name(tensor.dtype)
             require(False, f'it gives {made}, but "{tensor.name}" is declared as {declared}')
-        limits.check(value.rank, limits.RANK, "axes")
-        limits.check(value.spec.size, limits.ELEMENTS, "elements in a tensor")
+        limits.check_tensor(value.spec)
         self._scopes[-1][tensor] = value
         return value

@@ -1,12 +1,30 @@
 """Activations, and Dropout."""
 
+from collections.abc import Callable
+
 from tilert.dtypes import BOOL
 from tilert.errors import UnsupportedError
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value
 from tilert.lowering import activations, compose
 from tilert.lowering.functions import real, where
-from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.base import common_type, require
+
+PLAIN = {
+    "HardSwish": activations.hard_swish,
+    "Mish": activations.mish,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+}
+"""The activations without attributes."""
+
+WITH_ALPHA: dict[str, Callable[[Value, float], Value]] = {
+    "Celu": activations.celu,
+    "Elu": activations.elu,
+    "Swish": activations.swish,
+    "ThresholdedRelu": activations.thresholded_relu,
+}
+"""The activations whose one attribute is an alpha that defaults to 1."""
 
 
 @imports("LeakyRelu")
@@ -17,20 +35,18 @@ def leaky_relu(_: Context, x: Value, *, alpha: float = 0.01) -> Value:
 @imports("PRelu")
 def prelu(_: Context, x: Value, slope: Value) -> Value:
     common_type("fiu", x.spec, slope.spec)
-    require(
-        broadcast_shapes(x.shape, slope.shape) == x.shape, "its slope must stretch to its input"
-    )
+    require(compose.stretches(slope, x.shape), "its slope must stretch to its input")
     return activations.leaky_relu(x, slope)
 
 
-@imports("ThresholdedRelu")
-def thresholded_relu(_: Context, x: Value, *, alpha: float = 1) -> Value:
-    return activations.thresholded_relu(x, alpha)
+@imports(*PLAIN)
+def plain(context: Context, x: Value) -> Value:
+    return PLAIN[context.op_type](x)
 
 
-@imports("Elu")
-def elu(_: Context, x: Value, *, alpha: float = 1) -> Value:
-    return activations.elu(x, alpha)
+@imports(*WITH_ALPHA)
+def with_alpha(context: Context, x: Value, *, alpha: float = 1) -> Value:
+    return WITH_ALPHA[context.op_type](x, alpha)
 
 
 @imports("Selu")
@@ -38,45 +54,15 @@ def selu(_: Context, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05
     return activations.selu(x, alpha, gamma)
 
 
-@imports("Celu")
-def celu(_: Context, x: Value, *, alpha: float = 1) -> Value:
-    return activations.celu(x, alpha)
-
-
 @imports("HardSigmoid")
 def hard_sigmoid(_: Context, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return activations.hard_sigmoid(x, alpha, beta)
-
-
-@imports("HardSwish")
-def hard_swish(_: Context, x: Value) -> Value:
-    return activations.hard_swish(x)
-
-
-@imports("Swish")
-def swish(_: Context, x: Value, *, alpha: float = 1) -> Value:
-    return activations.swish(x, alpha)
 
 
 @imports("Gelu")
 def gelu(_: Context, x: Value, *, approximate: str = "none") -> Value:
     require(approximate in ("none", "tanh"), f'approximate cannot be "{approximate}"')
     return activations.gelu(x, approximate=approximate == "tanh")
-
-
-@imports("Softplus")
-def softplus(_: Context, x: Value) -> Value:
-    return activations.softplus(x)
-
-
-@imports("Softsign")
-def softsign(_: Context, x: Value) -> Value:
-    return activations.softsign(x)
-
-
-@imports("Mish")
-def mish(_: Context, x: Value) -> Value:
-    return activations.mish(x)
 
 
 @imports("Shrink")
@@ -101,4 +87,4 @@ def dropout(
     trains = training is not None and graph.read(training)[0].any()
     if trains and (rate is None or graph.read(rate)[0].any()):
         raise UnsupportedError("Dropout in training mode; export the model for inference")
-    return x, compose.expand(graph.constant(1, BOOL if context.opset >= 10 else x.dtype), x.shape)
+    return x, compose.full(graph, x.shape, 1, BOOL if context.opset >= 10 else x.dtype)

@@ -16,7 +16,7 @@ from tilert.lowering.compose import cast
 from tilert.lowering.functions import where, widened
 from tilert.lowering.indexing import positions
 from tilert.lowering.padding import pad
-from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.base import common_type, require
 
 
 @imports("Attention")
@@ -46,11 +46,8 @@ def attention(
     require(past_keys is None or key_counts is None, "nonpad_kv_seqlen does not go with a past")
     require(min(left_window_size, right_window_size) >= -1, "window sizes may not be below -1")
     require(qk_matmul_output_mode in range(4), "qk_matmul_output_mode must be 0, 1, 2 or 3")
-    q, k, v = (
-        split_heads(q, q_num_heads),
-        split_heads(k, kv_num_heads),
-        split_heads(v, kv_num_heads),
-    )
+    q = split_heads(q, q_num_heads)
+    k, v = split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     past = 0
     if past_keys is not None and past_values is not None:
         k, v = compose.concat([past_keys, k], 2), compose.concat([past_values, v], 2)
@@ -135,8 +132,9 @@ def _bias(scores: Value, mask: Value | None, conditions: list[Value]) -> Value |
         if mask.rank and mask.shape[-1] < scores.shape[-1]:
             missing = scores.shape[-1] - mask.shape[-1]
             bias = pad(bias, [(0, 0)] * (mask.rank - 1) + [(0, missing)], fill=-inf)
-        fits = broadcast_shapes(bias.shape, scores.shape) == scores.shape
-        require(fits, f"its mask does not stretch to {scores.shape}")
+        require(
+            compose.stretches(bias, scores.shape), f"its mask does not stretch to {scores.shape}"
+        )
     if conditions:
         bias = where(reduce(partial(elementwise, "and"), conditions), bias, -inf)
     return compose.with_rank(bias, scores.rank)

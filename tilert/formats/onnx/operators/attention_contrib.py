@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilert.errors import UnsupportedError
+from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators.attention import attention, merge_heads, split_heads
-from tilert.formats.onnx.operators.fused_contrib import plus
 from tilert.formats.onnx.operators.quantised_contrib import scaled_product
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value, constant_like, elementwise
 from tilert.lowering import compose, indexing
-from tilert.lowering.functions import where, widened
+from tilert.lowering.functions import plus, where, widened
 from tilert.ops.base import common_type, require
 
 
@@ -68,7 +68,8 @@ def _kept(mask: Value, batch: int, keys: int) -> Value:
     return elementwise("and", places < ends, places >= starts[0]) if starts else places < ends
 
 
-@imports("com.microsoft::Attention", extends=multi_head)
+@imports("com.microsoft::Attention")
+@forwards(multi_head)
 def self_attention(
     context: Context,
     x: Value,
@@ -91,7 +92,8 @@ def self_attention(
     return _attend(context, parts, mask, past, score_bias, settings)
 
 
-@imports("com.microsoft::QAttention", extends=multi_head)
+@imports("com.microsoft::QAttention")
+@forwards(multi_head)
 def quantised_self_attention(
     context: Context,
     x: Value,

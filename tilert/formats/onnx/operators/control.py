@@ -14,6 +14,7 @@ from tilert.formats.onnx.tracer import GraphAttribute
 from tilert.graph.core import Value
 from tilert.lowering import compose
 from tilert.lowering.compose import stack
+from tilert.lowering.functions import read_condition
 from tilert.ops.base import require
 
 
@@ -21,12 +22,6 @@ def unstack(x: Value, axis: int) -> list[Value]:
     extent = x.shape[compose.axis_of(axis, x.rank)]
     limits.check(extent, limits.ITERATIONS, "steps in a loop or tensors in a sequence")
     return compose.unstack(x, axis)
-
-
-def _holds(condition: Any) -> bool:
-    single = isinstance(condition, Value) and (condition.spec.size, condition.dtype) == (1, BOOL)
-    require(single, "its condition must be a single bool")
-    return bool(condition.graph.read(condition)[0].item())
 
 
 def _require_outputs(body: GraphAttribute, expected: int) -> None:
@@ -40,7 +35,7 @@ def branch(
 ) -> list[Any]:
     for body in (then_branch, else_branch):
         _require_outputs(body, context.output_count)
-    return then_branch() if _holds(condition) else else_branch()
+    return then_branch() if read_condition(condition) else else_branch()
 
 
 @imports("Loop")
@@ -65,7 +60,7 @@ def loop(
     gathered: list[list[Value]] = [[] for _ in range(context.output_count - carried)]
     with graph.holding({"state": state, **dict(enumerate(gathered))}):
         for step in count() if most is None else range(most):
-            if not _holds(condition):
+            if not read_condition(condition):
                 break
             condition = graph.constant(np.ones(condition.shape, BOOL))
             limits.check(step + 1, limits.ITERATIONS, "steps in a loop")
@@ -136,7 +131,7 @@ def _scan(
     require(len({*map(len, slices)}) == 1, "the scanned inputs differ in length")
     if not slices[0]:  # The body is traced once for its shapes, and nothing of it is kept.
         shapes = [(compose.move_axis(x, axis, 0).shape[1:], x.dtype) for x, (axis, _) in walks]
-        blanks = [compose.expand(graph.constant(0, dtype), shape) for shape, dtype in shapes]
+        blanks = [compose.full(graph, shape, 0, dtype) for shape, dtype in shapes]
         examples = zip(body(*state, *blanks)[carried:], writes, strict=True)
         return state + [compose.sliced(stack([x], a), {a: slice(0)}) for x, (a, _) in examples]
     gathered: list[list[Value]] = [[] for _ in writes]

@@ -1,83 +1,47 @@
 """Arithmetic, comparisons and logic."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 
 from tilert.dtypes import BOOL, finite_range, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value, elementwise
-from tilert.kernels.numpy.elementwise import FUNCTIONS
 from tilert.lowering import compose, functions
-from tilert.lowering.functions import widened
+from tilert.lowering.functions import from_table, widened
 from tilert.ops.base import common_type, require
 
-ROWS = {
-    "Abs": "abs",
-    "Acos": "acos",
-    "Acosh": "acosh",
-    "Add": "add",
-    "And": "and",
-    "Asin": "asin",
-    "Asinh": "asinh",
-    "Atan": "atan",
-    "Atanh": "atanh",
-    "BitwiseAnd": "and",
-    "BitwiseNot": "not",
-    "BitwiseOr": "or",
-    "BitwiseXor": "xor",
-    "Ceil": "ceil",
-    "Cos": "cos",
-    "Cosh": "cosh",
-    "Equal": "equal",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Floor": "floor",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Mul": "multiply",
-    "Neg": "negative",
-    "Not": "not",
-    "Or": "or",
-    "Relu": "relu",
-    "Round": "round",
-    "Sigmoid": "logistic",
-    "Sign": "sign",
-    "Sin": "sin",
-    "Sinh": "sinh",
-    "Sqrt": "sqrt",
-    "Sub": "subtract",
-    "Tan": "tan",
-    "Tanh": "tanh",
-    "Xor": "xor",
+UNARY: dict[str, Callable[..., Value]] = {
+    **from_table(Abs="abs", Neg="negative", Sign="sign", Not="not", BitwiseNot="not"),
+    **from_table(Ceil="ceil", Floor="floor", Round="round", Sqrt="sqrt"),
+    **from_table(Exp="exp", Expm1="expm1", Log="log", Log1p="log1p"),
+    **from_table(Sin="sin", Cos="cos", Tan="tan", Asin="asin", Acos="acos", Atan="atan"),
+    **from_table(Sinh="sinh", Cosh="cosh", Asinh="asinh", Acosh="acosh", Atanh="atanh"),
+    **from_table(Relu="relu", Sigmoid="logistic", Tanh="tanh"),
+    "Erf": lambda x: compose.cast(elementwise("erf", functions.real(x)), x.dtype),
+    "IsNaN": lambda x: functions.not_equal(x, x),
+    "Reciprocal": lambda x: 1 / x,
 }
-"""The operators that are one function of the table each."""
+
+BINARY: dict[str, Callable[..., Value]] = {
+    **from_table(Add="add", Sub="subtract", Mul="multiply"),
+    **from_table(Equal="equal", Less="less", LessOrEqual="less_equal"),
+    **from_table(And="and", Or="or", Xor="xor", BitwiseAnd="and", BitwiseOr="or", BitwiseXor="xor"),
+    "Div": functions.divide,
+    "Pow": functions.power,
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+}
 
 
-def _importer(function: str) -> Callable[..., Value]:
-    def unary(_: Context, x: Value) -> Value:
-        return elementwise(function, x)
-
-    def binary(_: Context, a: Value, b: Value) -> Value:
-        return elementwise(function, a, b)
-
-    return unary if FUNCTIONS[function].arity == 1 else binary
+@imports(*UNARY)
+def unary(context: Context, x: Value) -> Value:
+    return UNARY[context.op_type](x)
 
 
-for _op_type, _function in ROWS.items():
-    imports(_op_type)(_importer(_function))
-
-
-@imports("Div")
-def divide(_: Context, a: Value, b: Value) -> Value:
-    return functions.divide(a, b)
-
-
-@imports("Reciprocal")
-def reciprocal(_: Context, x: Value) -> Value:
-    return 1 / x
+@imports(*BINARY)
+def binary(context: Context, a: Value, b: Value) -> Value:
+    return BINARY[context.op_type](a, b)
 
 
 @imports("Mod")
@@ -86,35 +50,10 @@ def modulo(_: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
     return elementwise("fmod" if fmod else "mod", a, b)
 
 
-@imports("Pow")
-def power(_: Context, base: Value, exponent: Value) -> Value:
-    return functions.power(base, exponent)
-
-
-@imports("Erf")
-def erf(_: Context, x: Value) -> Value:
-    return compose.cast(elementwise("erf", functions.real(x)), x.dtype)
-
-
 @imports("BitShift")
 def bit_shift(_: Context, x: Value, places: Value, *, direction: str) -> Value:
     require(direction in ("LEFT", "RIGHT"), f'its direction cannot be "{direction}"')
     return elementwise(f"shift_{direction.lower()}", x, places)
-
-
-@imports("Greater")
-def greater(_: Context, a: Value, b: Value) -> Value:
-    return a > b
-
-
-@imports("GreaterOrEqual")
-def greater_or_equal(_: Context, a: Value, b: Value) -> Value:
-    return a >= b
-
-
-@imports("IsNaN")
-def is_nan(_: Context, x: Value) -> Value:
-    return functions.not_equal(x, x)
 
 
 @imports("IsInf")
@@ -125,7 +64,7 @@ def is_inf(_: Context, x: Value, *, detect_negative: int = 1, detect_positive: i
         return elementwise("equal", elementwise("abs", x), inf)
     if detect_negative or detect_positive:
         return elementwise("equal", x, inf if detect_positive else -inf)
-    return compose.expand(x.graph.constant(False, BOOL), x.shape)
+    return compose.full(x.graph, x.shape, False, BOOL)
 
 
 @imports("Where")
@@ -133,29 +72,19 @@ def where(_: Context, condition: Value, yes: Value, no: Value) -> Value:
     return functions.where(condition, yes, no)
 
 
-@imports("Max")
-def maximum(_: Context, first: Value, *others: Value) -> Value:
-    return reduce(lambda a, b: elementwise("maximum", a, b), others, first)
+@imports("Max", "Min")
+def extreme(context: Context, first: Value, *others: Value) -> Value:
+    function = "maximum" if context.op_type == "Max" else "minimum"
+    return reduce(partial(elementwise, function), others, first)
 
 
-@imports("Min")
-def minimum(_: Context, first: Value, *others: Value) -> Value:
-    return reduce(lambda a, b: elementwise("minimum", a, b), others, first)
-
-
-@imports("Sum")
-def total(_: Context, first: Value, *others: Value) -> Value:
-    return compose.cast(_wide_sum(first, *others), first.dtype)
-
-
-@imports("Mean")
-def mean(_: Context, first: Value, *others: Value) -> Value:
-    return compose.cast(_wide_sum(first, *others) / (1 + len(others)), first.dtype)
-
-
-def _wide_sum(first: Value, *others: Value) -> Value:
+@imports("Sum", "Mean")
+def sum_or_mean(context: Context, first: Value, *others: Value) -> Value:
     common_type("fiu", first.spec, *(x.spec for x in others))
-    return sum(map(widened, others), widened(first))
+    total = functions.wide_sum(first, *others)
+    return compose.cast(
+        total if context.op_type == "Sum" else total / (1 + len(others)), first.dtype
+    )
 
 
 @imports("Clip")

@@ -8,11 +8,12 @@ from typing import Any
 
 from tilert.dtypes import INT32
 from tilert.errors import UnsupportedError
+from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import linear, normalization, windows
 from tilert.formats.onnx.registry import IMPORTERS, Context, imports
 from tilert.graph.core import Value
 from tilert.lowering import activations, compose, indexing
-from tilert.lowering.functions import widened
+from tilert.lowering.functions import plus, wide_sum
 from tilert.ops.base import require
 
 ACTIVATIONS = {
@@ -32,18 +33,9 @@ ACTIVATIONS = {
 """The operators that may end a fused one, with their attributes in the order that it lists them."""
 
 
-def plus(x: Value, term: Value | None) -> Value:
-    return x if term is None else x + term
-
-
-@imports("com.microsoft::Gelu", "com.microsoft::BiasGelu")
-def gelu(_: Context, x: Value, bias: Value | None = None) -> Value:
-    return activations.gelu(plus(x, bias))
-
-
-@imports("com.microsoft::FastGelu")
-def fast_gelu(_: Context, x: Value, bias: Value | None = None) -> Value:
-    return activations.gelu(plus(x, bias), approximate=True)
+@imports("com.microsoft::Gelu", "com.microsoft::BiasGelu", "com.microsoft::FastGelu")
+def gelu(context: Context, x: Value, bias: Value | None = None) -> Value:
+    return activations.gelu(plus(x, bias), approximate=context.op_type.endswith("FastGelu"))
 
 
 @imports("com.microsoft::QuickGelu")
@@ -51,7 +43,8 @@ def quick_gelu(_: Context, x: Value, *, alpha: float = 1.702) -> Value:
     return activations.swish(x, alpha)
 
 
-@imports("com.microsoft::FusedConv", extends=windows.conv)
+@imports("com.microsoft::FusedConv")
+@forwards(windows.conv)
 def fused_conv(
     context: Context,
     x: Value,
@@ -70,7 +63,8 @@ def fused_conv(
     return y
 
 
-@imports("com.microsoft::FusedGemm", extends=linear.gemm)
+@imports("com.microsoft::FusedGemm")
+@forwards(linear.gemm)
 def fused_gemm(
     context: Context,
     a: Value,
@@ -93,7 +87,7 @@ def _activate(context: Context, x: Value, op_type: str, attributes: dict[str, fl
         return x
     if op_type not in ACTIVATIONS:
         raise UnsupportedError(f'tilert does not support the activation "{op_type}"')
-    y: Value = IMPORTERS[op_type].function(context, x, **attributes)
+    y: Value = IMPORTERS[op_type].function(context._replace(op_type=op_type), x, **attributes)
     return y
 
 
@@ -128,7 +122,7 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    total = _total(x, skip, bias)
+    total = wide_sum(x, skip, bias)
     y, *statistics = normalization.layer_normalization(
         context, total, scale, shift, epsilon=epsilon
     )
@@ -146,9 +140,9 @@ def skip_rms_norm(
     epsilon: float = 1e-12,
 ) -> list[Value]:
     """It does not centre, so the mean that it gives is 0."""
-    total = _total(x, skip, bias)
+    total = wide_sum(x, skip, bias)
     y, inverse = normalization.rms_normalization(context, total, scale, epsilon=epsilon)
-    mean = compose.expand(context.graph.constant(0, inverse.dtype), inverse.shape)
+    mean = compose.zeros(inverse, inverse.shape)
     return [y, mean, inverse, compose.cast(total, x.dtype)]
 
 
@@ -175,12 +169,10 @@ def embed_layer_norm(
     graph = context.graph
     positions = indexing.arange(graph, words.shape[1]) if positions is None else positions
     lookups = (word_table, words), (position_table, positions), (segment_table, segments)
-    total = _total(*(indexing.gather(x, i) for x, i in lookups if x is not None and i is not None))
+    total = wide_sum(
+        *(indexing.gather(x, i) for x, i in lookups if x is not None and i is not None)
+    )
     y = normalization.layer_normalization(context, total, scale, shift, epsilon=epsilon)[0]
-    mask = compose.expand(graph.constant(0, INT32), words.shape) if mask is None else mask
+    mask = compose.full(graph, words.shape, 0, INT32) if mask is None else mask
     lengths = compose.reduce(mask, "sum", [1], keep=False)
     return [compose.cast(y, word_table.dtype), lengths, compose.cast(total, word_table.dtype)]
-
-
-def _total(first: Value, *others: Value | None) -> Value:
-    return sum((widened(x) for x in others if x is not None), widened(first))

@@ -106,12 +106,9 @@ def one_hot(
     require(values.shape == (2,), "its values must be a pair")
     (classes,) = context.integers(compose.cast(scalar(depth, "depth"), INT64))
     cells = compose.unsqueeze(compose.cast(indices, INT64), [axis])
-    shape = replace_at(cells.shape, compose.axis_of(axis, cells.rank), classes)
     cells = where(cells < 0, cells + classes, cells)
     off, on = compose.split_evenly(values, 2, 0)
-    return where(
-        elementwise("equal", cells, indexing.positions(context.graph, shape, axis)), on, off
-    )
+    return where(indexing.one_hot(cells, classes, axis), on, off)
 
 
 @imports("Trilu")

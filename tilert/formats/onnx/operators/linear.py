@@ -6,7 +6,7 @@ from tilert.graph.core import Value
 from tilert.lowering import compose
 from tilert.lowering.einsum import einsum
 from tilert.lowering.functions import widened
-from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.base import common_type, require
 from tilert.ops.transforms import Determinant
 
 
@@ -36,7 +36,7 @@ def gemm(
         y = compose.cast(y, FLOAT64)
     y = y if alpha == 1 else y * alpha
     if c is not None and beta != 0:
-        require(broadcast_shapes(c.shape, y.shape) == y.shape, f"C does not stretch to {y.shape}")
+        require(compose.stretches(c, y.shape), f"C does not stretch to {y.shape}")
         c = compose.cast(c, y.dtype)
         y = y + (c if beta == 1 else c * beta)
     return compose.cast(y, dtype)

@@ -11,7 +11,7 @@ from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose, norms
 from tilert.lowering.compose import cast
 from tilert.lowering.functions import where, widened
-from tilert.ops.base import broadcast_shapes, common_type, require
+from tilert.ops.base import common_type, require
 from tilert.ops.movers import Reshape
 
 
@@ -109,9 +109,8 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Value, Value, Value]:
     wide, stash = _working(x, stash_type), dtype_of(stash_type)
-    mean, deviation, variance = norms.centred(wide, _axes_from(axis, x))
-    inverse = norms.inverse_deviation(variance, epsilon)
-    y = deviation * inverse * _stretchable(scale, wide)
+    y, mean, inverse = norms.layer_norm(wide, _axes_from(axis, x), epsilon)
+    y = y * _stretchable(scale, wide)
     y = y if bias is None else y + _stretchable(bias, wide)
     return cast(y, x.dtype), cast(mean, stash), cast(inverse, stash)
 
@@ -185,6 +184,5 @@ def _fitted(parameter: Value, shape: tuple[int, ...], x: Value) -> Value:
 
 
 def _stretchable(parameter: Value, x: Value) -> Value:
-    fits = broadcast_shapes(parameter.shape, x.shape) == x.shape
-    require(fits, f"its scale and bias must stretch to {x.shape}")
+    require(compose.stretches(parameter, x.shape), f"its scale and bias must stretch to {x.shape}")
     return cast(parameter, x.dtype)

@@ -1,10 +1,10 @@
 """Quantised operators. Products run in float32, on steps from the zero point."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from tilert.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType, bit_width, kind, type_name
+from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import windows
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
@@ -12,7 +12,7 @@ from tilert.graph.core import Value, elementwise
 from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
-from tilert.lowering.functions import where
+from tilert.lowering.functions import add_all, where
 from tilert.lowering.padding import pad
 from tilert.lowering.quantisation import dequantise, quantise
 from tilert.ops import winograd
@@ -95,14 +95,9 @@ def matmul_integer(
     rows, columns = _steps(a, a_zero, -2), _steps(b, b_zero, -1)
     depth, down = a.shape[-1], max(b.rank - 2, 0)
     require(depth == b.shape[down], f"{depth} columns meet {b.shape[down]} rows")
-    first, *others = (
-        cast(
-            compose.matmul(compose.sliced(rows, {-1: cut}), compose.sliced(columns, {down: cut})),
-            INT32,
-        )
-        for cut in _cuts(depth, EXACT_DEPTH)
-    )
-    return sum(others, first)
+    cuts = _cuts(depth, EXACT_DEPTH)
+    pieces = [(compose.sliced(rows, {-1: c}), compose.sliced(columns, {down: c})) for c in cuts]
+    return add_all([cast(compose.matmul(*piece), INT32) for piece in pieces])
 
 
 @imports("QLinearMatMul")
@@ -123,6 +118,7 @@ def quantised_matmul(
 
 
 @imports("ConvInteger")
+@forwards(windows.read_window)
 def conv_integer(
     _: Context,
     x: Value,
@@ -130,15 +126,11 @@ def conv_integer(
     x_zero: Value | None = None,
     w_zero: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **attributes: Any,
 ) -> Value:
     _require_bytes(x, w)
-    window = windows.read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    window = windows.read_window(x, w.shape[2:], **attributes)
     image, filters = map(windows.channels_last, (_steps(x, x_zero, 1), _steps(w, w_zero, 0)))
     Conv(window, group).infer(image.spec, filters.spec)  # the pieces would hide a misfit
     return windows.channels_first(_exact_conv(image, filters, window, group))
@@ -147,9 +139,8 @@ def conv_integer(
 def _exact_conv(x: Value, filters: Value, window: Window, groups: int) -> Value:
     """As int32: the sum of convolutions that are so shallow that float32 does not round."""
     taps, depth = prod(filters.shape[1:-1]), filters.shape[-1]
-    if groups == 1 and winograd.suits_winograd(
-        window, depth
-    ):  # its transforms round, so go row by row
+    if groups == 1 and winograd.suits_winograd(window, depth):
+        # Winograd's transforms round, so each row of the filter gets a convolution of its own.
         down, across = window
         x = pad(x, [(0, 0), (down.before, down.after), (0, 0), (0, 0)])
         height = x.shape[1] - down.size + 1
@@ -165,8 +156,7 @@ def _exact_conv(x: Value, filters: Value, window: Window, groups: int) -> Value:
         pieces = [(compose.sliced(x, {-1: c}), compose.sliced(filters, {-1: c})) for c in cuts]
     else:
         return cast(compose.conv(cast(x, FLOAT64), cast(filters, FLOAT64), window, groups), INT32)
-    first, *others = (_exact_conv(*piece, window, groups) for piece in pieces)
-    return sum(others, first)
+    return add_all([_exact_conv(*piece, window, groups) for piece in pieces])
 
 
 def _cuts(extent: int, most: int) -> list[slice]:
@@ -175,7 +165,8 @@ def _cuts(extent: int, most: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, extent or 1, size)]
 
 
-@imports("QLinearConv", extends=windows.conv)
+@imports("QLinearConv")
+@forwards(windows.conv)
 def quantised_conv(
     context: Context,
     x: Value,

@@ -8,46 +8,45 @@ from typing import Any
 
 from tilert.dtypes import FLOAT32, UINT8
 from tilert.errors import UnsupportedError
+from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import recurrent, windows
-from tilert.formats.onnx.operators.fused_contrib import embed_layer_norm, plus
+from tilert.formats.onnx.operators.activations import leaky_relu
+from tilert.formats.onnx.operators.fused_contrib import embed_layer_norm
 from tilert.formats.onnx.operators.linear import gemm
 from tilert.formats.onnx.operators.quantised import dynamic_quantize_linear
 from tilert.formats.onnx.operators.reductions import over_rows
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value, elementwise
-from tilert.lowering import activations, compose
-from tilert.lowering.functions import where, widened
+from tilert.lowering import compose
+from tilert.lowering.functions import plus, where, widened
 from tilert.lowering.quantisation import dequantise, quantise
 from tilert.ops.base import require
 from tilert.region import ceil_div
 
 
-def _import_binary(op_type: str, function: str) -> None:
-    @imports(f"com.microsoft::{op_type}")
-    def binary(
-        _: Context,
-        a: Value,
-        a_scale: Value,
-        a_zero: Value | None,
-        b: Value,
-        b_scale: Value,
-        b_zero: Value | None,
-        y_scale: Value,
-        y_zero: Value | None = None,
-    ) -> Value:
-        y = elementwise(function, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero))
-        return quantise(y, y_scale, y_zero, a.dtype)
-
-
-_import_binary("QLinearAdd", "add")
-_import_binary("QLinearMul", "multiply")
+@imports("com.microsoft::QLinearAdd", "com.microsoft::QLinearMul")
+def binary(
+    context: Context,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+) -> Value:
+    left, right = dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)
+    y = left + right if context.op_type.endswith("Add") else left * right
+    return quantise(y, y_scale, y_zero, a.dtype)
 
 
 def _import_unary(op_type: str) -> Callable[[Callable[..., Value]], None]:
     """Registers a function of a context, a real tensor and attributes."""
 
     def register(function: Callable[..., Value]) -> None:
-        @imports(f"com.microsoft::{op_type}", extends=function)
+        @imports(f"com.microsoft::{op_type}")
+        @forwards(function)
         def unary(
             context: Context,
             x: Value,
@@ -68,9 +67,7 @@ def sigmoid(_: Context, x: Value) -> Value:
     return elementwise("logistic", x)
 
 
-@_import_unary("QLinearLeakyRelu")
-def leaky_relu(_: Context, x: Value, *, alpha: float = 0.01) -> Value:
-    return activations.leaky_relu(x, alpha)
+_import_unary("QLinearLeakyRelu")(leaky_relu)
 
 
 @_import_unary("QLinearSoftmax")
@@ -84,29 +81,18 @@ def global_average_pool(_: Context, x: Value, *, channels_last: int = 0) -> Valu
 
 
 @_import_unary("QLinearAveragePool")
+@forwards(windows.average_pool, without=("dilations",))
 def average_pool(
     context: Context,
     x: Value,
     *,
     kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     channels_last: int = 0,
-    count_include_pad: int = 0,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **window: Any,
 ) -> Value:
-    y = windows.average_pool(
-        context,
-        compose.move_axis(x, -1, 1) if channels_last else x,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
-    return compose.move_axis(y, 1, -1) if channels_last else y
+    x = windows.channels_first(x) if channels_last else x
+    y = windows.average_pool(context, x, kernel_shape=kernel_shape, **window)
+    return windows.channels_last(y) if channels_last else y
 
 
 @imports("com.microsoft::QLinearConcat")
@@ -188,7 +174,8 @@ def dynamic_product(
     return scaled_product(context, a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@imports("com.microsoft::DynamicQuantizeLSTM", extends=recurrent.lstm)
+@imports("com.microsoft::DynamicQuantizeLSTM")
+@forwards(recurrent.lstm)
 def hybrid_lstm(
     context: Context,
     x: Value,
@@ -248,7 +235,7 @@ def packed_product(
     require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
     blocks = ceil_div(K, block_size)
     if zeros is None:
-        zeros = compose.expand(a.graph.constant(2 ** (bits - 1), UINT8), (N, blocks))
+        zeros = compose.full(a.graph, (N, blocks), 2 ** (bits - 1), UINT8)
     else:
         zeros = _unpacked(zeros, bits, N, blocks) if zeros.dtype == UINT8 else zeros
         zeros = compose.reshape(zeros, (N, blocks))

@@ -36,53 +36,41 @@ REDUCTIONS: dict[str, Callable[[Value, Shape], Value]] = {
 """Each keeps the axes, and may give a wider type."""
 
 
-def _import_reduction(op_type: str) -> None:
-    @imports(op_type)
-    def reduction(
-        context: Context,
-        x: Value,
-        axes_input: Value | None = None,
-        *,
-        axes: Sequence[int] = (),
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
-    ) -> Value:
-        if axes_input is not None and axes_input.spec.size:
-            axes = context.integers(axes_input)
-        if not axes and not noop_with_empty_axes:
-            axes = range(x.rank)
-        found = tuple({compose.axis_of(axis, x.rank) for axis in axes})
-        result = compose.cast(REDUCTIONS[op_type](x, found), x.dtype)
-        return result if keepdims else compose.squeeze(result, found)
+@imports(*REDUCTIONS)
+def reduction(
+    context: Context,
+    x: Value,
+    axes_input: Value | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    if axes_input is not None and axes_input.spec.size:
+        axes = context.integers(axes_input)
+    if not axes and not noop_with_empty_axes:
+        axes = range(x.rank)
+    found = tuple({compose.axis_of(axis, x.rank) for axis in axes})
+    result = compose.cast(REDUCTIONS[context.op_type](x, found), x.dtype)
+    return result if keepdims else compose.squeeze(result, found)
 
 
-def _import_location(op_type: str, *, largest: bool) -> None:
-    @imports(op_type)
-    def location(
-        _: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
-    ) -> Value:
-        last, keep = bool(select_last_index), bool(keepdims)
-        return functions.locate(x, axis, largest=largest, last=last, keep=keep)
+@imports("ArgMax", "ArgMin")
+def location(
+    context: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    last, keep = bool(select_last_index), bool(keepdims)
+    return functions.locate(x, axis, largest=context.op_type == "ArgMax", last=last, keep=keep)
 
 
-def _import_running(op_type: str, reducer: Accumulator) -> None:
-    @imports(op_type)
-    def running(
-        context: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
-    ) -> Value:
-        require(axis.spec.size == 1, "it takes one axis")
-        (along,) = context.integers(axis)
-        return functions.accumulate(
-            x, reducer, along, exclusive=bool(exclusive), reverse=bool(reverse)
-        )
-
-
-for _op_type in REDUCTIONS:
-    _import_reduction(_op_type)
-_import_location("ArgMax", largest=True)
-_import_location("ArgMin", largest=False)
-_import_running("CumSum", "sum")
-_import_running("CumProd", "prod")
+@imports("CumSum", "CumProd")
+def running(
+    context: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    require(axis.spec.size == 1, "it takes one axis")
+    (along,) = context.integers(axis)
+    reducer: Accumulator = "sum" if context.op_type == "CumSum" else "prod"
+    return functions.accumulate(x, reducer, along, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @imports("LogCumSumExp")
@@ -119,6 +107,5 @@ def over_rows(
 def _one_hot_largest(x: Value, axis: int) -> Value:
     if not x.spec.size:
         return x
-    positions = indexing.positions(x.graph, x.shape, axis)
     largest = functions.locate(x, axis, largest=True, keep=True)
-    return compose.cast(elementwise("equal", largest, positions), x.dtype)
+    return compose.cast(indexing.one_hot(largest, x.shape[axis], axis), x.dtype)

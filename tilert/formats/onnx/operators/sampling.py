@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import floor, prod
+from typing import Any
 
 import numpy as np
 
 from tilert.dtypes import FLOAT32, kind
-from tilert.formats.onnx.operators.windows import (
-    add_bias,
-    channels_first,
-    channels_last,
-    read_window,
-)
+from tilert.formats.importer import forwards
+from tilert.formats.onnx.operators import windows
+from tilert.formats.onnx.operators.windows import channels_first, channels_last
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide
@@ -98,10 +96,9 @@ def upsample(
 
 def _numbers(context: Context, *given: Value | None) -> list[list[Fraction]]:
     """The contents of each, all read at once. One that is left out is empty."""
-    tensors = [x for x in given if x is not None]
-    require(all(kind(x.dtype) in "fiu" for x in tensors), "its scales and sizes must be numbers")
-    arrays = (array.reshape(-1).tolist() for array in context.graph.read(*tensors))
-    return [[] if x is None else list(map(fraction, next(arrays))) for x in given]
+    are_numbers = all(x is None or kind(x.dtype) in "fiu" for x in given)
+    require(are_numbers, "its scales and sizes must be numbers")
+    return [list(map(fraction, numbers or ())) for numbers in context.contents(*given)]
 
 
 def _scaled(
@@ -258,6 +255,7 @@ def roi_align(
 
 
 @imports("DeformConv")
+@forwards(windows.read_window, without=("auto_pad",))
 def deform_conv(
     context: Context,
     x: Value,
@@ -266,15 +264,12 @@ def deform_conv(
     bias: Value | None = None,
     mask: Value | None = None,
     *,
-    dilations: Sequence[int] = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
     offset_group: int = 1,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **attributes: Any,
 ) -> Value:
     """Samples each tap's cell, then convolves over the list of taps."""
-    window = read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, "NOTSET")
+    window = windows.read_window(x, w.shape[2:], **attributes)
     image, graph = widened(channels_last(x)), context.graph
     pixels, channels = window_outputs(window, image.spec), x.shape[1]
     sizes, rank = tuple(slide.size for slide in window), len(window)
@@ -304,4 +299,4 @@ def deform_conv(
     filters = compose.reshape(widened(channels_last(w)), (w.shape[0], 1, taps, w.shape[1]))
     y = compose.conv(cells, filters, (Slide(), Slide(taps)), group)
     y = compose.cast(compose.reshape(y, (*pixels, w.shape[0])), x.dtype)
-    return channels_first(add_bias(y, bias))
+    return channels_first(windows.add_bias(y, bias))

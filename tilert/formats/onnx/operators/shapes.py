@@ -18,13 +18,11 @@ OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 """ONNX Runtime reads these ends of a Slice as "to the end", even where the step goes backwards."""
 
 
-def listed(context: Context, *given: Value | Sequence[int] | None) -> list[list[int] | None]:
+def listed(context: Context, *given: Value | Sequence[int] | None) -> list[Sequence[int] | None]:
     """The integers in each input or attribute, all read at once. None stays None."""
     tensors = [item for item in given if isinstance(item, Value)]
     require(all(kind(x.dtype) in "iu" for x in tensors), "its sizes and axes must be integers")
-    arrays = iter(context.graph.read(*tensors))
-    found = (next(arrays).reshape(-1) if isinstance(item, Value) else item for item in given)
-    return [None if items is None else [int(item) for item in items] for items in found]
+    return context.contents(*given)
 
 
 def scalar(x: Value, name: str) -> Value:
@@ -117,10 +115,8 @@ def flatten(_: Context, x: Value, *, axis: int = 1) -> Value:
 def squeeze(
     context: Context, x: Value, which: Value | None = None, *, axes: Sequence[int] | None = None
 ) -> Value:
-    axes = axes if which is None else context.integers(which)
-    if not axes:  # To ONNX Runtime, an empty list is the same as none.
-        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return compose.squeeze(x, sorted({compose.axis_of(axis, x.rank) for axis in axes}))
+    """To ONNX Runtime, an empty list of axes is the same as none."""
+    return compose.squeeze_ones(x, axes or () if which is None else context.integers(which))
 
 
 @imports("Unsqueeze")

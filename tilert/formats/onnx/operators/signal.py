@@ -94,9 +94,7 @@ def mel_weights(
 
 def _scalars(context: Context, *values: Value | None) -> list[Any]:
     """The integer in each, read in one go, or None for an input that is left out."""
-    given = [value for value in values if value is not None]
-    for value in given:
+    for value in (value for value in values if value is not None):
         common_type("iu", value.spec)
         require(value.spec.size == 1, "its sizes and axes must be single numbers")
-    found = iter(context.graph.read(*given))
-    return [None if value is None else next(found).item() for value in values]
+    return [numbers[0] if numbers else None for numbers in context.contents(*values)]

@@ -102,7 +102,7 @@ def tf_idf_vectorizer(
     # One more entry, and one more column, take the n-grams that are not in the pool.
     columns = graph.constant([*ngram_indexes, size], INT64)
     amounts = graph.constant([*weights, 0], FLOAT32)
-    counts = compose.expand(graph.constant(0, FLOAT32), (tokens.shape[0], size + 1))
+    counts = compose.full(graph, (tokens.shape[0], size + 1), 0, FLOAT32)
     seen = 0
     for length, (start, stop) in enumerate(pairwise([*ngram_counts, len(pool)]), 1):
         whole = 0 <= start <= stop <= len(pool) and (stop - start) % length == 0
@@ -159,5 +159,5 @@ def _look_up(grams: Value, known: Value, entries: Value) -> Value:
     every = compose.concat([known, compose.reshape(grams, (rows * count, length))], 0)
     ranks = graph.add(Distinct(), every)
     of_known, of_grams = compose.split(ranks, [known.shape[0], -1], 0)
-    table = put(compose.expand(graph.constant(-1, INT64), ranks.shape), {0: of_known}, entries)
+    table = put(compose.full(graph, ranks.shape, -1, INT64), {0: of_known}, entries)
     return compose.reshape(gather(table, of_grams), (rows, count))

@@ -5,8 +5,9 @@ from math import prod
 from typing import Any
 
 from tilert.dtypes import INT64
+from tilert.formats.importer import forwards
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph.core import Value, constant_like, elementwise
+from tilert.graph.core import Value, elementwise
 from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose, indexing, upsampling
 from tilert.lowering.functions import power, widened
@@ -35,19 +36,19 @@ def add_bias(y: Value, bias: Value | None) -> Value:
 
 def read_window(
     x: Value,
-    sizes: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Sequence[int],
-    auto_pad: str,
+    sizes: Sequence[int] = (),
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Window:
-    rank = x.rank - 2
+    """The window that slides over `x`. `sizes`, a filter's, stand in for `kernel_shape`."""
+    rank, sizes = x.rank - 2, kernel_shape or sizes
     require(rank > 0, "its input needs a batch axis, a channel axis and a spatial one")
-    strides, dilations, pads = (
-        strides or [1] * rank,
-        dilations or [1] * rank,
-        pads or [0] * 2 * rank,
-    )
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    pads = pads or [0] * 2 * rank
     lengths = {len(sizes), len(strides), len(dilations), len(pads) / 2}
     require(lengths == {rank}, f"its window does not have {rank} axes")
     require(min(*sizes, *strides, *dilations) > 0, "sizes, strides and dilations must be positive")
@@ -61,8 +62,12 @@ def read_window(
     return tuple(map(Slide, sizes, strides, dilations, pads[:rank], pads[rank:]))
 
 
-def rounded_up(window: Window, x: Value) -> Window:
-    """Padded for `ceil_mode`: a last, partial window counts if it starts before the input ends."""
+@forwards(read_window)
+def pool_window(x: Value, *, ceil_mode: int = 0, **attributes: Any) -> Window:
+    """With `ceil_mode`, a last, partial window counts if it starts before the input ends."""
+    window = read_window(x, **attributes)
+    if not ceil_mode:
+        return window
     slides = []
     for slide, extent in zip(window, x.shape[2:], strict=True):
         last = ceil_div(extent + slide.before + slide.after - slide.span, slide.stride)
@@ -73,25 +78,17 @@ def rounded_up(window: Window, x: Value) -> Window:
 
 
 @imports("Conv")
+@forwards(read_window)
 def conv(
-    _: Context,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    _: Context, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **attributes: Any
 ) -> Value:
-    window = read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    window = read_window(x, w.shape[2:], **attributes)
     y = compose.conv(channels_last(x), channels_last(w), window, group)
     return channels_first(add_bias(y, bias))
 
 
 @imports("ConvTranspose")
+@forwards(read_window)
 def conv_transpose(
     _: Context,
     x: Value,
@@ -99,15 +96,12 @@ def conv_transpose(
     bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **attributes: Any,
 ) -> Value:
-    window = read_window(x, kernel_shape or w.shape[2:], strides, dilations, pads, auto_pad)
+    window = read_window(x, w.shape[2:], auto_pad=auto_pad, **attributes)
     extents, extras = x.shape[2:], output_padding or [0] * len(window)
     sizes = output_shape[2:] if len(output_shape) == x.rank else output_shape
     if not sizes and auto_pad.startswith("SAME"):
@@ -156,20 +150,14 @@ def space_to_depth(_: Context, x: Value, *, blocksize: int, mode: Any = "DCR") -
 
 
 @imports("Col2Im")
+@forwards(read_window, without=("auto_pad", "kernel_shape"))
 def col2im(
-    context: Context,
-    x: Value,
-    image_shape: Value,
-    block_shape: Value,
-    *,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    context: Context, x: Value, image_shape: Value, block_shape: Value, **attributes: Any
 ) -> Value:
     extents, sizes = context.integers(image_shape), context.integers(block_shape)
     require(x.rank == 3 and min(sizes, default=0) > 0, "it takes columns of non-empty blocks")
     leading = (x.shape[0], x.shape[1] // prod(sizes))
-    window = read_window(_zeros(x, (*leading, *extents)), sizes, strides, dilations, pads, "NOTSET")
+    window = read_window(compose.zeros(x, (*leading, *extents)), sizes, **attributes)
     axes = list(zip(window, extents, strict=True))
     counts = [max(0, slide.outputs(extent)) for slide, extent in axes]
     expected = (x.shape[0], leading[1] * prod(sizes), prod(counts))
@@ -181,30 +169,17 @@ def col2im(
             cells += indexing.positions(context.graph, (*sizes, *counts), which) * (distance * step)
     columns = compose.reshape(x, (*leading, cells.spec.size))
     cells = compose.reshape(cells, (1, 1, cells.spec.size))
-    image = indexing.put(_zeros(x, (*leading, prod(padded))), {2: cells}, columns, "add")
+    image = indexing.put(compose.zeros(x, (*leading, prod(padded))), {2: cells}, columns, "add")
     crops = [(0, 0), (0, 0), *((-slide.before, -slide.after) for slide in window)]
     return pad(compose.reshape(image, (*leading, *padded)), crops)
 
 
-def _zeros(like: Value, shape: Sequence[int]) -> Value:
-    return compose.expand(constant_like(like, 0), shape)
-
-
 @imports("MaxPool")
+@forwards(pool_window)
 def max_pool(
-    context: Context,
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    storage_order: int = 0,
-    strides: Sequence[int] = (),
+    context: Context, x: Value, *, storage_order: int = 0, **attributes: Any
 ) -> list[Value]:
-    window = read_window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(window, x) if ceil_mode else window
+    window = pool_window(x, **attributes)
     image, extents = channels_last(x), x.shape[2:]
     outputs = [compose.pool(image, "max", window)]
     if context.output_count > 1:
@@ -216,59 +191,35 @@ def max_pool(
 
 
 @imports("MaxUnpool")
+@forwards(read_window, without=("auto_pad", "dilations"))
 def max_unpool(
-    context: Context,
-    x: Value,
-    indices: Value,
-    output_shape: Value | None = None,
-    *,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    context: Context, x: Value, indices: Value, output_shape: Value | None = None, **attributes: Any
 ) -> Value:
     require(indices.shape == x.shape, "its indices and values must have one shape")
-    axes = zip(read_window(x, kernel_shape, strides, (), pads, "NOTSET"), x.shape[2:], strict=True)
+    axes = zip(read_window(x, **attributes), x.shape[2:], strict=True)
     shape = [*x.shape[:2], *(s.reach(0, extent)[1] - s.after for s, extent in axes)]
     shape = shape if output_shape is None else context.integers(output_shape)
     require(len(shape) == x.rank and min(shape) >= 0, f"its output cannot have shape {shape}")
     cells, values = (compose.reshape(given, [x.spec.size]) for given in (indices, x))
-    return compose.reshape(indexing.put(_zeros(x, [prod(shape)]), {0: cells}, values), shape)
+    return compose.reshape(indexing.put(compose.zeros(x, [prod(shape)]), {0: cells}, values), shape)
 
 
 @imports("AveragePool")
+@forwards(read_window)
 def average_pool(
-    _: Context,
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    _: Context, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Value:
-    window = read_window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    counted = tuple((slide.before, slide.after) for slide in window) if count_include_pad else ()
-    window = rounded_up(window, x) if ceil_mode else window
+    """The padding that `ceil_mode` adds is never counted."""
+    declared = read_window(x, **attributes)
+    counted = tuple((slide.before, slide.after) for slide in declared) if count_include_pad else ()
+    window = pool_window(x, ceil_mode=ceil_mode, **attributes)
     return channels_first(compose.pool(channels_last(x), "average", window, counted))
 
 
 @imports("LpPool")
-def lp_pool(
-    _: Context,
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    p: float = 2,
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Value:
-    window = read_window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(window, x) if ceil_mode else window
+@forwards(pool_window)
+def lp_pool(_: Context, x: Value, *, p: float = 2, **attributes: Any) -> Value:
+    window = pool_window(x, **attributes)
     return channels_first(_norm(channels_last(x), p, lambda y: compose.pool(y, "sum", window)))
 
 
@@ -283,11 +234,7 @@ def _norm(x: Value, p: float, total: Callable[[Value], Value]) -> Value:
     return compose.cast(power(total(power(elementwise("abs", widened(x)), p)), 1 / p), x.dtype)
 
 
-@imports("GlobalAveragePool")
-def global_average_pool(_: Context, x: Value) -> Value:
-    return compose.reduce(x, "mean", range(2, x.rank))
-
-
-@imports("GlobalMaxPool")
-def global_max_pool(_: Context, x: Value) -> Value:
-    return compose.reduce(x, "max", range(2, x.rank))
+@imports("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(context: Context, x: Value) -> Value:
+    is_max = context.op_type == "GlobalMaxPool"
+    return compose.reduce(x, "max" if is_max else "mean", range(2, x.rank))

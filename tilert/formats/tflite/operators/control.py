@@ -3,10 +3,10 @@
 Only what runs is traced, so reading the computed condition of a branch or a loop ends a segment.
 """
 
-from tilert.dtypes import BOOL
 from tilert.formats import limits
 from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value
+from tilert.lowering.functions import read_condition
 from tilert.ops.base import require
 
 
@@ -18,7 +18,7 @@ def branch(
     then_subgraph: int = 0,
     else_subgraph: int = 0,
 ) -> list[Value]:
-    return context.call(then_subgraph if _holds(context, [condition]) else else_subgraph, inputs)
+    return context.call(then_subgraph if read_condition(condition) else else_subgraph, inputs)
 
 
 @imports("WHILE", sees=Sees.STORED)
@@ -27,7 +27,7 @@ def loop(
 ) -> list[Value]:
     state, steps = dict(enumerate(inputs)), 0
     with context.graph.holding(state):
-        while _holds(context, context.call(condition_subgraph, list(state.values()))):
+        while read_condition(*context.call(condition_subgraph, list(state.values()))):
             limits.check(steps := steps + 1, limits.ITERATIONS, "steps in a loop")
             results = context.call(body_subgraph, list(state.values()))
             require(len(results) == len(state), "its body must have an output for each input")
@@ -40,9 +40,3 @@ def composite(context: OpContext, *inputs: Value, decomposition_subgraph: int = 
     """A named group of operators, which a delegate may replace. Its subgraph defines it."""
     require(decomposition_subgraph, "it names no subgraph")
     return context.call(decomposition_subgraph, inputs)
-
-
-def _holds(context: OpContext, values: list[Value]) -> bool:
-    is_flag = [(x.dtype, x.spec.size) for x in values] == [(BOOL, 1)]
-    require(is_flag, "its condition must be one bool")
-    return bool(context.graph.read(*values)[0].item())

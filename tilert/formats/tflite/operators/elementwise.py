@@ -8,6 +8,7 @@ from tilert.dtypes import FLOAT32, kind
 from tilert.formats.tflite.registry import OpContext, Sees, imports
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import activations, compose, functions
+from tilert.lowering.functions import from_table
 from tilert.ops.base import require
 
 
@@ -17,15 +18,11 @@ def activate(x: Value, activation: str | None) -> Value:
     return layers.activate(x, activation=activation)
 
 
-def _from_table(**names: str) -> dict[str, Callable[..., Value]]:
-    return {operator: partial(elementwise, function) for operator, function in names.items()}
-
-
 UNARY: dict[str, Callable[..., Value]] = {
-    **_from_table(ABS="abs", NEG="negative", SIGN="sign", LOGICAL_NOT="not"),
-    **_from_table(CEIL="ceil", FLOOR="floor", ROUND="round", SQRT="sqrt"),
-    **_from_table(EXP="exp", LOG="log", SIN="sin", COS="cos"),
-    **_from_table(RELU="relu", LOGISTIC="logistic", TANH="tanh"),
+    **from_table(ABS="abs", NEG="negative", SIGN="sign", LOGICAL_NOT="not"),
+    **from_table(CEIL="ceil", FLOOR="floor", ROUND="round", SQRT="sqrt"),
+    **from_table(EXP="exp", LOG="log", SIN="sin", COS="cos"),
+    **from_table(RELU="relu", LOGISTIC="logistic", TANH="tanh"),
     "RELU6": partial(compose.clip, low=0, high=6),
     "RELU_0_TO_1": partial(compose.clip, low=0, high=1),
     "RELU_N1_TO_1": partial(compose.clip, low=-1, high=1),
@@ -36,10 +33,10 @@ UNARY: dict[str, Callable[..., Value]] = {
 }
 
 BINARY: dict[str, Callable[..., Value]] = {
-    **_from_table(ADD="add", SUB="subtract", MUL="multiply", ATAN2="atan2"),
-    **_from_table(MAXIMUM="maximum", MINIMUM="minimum", FLOOR_MOD="mod"),
-    **_from_table(EQUAL="equal", LESS="less", LESS_EQUAL="less_equal"),
-    **_from_table(LOGICAL_AND="and", LOGICAL_OR="or", BITWISE_XOR="xor", RIGHT_SHIFT="shift_right"),
+    **from_table(ADD="add", SUB="subtract", MUL="multiply", ATAN2="atan2"),
+    **from_table(MAXIMUM="maximum", MINIMUM="minimum", FLOOR_MOD="mod"),
+    **from_table(EQUAL="equal", LESS="less", LESS_EQUAL="less_equal"),
+    **from_table(LOGICAL_AND="and", LOGICAL_OR="or", BITWISE_XOR="xor", RIGHT_SHIFT="shift_right"),
     "DIV": functions.divide,
     "FLOOR_DIV": lambda a, b: (
         elementwise("floor", a / b) if kind(a.dtype) == "f" else elementwise("floor_divide", a, b)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilert.dtypes import INT64, kind
 from tilert.formats.tflite.registry import OpContext, Sees, imports
-from tilert.graph.core import Value, elementwise
+from tilert.graph.core import Value
 from tilert.lowering import compose, functions, indexing
 from tilert.model import any_size
 from tilert.ops.base import common_type, require
@@ -99,7 +99,7 @@ def gather_nd(_: OpContext, x: Value, indices: Value) -> Value:
 
 @imports("SCATTER_ND", sees=Sees.STORED)
 def scatter_nd(context: OpContext, indices: Value, updates: Value, shape: Value) -> Value:
-    zeros = compose.expand(context.graph.constant(0, updates.dtype), *context.integers(shape))
+    zeros = compose.full(context.graph, context.integers(shape)[0], 0, updates.dtype)
     return indexing.scatter_nd(zeros, indices, updates, "add")
 
 
@@ -121,10 +121,7 @@ def dynamic_update_slice(context: OpContext, x: Value, update: Value, starts: Va
 def one_hot(
     context: OpContext, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0
 ) -> Value:
-    axis = compose.axis_of(axis, indices.rank + 1)
-    shape = (*indices.shape[:axis], context.integer(depth), *indices.shape[axis:])
-    classes = indexing.positions(context.graph, shape, axis, indices.dtype)
-    is_hot = elementwise("equal", compose.unsqueeze(indices, [axis]), classes)
+    is_hot = indexing.one_hot(compose.unsqueeze(indices, [axis]), context.integer(depth), axis)
     return functions.where(is_hot, compose.reshape(on, ()), compose.reshape(off, ()))
 
 

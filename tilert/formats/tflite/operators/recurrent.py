@@ -1,18 +1,20 @@
 """Recurrent layers, unrolled over time. Every run starts from the state that the file stores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
-from tilert.errors import ModelError, UnsupportedError
+from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import OpContext, imports
 from tilert.graph.core import Value, elementwise
-from tilert.lowering import compose, norms
+from tilert.lowering import compose
+from tilert.lowering.functions import plus
+from tilert.lowering.recurrent import LstmCell, RnnCell, bounded, recur
 from tilert.ops.base import require
 
-NORM_EPSILON = 1e-8
-
-GATES = INPUT, FORGET, CELL, OUTPUT = range(4)
+GATES = ("input", "forget", "candidate", "output")
+"""The order in which an LSTM lists the parameters of its gates."""
 
 
 @imports("UNIDIRECTIONAL_SEQUENCE_RNN")
@@ -27,13 +29,8 @@ def sequence_rnn(
     time_major: bool = False,
     activation: str | None = None,
 ) -> Value:
-    def step(drive: Value) -> Value:
-        nonlocal hidden
-        hidden = activate(drive + _project(hidden, recurrence), activation)
-        return hidden
-
-    hidden = _state(hidden, x, time_major)
-    return _unroll(step, _project(x, weights) + bias, time_major)
+    cell = RnnCell(_transposed(recurrence), None, [partial(activate, activation=activation)])
+    return _run(cell, x, weights, bias, [hidden], time_major)
 
 
 @imports("UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -52,72 +49,55 @@ def sequence_lstm(
     Without weights for the input gate, that gate is one minus the forget gate.
     """
     require(len(parameters) in (19, 23), "it needs 20 or 24 inputs")
-    gates = GATES if parameters[INPUT] is not None else GATES[FORGET:]
-    weights, recurrence, biases = (_given(parameters[n : n + 4], gates) for n in (0, 4, 11))
-    peepholes = dict(zip((INPUT, FORGET, OUTPUT), parameters[8:11], strict=True))
-    projection, projection_bias = parameters[15:17]
-    hidden, cell = (_state(state, x, time_major) for state in _given(parameters, (17, 18)).values())
+    first = 0 if parameters[0] is not None else 1
+    gates = GATES[first:]
+    weights, recurrence, biases = (_given(parameters[n + first : n + 4]) for n in (0, 4, 11))
+    peepholes = dict(zip(("input", "forget", "output"), parameters[8:11], strict=True))
+    (projection, projection_bias), state = parameters[15:17], _given(parameters[17:19])
     gains = dict(zip(GATES, parameters[19:], strict=False))
     if any(gain is not None for gain in gains.values()) and context.output_type != x.dtype:
         raise UnsupportedError("tilert has no integer LSTM with layer normalisation")
-    stacked = compose.concat(list(recurrence.values()), 0)
 
-    def step(drive: Value) -> Value:
-        nonlocal hidden, cell
-        pieces = compose.split_evenly(drive + _project(hidden, stacked), len(gates), -1)
-        sums = dict(zip(gates, pieces, strict=True))
+    def project(y: Value) -> Value:
+        if projection is None:
+            return y
+        y = plus(compose.matmul(y, _transposed(projection)), projection_bias)
+        return bounded(y, projection_clip)
 
-        def gate(index: int) -> Value:
-            total = sums[index]
-            if (peephole := peepholes.get(index)) is not None:
-                total = total + cell * peephole
-            if (gain := gains.get(index)) is not None:
-                _, deviation, variance = norms.centred(total, [-1])
-                total = deviation * norms.inverse_deviation(variance, NORM_EPSILON) * gain
-            total = total + biases[index]
-            return activate(total, activation) if index == CELL else elementwise("logistic", total)
-
-        kept = gate(FORGET)
-        admitted = gate(INPUT) if INPUT in gates else 1 - kept
-        cell = _bounded(cell * kept + gate(CELL) * admitted, cell_clip)
-        hidden = gate(OUTPUT) * activate(cell, activation)
-        if projection is not None:
-            hidden = _project(hidden, projection)
-            hidden = hidden if projection_bias is None else hidden + projection_bias
-            hidden = _bounded(hidden, projection_clip)
-        return hidden
-
-    return _unroll(step, _project(x, compose.concat(list(weights.values()), 0)), time_major)
+    squash = partial(activate, activation=activation)
+    functions = partial(elementwise, "logistic"), squash, squash
+    stacked, by_gate = (
+        _transposed(compose.concat(recurrence, 0)),
+        dict(zip(gates, biases, strict=True)),
+    )
+    cell = LstmCell(stacked, None, functions, gates, peepholes, gains, by_gate, cell_clip, project)
+    return _run(cell, x, compose.concat(weights, 0), None, state, time_major)
 
 
-def _given(values: Sequence[Value | None], wanted: Sequence[int]) -> dict[int, Value]:
-    found = {index: value for index in wanted if (value := values[index]) is not None}
-    if len(found) < len(wanted):
-        raise ModelError("it lacks weights, a bias or a state")
-    return found
+def _given(values: Sequence[Value | None]) -> list[Value]:
+    require(None not in values, "it lacks weights, a bias or a state")
+    return [value for value in values if value is not None]
 
 
-def _state(state: Value, x: Value, time_major: bool) -> Value:
-    """With a row for each sequence. A state that was saved for one starts all of them."""
-    require(x.rank == 3 and state.rank > 0, "its input needs axes for batch, time and features")
-    rows = compose.reshape(state, (-1, state.shape[-1]))
-    return compose.expand(rows, (x.shape[1 if time_major else 0], rows.shape[1]))
-
-
-def _project(x: Value, weights: Value) -> Value:
+def _transposed(weights: Value) -> Value:
     require(weights.rank == 2, "its weights must be matrices")
-    return compose.matmul(x, compose.transpose(weights))
+    return compose.transpose(weights)
 
 
-def _bounded(x: Value, bound: float) -> Value:
-    return compose.clip(x, -bound, bound) if bound > 0 else x
-
-
-def _unroll(step: Callable[[Value], Value], drives: Value, time_major: bool) -> Value:
-    """`drives` is the input's share of every step, which one large product has computed."""
-    axis = 0 if time_major else 1
-    limits.check(drives.shape[axis], limits.ITERATIONS, "steps in a recurrent layer")
-    if drives.shape[axis] == 0:
-        blank = compose.reduce(drives, "sum", [axis], keep=False)
-        return compose.sliced(compose.unsqueeze(step(blank), [axis]), {axis: slice(0)})
-    return compose.stack([step(drive) for drive in compose.unstack(drives, axis)], axis)
+def _run(
+    cell: RnnCell,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    saved: list[Value],
+    time_major: bool,
+) -> Value:
+    """Returns the hidden state at every step. A state saved for one sequence starts them all."""
+    has_axes = x.rank == 3 and all(part.rank for part in saved)
+    require(has_axes, "its input needs axes for batch, time and features")
+    time_axis = 0 if time_major else 1
+    rows = (compose.reshape(part, (-1, part.shape[-1])) for part in saved)
+    state = [compose.expand(part, (x.shape[1 - time_axis], part.shape[1])) for part in rows]
+    limits.check(x.shape[time_axis], limits.ITERATIONS, "steps in a recurrent layer")
+    projected = plus(compose.matmul(x, _transposed(weights)), bias)
+    return recur(cell, projected, state, time_axis=time_axis)[0]

@@ -57,7 +57,7 @@ def softmax(context: OpContext, x: Value, *, beta: float = 0) -> Value:
     y = compose.softmax(x if beta == 1 else x * beta, -1)
     if context.output_type == UINT8 and (declared := context.operator.outputs[0].quantisation):
         # LiteRT writes a probability of 0 as 0, whichever zero point the output declares.
-        return quantise(y, context.graph.constant(declared.scale), None, UINT8, axis=declared.axis)
+        return quantise(y, declared.scale, None, UINT8, axis=declared.axis)
     return y
 
 

@@ -1,6 +1,5 @@
 """Operators that change the number of an image's pixels."""
 
-from collections.abc import Callable
 from functools import partial
 from math import prod
 
@@ -16,20 +15,8 @@ from tilert.ops.resampling import Resample
 
 
 @imports("RESIZE_BILINEAR", sees=Sees.OUTPUT_SCALE)
-def resize_bilinear(
-    context: OpContext,
-    x: Value,
-    size: Value,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Value:
-    method = Method("linear", _coordinates(align_corners, half_pixel_centers))
-    return _resized(context, x, size, partial(resize, x, method=method))
-
-
 @imports("RESIZE_NEAREST_NEIGHBOR", sees=Sees.CELLS)
-def resize_nearest(
+def resize_image(
     context: OpContext,
     x: Value,
     size: Value,
@@ -37,11 +24,18 @@ def resize_nearest(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:
+    mode = "linear" if context.operator.kind == "RESIZE_BILINEAR" else "nearest"
     if align_corners and half_pixel_centers:
-        return _resized(context, x, size, partial(_nearest_with_both_flags, x))
-    rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"
-    method = Method("nearest", _coordinates(align_corners, half_pixel_centers), rounding)
-    return _resized(context, x, size, partial(resize, x, method=method))
+        require(mode == "nearest", "it cannot align both corners and centres")
+        lower = partial(_nearest_with_both_flags, x)
+    elif align_corners or half_pixel_centers:
+        coordinates = "align_corners" if align_corners else "half_pixel"
+        lower = partial(resize, x, method=Method(mode, coordinates, "round_prefer_ceil"))
+    else:
+        lower = partial(resize, x, method=Method(mode, "asymmetric", "floor"))
+    require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
+    sizes = dict(enumerate(context.integers(size)[0], 1))
+    return any_size.resize(x, sizes, any_size.stored(size, 2), lower)
 
 
 def _nearest_with_both_flags(x: Value, sizes: dict[int, int]) -> Value:
@@ -53,22 +47,6 @@ def _nearest_with_both_flags(x: Value, sizes: dict[int, int]) -> Value:
         line = Line(slope=2.0 * span, offset=float(span), divisor=2.0 * steps)
         x = x.graph.add(Resample(axis, Nearest(extent, size, line, "round_prefer_ceil")), x)
     return x
-
-
-def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
-    require(not (align_corners and half_pixel_centers), "it cannot align both corners and centres")
-    if align_corners:
-        return "align_corners"
-    return "half_pixel" if half_pixel_centers else "asymmetric"
-
-
-def _resized(
-    context: OpContext, x: Value, size: Value, lower: Callable[[dict[int, int]], Value]
-) -> Value:
-    """`lower` takes the new height and width by axis."""
-    require(x.rank == 4 and size.spec.size == 2, "it needs an image, a height and a width")
-    sizes = dict(enumerate(context.integers(size)[0], 1))
-    return any_size.resize(x, sizes, any_size.stored(size, 2), lower)
 
 
 @imports("DEPTH_TO_SPACE", sees=Sees.CELLS)

@@ -26,8 +26,7 @@ def reshape(
 
 @imports("SQUEEZE", sees=Sees.CELLS)
 def squeeze(_: OpContext, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    axes = {compose.axis_of(axis, x.rank) for axis in squeeze_dims}
-    return compose.squeeze(x, sorted(axes) or [axis for axis, n in enumerate(x.shape) if n == 1])
+    return compose.squeeze_ones(x, squeeze_dims)
 
 
 @imports("TRANSPOSE", sees=Sees.CELLS)
@@ -129,7 +128,7 @@ def fill(context: OpContext, shape: Value, x: Value) -> Value:
 
 @imports("ZEROS_LIKE")
 def zeros_like(context: OpContext, x: Value) -> Value:
-    return compose.expand(context.graph.constant(0, x.dtype), x.shape)
+    return compose.full(context.graph, x.shape, 0, x.dtype)
 
 
 @imports("SHAPE", sees=Sees.STORED)
