@@ -1,4 +1,4 @@
-"""Activations, composed from the table of functions. A pass fuses each into one loop.
+"""Activations, composed of elementwise functions. A pass fuses each into one loop.
 
 NaN stays NaN in all of them.
 """
@@ -53,7 +53,8 @@ def swish(x: Value, alpha: float = 1) -> Value:
 
 @rounds_once
 def gelu(x: Value, *, approximate: bool = False) -> Value:
-    if approximate:  # (1 + tanh(u)) / 2 is logistic(2 u), which does not cancel for negative u
+    if approximate:
+        # The usual (1 + tanh(u)) / 2 equals logistic(2 u), which keeps its digits for negative u.
         factor = 2 * sqrt(2 / pi)
         return x * elementwise("logistic", x * (x * x * (0.044715 * factor) + factor))
     return x * 0.5 * (elementwise("erf", x * sqrt(0.5)) + 1)
@@ -61,7 +62,7 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 @rounds_once
 def softplus(x: Value) -> Value:
-    """log(1 + exp(x)), in a form that cannot overflow."""
+    """Computes log(1 + exp(x)) in a form that cannot overflow."""
     tail = elementwise("log1p", elementwise("exp", -elementwise("abs", x)))
     return elementwise("relu", x) + tail
 

@@ -20,12 +20,13 @@ from tilert.region import Shape
 
 
 def axis_of(axis: int, rank: int) -> int:
+    """Checks an axis that may count from the end, and returns it counted from the start."""
     require(-rank <= axis < rank, f"axis {axis} is out of range for {rank} axes")
     return int(axis) % rank
 
 
 def axes_of(axes: Sequence[int], rank: int) -> Shape:
-    """In the order given."""
+    """As `axis_of`, for several distinct axes, which keep their order."""
     found = tuple(axis_of(axis, rank) for axis in axes)
     require(len(set(found)) == len(found), f"{list(axes)} names an axis twice")
     return found
@@ -36,14 +37,17 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def clip(x: Value, low: Any = None, high: Any = None) -> Value:
-    """Bounds are numbers, Values or None. NaN spreads, and `high` wins over `low`."""
+    """Clips to bounds that are numbers, Values or None. NaN spreads; `high` wins over `low`."""
     if low is None:
         return x if high is None else elementwise("minimum", x, high)
     return elementwise("maximum", x, low) if high is None else elementwise("clip", x, low, high)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """One size may be -1. Undoing a reshape gives back its input, which keeps its layout."""
+    """Reshapes `x`, where one size may be -1.
+
+    Undoing a reshape gives back that reshape's input, which keeps its layout.
+    """
     sizes = tuple(map(int, shape))
     if sizes.count(-1) == 1 and (others := -prod(sizes)) > 0 and x.spec.size % others == 0:
         sizes = replace_at(sizes, sizes.index(-1), x.spec.size // others)
@@ -53,7 +57,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 
 def with_rank(x: Value, rank: int) -> Value:
-    """With leading axes of size 1, as broadcasting adds them."""
+    """Adds leading axes of size 1 up to `rank`, as broadcasting does."""
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
@@ -70,14 +74,14 @@ def squeeze_ones(x: Value, axes: Sequence[int]) -> Value:
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
-    """`axes` count in the result."""
+    """Inserts axes of size 1. `axes` are their positions in the result."""
     rank, sizes = x.rank + len(axes), iter(x.shape)
     added = axes_of(axes, rank)
     return reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
 def transpose(x: Value, order: Sequence[int] | None = None) -> Value:
-    """No order reverses the axes."""
+    """Permutes the axes of `x`. Without an `order`, it reverses them."""
     axes = tuple(reversed(range(x.rank))) if order is None else axes_of(order, x.rank)
     return x if axes == tuple(range(x.rank)) else x.graph.add(Transpose(axes), x)
 
@@ -99,12 +103,12 @@ def stretches(x: Value, shape: Shape) -> bool:
 
 
 def full(graph: Graph, shape: Sequence[int], fill: Any, dtype: DType) -> Value:
-    """A tensor with `fill` in every cell. Only the one value is stored."""
+    """Returns a tensor with `fill` in every cell. Only the one value is stored."""
     return expand(graph.constant(fill, dtype), shape)
 
 
 def zeros(like: Value, shape: Sequence[int]) -> Value:
-    """A tensor of zeros with the type of `like`."""
+    """Returns a tensor of zeros with the type of `like`."""
     return expand(constant_like(like, 0), shape)
 
 
@@ -119,7 +123,7 @@ def sliced(x: Value, cuts: dict[int, slice]) -> Value:
 
 
 def split(x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
-    """One size may be -1, for whatever the others leave."""
+    """Cuts `axis` into pieces of `sizes` cells. One may be -1, for whatever the others leave."""
     extent, given = x.shape[axis_of(axis, x.rank)], [int(size) for size in sizes]
     require(given, "it needs at least one piece")
     require(given.count(-1) <= 1, f"only one of the sizes {given} may be -1")
@@ -152,7 +156,7 @@ def unstack(x: Value, axis: int) -> list[Value]:
 
 
 def reduce(x: Value, reducer: Reducer, axes: Sequence[int] | None, *, keep: bool = True) -> Value:
-    """None stands for all axes. `keep` leaves them in place, with size 1."""
+    """Reduces over `axes`, or over all if that is None. `keep` leaves them, with size 1."""
     found = tuple(range(x.rank) if axes is None else sorted(axes_of(axes, x.rank)))
     result = x.graph.add(Reduce(reducer, found), x) if found else x
     return result if keep else squeeze(result, found)
@@ -163,21 +167,27 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """As NumPy's: a vector is a row on the left, and a column on the right."""
+    """Multiplies as NumPy's does: a vector is a row on the left, and a column on the right."""
     require(min(a.rank, b.rank) > 0, "it does not take scalars")
     rows = unsqueeze(a, [0]) if a.rank == 1 else a
     columns = unsqueeze(b, [1]) if b.rank == 1 else b
-    product = _summing(MatMul(), rows, columns)
+    product = _add_accumulating(MatMul(), rows, columns)
     return squeeze(product, [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1])
 
 
 def conv(x: Value, filters: Value, window: Window, groups: int = 1) -> Value:
-    """`x` is channels-last; `filters` is (output channels, *taps, input channels of a group)."""
-    return _summing(Conv(window, groups), x, filters)
+    """Convolves a channels-last `x`.
+
+    `filters` is (output channels, *taps, input channels of a group).
+    """
+    return _add_accumulating(Conv(window, groups), x, filters)
 
 
 def depthwise(x: Value, filters: Value, window: Window) -> Value:
-    """`filters` is (1, *taps, output channels), a whole number of them for each input channel."""
+    """Convolves each channel of a channels-last `x` by itself.
+
+    `filters` is (1, *taps, output channels), a whole number of them for each input channel.
+    """
     require(filters.shape[:1] == (1,), "a depthwise filter's first axis must have size 1")
     require(x.rank > 0, "it does not take scalars")
     order = (filters.rank - 1, *range(1, filters.rank - 1), 0)
@@ -187,12 +197,15 @@ def depthwise(x: Value, filters: Value, window: Window) -> Value:
 def pool(
     x: Value, kind: PoolKind, window: Window, counted: tuple[tuple[int, int], ...] = ()
 ) -> Value:
-    """`x` is channels-last."""
-    return _summing(Pool(kind, window, counted), x)
+    """Pools a channels-last `x`.
+
+    `counted` has, for each axis, the cells of padding before and after that an average counts.
+    """
+    return _add_accumulating(Pool(kind, window, counted), x)
 
 
-def _summing(op: Op, *inputs: Value) -> Value:
-    """Adds an operator that accumulates; narrow floats do so in float32."""
+def _add_accumulating(op: Op, *inputs: Value) -> Value:
+    """Adds an operator that accumulates. Narrow floats are accumulated in float32."""
     dtype = common_type("fiu", *(x.spec for x in inputs))
     graph, wide = inputs[0].graph, working_type(dtype)
     result = graph.add(op, *(cast(x, wide) for x in inputs))

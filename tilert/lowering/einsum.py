@@ -13,7 +13,7 @@ from tilert.lowering.functions import widened
 from tilert.ops.base import common_type, require
 
 Label: TypeAlias = str | int
-"""A letter, or for an axis under an ellipsis, its place counted back from the last of them."""
+"""An axis is labelled by its letter. Those under an ellipsis are numbered: -1 is the last."""
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
@@ -27,14 +27,14 @@ class _Term(NamedTuple):
     def arranged(self, labels: Sequence[Label]) -> Value:
         return compose.transpose(self.value, [self.labels.index(label) for label in labels])
 
-    def summed_but(self, kept: set[Label]) -> "_Term":
+    def summed_except(self, kept: set[Label]) -> "_Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         total = compose.reduce(self.value, "sum", axes, keep=False)
         return _Term(total, [label for label in self.labels if label in kept])
 
 
 def einsum(equation: str, *operands: Value) -> Value:
-    """As NumPy's. Operands are multiplied in pairs, those with the smallest product first."""
+    """Sums as NumPy's does. Operands are multiplied in pairs, the smallest product first."""
     dtype = common_type("fiu", *(x.spec for x in operands))
     inputs, output = _parse(equation.replace(" ", ""), [x.rank for x in operands])
     sizes: dict[Label, int] = {}
@@ -57,25 +57,25 @@ def einsum(equation: str, *operands: Value) -> Value:
         first, second = pair = min(combinations(range(len(terms)), 2), key=product_size)
         terms[first] = _product(terms[first], terms[second], needed_after(pair), sizes)
         del terms[second]
-    last = terms[0].summed_but(set(output))
+    last = terms[0].summed_except(set(output))
     result = last.arranged([label for label in output if label in last.labels])
     return compose.cast(compose.reshape(result, [sizes[label] for label in output]), dtype)
 
 
 def _parse(equation: str, ranks: list[int]) -> tuple[list[list[Label]], list[Label]]:
-    """The labels of each operand, and of the result."""
+    """Returns the labels of each operand, and of the result."""
     left, arrow, right = equation.partition("->")
     texts = left.split(",")
     require(len(texts) == len(ranks), f'"{equation}" does not have {len(ranks)} operands')
     for text in (*texts, right):
         require(_TERM.fullmatch(text), f'"{text}" is not letters and at most one ellipsis')
 
-    def labels(text: str, hidden: int) -> list[Label]:
+    def labels(text: str, count: int) -> list[Label]:
         before, ellipsis, after = text.partition("...")
-        return [*before, *range(-hidden if ellipsis else 0, 0), *after]
+        return [*before, *range(-count if ellipsis else 0, 0), *after]
 
-    hidden = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks, strict=True)]
-    inputs = list(map(labels, texts, hidden))
+    unnamed = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks, strict=True)]
+    inputs = list(map(labels, texts, unnamed))
     require(list(map(len, inputs)) == ranks, f'"{equation}" does not fit inputs of ranks {ranks}')
     counts = Counter(filter(str.isalpha, left))
     if not arrow:
@@ -83,7 +83,7 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[list[Label]], list[Lab
     letters = right.replace("...", "")
     valid = len(set(letters)) == len(letters) and set(letters) <= counts.keys()
     require(valid, f'the result of "{equation}" repeats a letter, or has one that no input has')
-    return inputs, labels(right, max(hidden))
+    return inputs, labels(right, max(unnamed))
 
 
 def _term(x: Value, labels: list[Label]) -> _Term:
@@ -103,7 +103,8 @@ def _term(x: Value, labels: list[Label]) -> _Term:
 
 
 def _product(a: _Term, b: _Term, kept: set[Label], sizes: dict[Label, int]) -> _Term:
-    a, b = a.summed_but(kept | set(b.labels)), b.summed_but(kept | set(a.labels))
+    """Multiplies two terms as batches of matrices, summing over the labels not in `kept`."""
+    a, b = a.summed_except(kept | set(b.labels)), b.summed_except(kept | set(a.labels))
     batch = [label for label in a.labels if label in b.labels and label in kept]
     depth = [label for label in a.labels if label not in kept]
     rows = [label for label in a.labels if label not in b.labels]

@@ -15,12 +15,12 @@ Rest = ParamSpec("Rest")
 
 
 def widened(x: Value) -> Value:
-    """In the type that its arithmetic is done in."""
+    """Casts `x` to the type that its arithmetic is done in: float32, for narrow floats."""
     return cast(x, working_type(x.dtype))
 
 
 def real(x: Value) -> Value:
-    """As floats that are wide enough to compute with: float64, for integers."""
+    """Casts `x` to floats that are wide enough to compute with: float64, for integers."""
     common_type("fiub", x.spec)
     return widened(x) if kind(x.dtype) == "f" else cast(x, FLOAT64)
 
@@ -28,7 +28,10 @@ def real(x: Value) -> Value:
 def rounds_once(
     function: Callable[Concatenate[Value, Rest], Value],
 ) -> Callable[Concatenate[Value, Rest], Value]:
-    """Gives `function` its narrow floats as float32, and its result the first argument's type."""
+    """Makes `function` compute narrow floats in float32, and round only its result.
+
+    The result has the type of the first argument.
+    """
 
     @wraps(function)
     def rounded(x: Value, /, *args: Any, **keywords: Any) -> Value:
@@ -39,7 +42,7 @@ def rounds_once(
 
 
 def from_table(**names: str) -> dict[str, Callable[..., Value]]:
-    """For each operator of a file format, the elementwise function that has the given name."""
+    """Maps a file format's operators to the elementwise functions that have the given names."""
     return {operator: partial(elementwise, function) for operator, function in names.items()}
 
 
@@ -59,7 +62,7 @@ def wide_sum(*terms: Value | None) -> Value:
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
-    """At least one of `yes` and `no` is a Value."""
+    """Chooses cell by cell, as NumPy's does. At least one of `yes` and `no` is a Value."""
     return elementwise("where", condition, yes, no)
 
 
@@ -75,7 +78,7 @@ def not_equal(a: Value, b: Any) -> Value:
 
 
 def divide(a: Value, b: Value) -> Value:
-    """Integers truncate toward zero, as in C."""
+    """Divides two tensors of one type. A quotient of integers truncates toward zero, as in C."""
     if kind(common_type("fiu", a.spec, b.spec)) == "f":
         return a / b
     return elementwise("floor_divide", a - elementwise("fmod", a, b), b)
@@ -83,7 +86,7 @@ def divide(a: Value, b: Value) -> Value:
 
 @rounds_once
 def power(base: Value, exponent: Value | float) -> Value:
-    """Of the type of `base`. The exponent may have any type."""
+    """Raises `base` to an exponent of any type. The result has the type of `base`."""
     if not isinstance(exponent, Value):
         exponent = base.graph.constant(exponent)
     common_type("fiu", exponent.spec)
@@ -91,13 +94,13 @@ def power(base: Value, exponent: Value | float) -> Value:
         if kind(exponent.dtype) == "f":
             return power(cast(base, FLOAT64), exponent)
     elif exponent.constant and exponent.spec.size == 1 and exponent.rank <= base.rank:
-        shortcut = _POWERS.get(exponent.constant.array().item())
+        shortcut = _POWER_SHORTCUTS.get(exponent.constant.array().item())
         if shortcut:
             return shortcut(base)
     return elementwise("power", base, cast(exponent, base.dtype))
 
 
-_POWERS: dict[float, Callable[[Value], Value]] = {
+_POWER_SHORTCUTS: dict[float, Callable[[Value], Value]] = {
     -1: lambda x: 1 / x,
     -0.5: lambda x: 1 / elementwise("sqrt", x),
     0.5: lambda x: elementwise("sqrt", x),
@@ -105,11 +108,11 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
 }
-"""Exponents that need no logarithm."""
+"""These constant exponents are computed by products and roots, faster than a general power."""
 
 
 def locate(x: Value, axis: int, *, largest: bool, last: bool = False, keep: bool = False) -> Value:
-    """NumPy's argmax or argmin, as int64. `last` picks the last of equal values."""
+    """Finds NumPy's argmax or argmin, as int64. `last` picks the last of equal values."""
     found = x.graph.add(ArgExtreme(axis_of(axis, x.rank), largest, last), x)
     return found if keep else squeeze(found, [axis])
 
@@ -117,5 +120,5 @@ def locate(x: Value, axis: int, *, largest: bool, last: bool = False, keep: bool
 def accumulate(
     x: Value, reducer: Accumulator, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    """Running totals, such as NumPy's cumsum."""
+    """Computes running totals along `axis`, such as NumPy's cumsum."""
     return x.graph.add(Cumulative(axis_of(axis, x.rank), reducer, exclusive, reverse), x)

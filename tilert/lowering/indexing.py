@@ -1,4 +1,4 @@
-"""Counting, gathering and scattering. Negative indices count from the end of their axis."""
+"""Ranges, gathers and scatters. Negative indices count from the end of their axis."""
 
 from collections.abc import Sequence
 from math import prod
@@ -19,7 +19,7 @@ def arange(graph: Graph, size: int, dtype: DType = INT64) -> Value:
 
 
 def positions(graph: Graph, shape: Sequence[int], axis: int, dtype: DType = INT64) -> Value:
-    """Each cell's position along `axis`, shaped to broadcast against `shape`."""
+    """Returns each cell's position along `axis`, shaped to broadcast against `shape`."""
     axis = compose.axis_of(axis, len(shape))
     sizes = [size if other == axis else 1 for other, size in enumerate(shape)]
     return compose.reshape(arange(graph, shape[axis], dtype), sizes)
@@ -32,14 +32,14 @@ def one_hot(indices: Value, classes: int, axis: int) -> Value:
 
 
 def take(x: Value, indices: dict[int, Value]) -> Value:
-    """Reads `x` at an index for each of some axes. They have its rank, and broadcast."""
+    """Reads `x` at the `indices` of some axes, by axis. They have its rank, and broadcast."""
     return x.graph.add(Gather(compose.axes_of(list(indices), x.rank)), x, *indices.values())
 
 
 def put(
     x: Value, indices: dict[int, Value], updates: Value, combiner: Combiner = "replace"
 ) -> Value:
-    """`x` with `updates` written where `take` would read them."""
+    """Returns `x` with `updates` written where `take` would read them."""
     op = Scatter(compose.axes_of(list(indices), x.rank), combiner)
     return x.graph.add(op, x, updates, *indices.values())
 
@@ -70,7 +70,7 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 
 
 def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
-    """Each row of `indices` addresses the axes of `x` that follow the shared batch axes."""
+    """Reads `x` at each row of `indices`, which addresses the axes after the shared batch axes."""
     batch = x.shape[:batch_axes]
     shared = 0 <= batch_axes < indices.rank and batch == indices.shape[:batch_axes]
     require(shared, f"its data and indices do not share {batch_axes} batch axes")
@@ -85,7 +85,7 @@ def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
 
 
 def scatter_nd(x: Value, indices: Value, updates: Value, combiner: Combiner = "replace") -> Value:
-    """Each row of `indices` addresses the first axes of `x`."""
+    """Writes `updates` at each row of `indices`, which addresses the first axes of `x`."""
     require(indices.rank > 0, "its indices may not be a scalar")
     *picks, depth = indices.shape
     require(depth <= x.rank, f"its data cannot be addressed by {depth} indices")
@@ -105,7 +105,7 @@ def _columns(indices: Value, shape: Sequence[int]) -> list[Value]:
 
 
 def _as_slice(indices: Value, extent: int) -> slice | None:
-    """The slice that names the same cells, if the indices are at hand and evenly spaced."""
+    """Returns the slice that picks the same cells, if the indices are literal and evenly spaced."""
     if not isinstance(indices.constant, Literal) or kind(indices.dtype) not in "iu":
         return None
     cells = indices.constant.array().reshape(-1)

@@ -14,14 +14,17 @@ from tilert.ops.base import require
 
 
 def centred(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
-    """The mean, `x` less the mean, and from that the variance, which a large mean cannot swamp."""
+    """Returns the mean over `axes`, `x` less the mean, and the variance.
+
+    The variance is computed from the centred values, so a large mean cannot swamp it.
+    """
     mean = compose.reduce(x, "mean", axes)
     deviation = x - mean
     return mean, deviation, compose.reduce(deviation * deviation, "mean", axes)
 
 
 def group_moments(x: Value, groups: int) -> tuple[Value, Value]:
-    """For each channel of a channels-first tensor, the moments of its group in its image."""
+    """Returns the mean and variance of each channel's group, by image. `x` is channels-first."""
     require(x.rank >= 2, "its input needs a batch axis and a channel axis")
     batch, channels = x.shape[:2]
     require(groups > 0 and channels % groups == 0, f"{channels} channels make no {groups} groups")
@@ -62,7 +65,7 @@ def log_softmax(x: Value, axes: Sequence[int]) -> Value:
 
 @rounds_once
 def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    """The axes stay, with size 1."""
+    """Computes log(sum(exp(x))) without overflow. The axes stay, with size 1."""
     peak = compose.reduce(x, "max", axes)
     peak = where(elementwise("abs", peak) < float("inf"), peak, 0)
     return elementwise("log", compose.reduce(elementwise("exp", x - peak), "sum", axes)) + peak
@@ -72,7 +75,10 @@ def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
 def local_response(
     x: Value, before: int, after: int, *, bias: float, alpha: float, beta: float
 ) -> Value:
-    """x / (bias + alpha * s) ** beta, where s sums the squares nearby on the last axis."""
+    """Computes x / (bias + alpha * s) ** beta along the last axis.
+
+    s is the sum of the squares from `before` channels below a cell to `after` channels above it.
+    """
     require(x.rank > 0, "it does not take scalars")
     require(min(before, after) >= 0, "its window cannot be empty")
     channels = x.shape[-1]

@@ -1,4 +1,4 @@
-"""Filling, padding and repeating."""
+"""Padding and repeating tensors."""
 
 from collections.abc import Sequence
 from typing import Any, cast, get_args
@@ -42,6 +42,7 @@ def pad(
 
 
 def tile(x: Value, repeats: Sequence[int]) -> Value:
+    """Repeats `x` along each axis, as `numpy.tile` does."""
     valid = len(repeats) == x.rank and min(repeats, default=0) >= 0
     require(valid, f"{list(repeats)} is not a count for each of {x.rank} axes")
     shape = [size * int(count) for size, count in zip(x.shape, repeats, strict=True)]
@@ -52,6 +53,7 @@ def tile(x: Value, repeats: Sequence[int]) -> Value:
 
 
 def _extend(x: Value, axis: int, before: int, after: int, border: Border) -> Value:
+    """Continues `axis` by `before` and `after` cells, in the manner of `border`."""
     extent = x.shape[axis]
     size = before + extent + after
     if extent == 1 or size == extent:

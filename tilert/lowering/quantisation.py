@@ -1,6 +1,6 @@
-"""Between real numbers and quantised ones: real = scale * (q - zero point).
+"""Quantising and dequantising, where real = scale * (q - zero point).
 
-All is elementwise, so it fuses with its neighbours, and folds for weights. A scale or zero point
+Both are elementwise, so they fuse with their neighbours and fold for weights. A scale or zero point
 is a Value, an array or a number. It has one element for the whole tensor; or one for each index
 of `axis`; or several axes, which broadcast; or, with a `block` size, the tensor's shape but one
 element for each block along `axis`.
@@ -29,7 +29,7 @@ def quantise(
     precision: DType = FLOAT32,
     saturate: bool = True,
 ) -> Value:
-    """The nearest value of `dtype`, with ties to even. The division is done in `precision`.
+    """Rounds `x` to the nearest step of `dtype`, with ties to even. It divides in `precision`.
 
     Integers always saturate; floats do so if `saturate` is set.
     """
@@ -39,12 +39,12 @@ def quantise(
 
     def formula(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
         steps = cast(x, precision)
-        steps = cast(steps if _is_all(scale, 1) else steps / cast(scale, precision), wide)
+        steps = cast(steps if _all_equal(scale, 1) else steps / cast(scale, precision), wide)
         steps = elementwise("round", steps) if is_integer else steps
         steps = steps if zero_point is None else steps + cast(zero_point, wide)
         return saturated(steps, dtype) if is_integer or saturate else cast(steps, dtype)
 
-    return _apply(formula, x, scale, zero_point, axis, block)
+    return _with_parameters(formula, x, scale, zero_point, axis, block)
 
 
 def dequantise(
@@ -56,14 +56,14 @@ def dequantise(
     axis: int = 0,
     block: int = 0,
 ) -> Value:
-    """The real numbers that `q` stands for, as `dtype`."""
+    """Returns the real numbers that `q` stands for, as `dtype`."""
     wide = working_type(dtype)
 
     def formula(q: Value, scale: Value, zero_point: Value | None = None) -> Value:
         steps = cast(q, wide) if zero_point is None else cast(q, wide) - cast(zero_point, wide)
-        return cast(steps if _is_all(scale, 1) else steps * cast(scale, wide), dtype)
+        return cast(steps if _all_equal(scale, 1) else steps * cast(scale, wide), dtype)
 
-    return _apply(formula, q, scale, zero_point, axis, block)
+    return _with_parameters(formula, q, scale, zero_point, axis, block)
 
 
 def dequantise_array(q: Array, scale: Any, zero_point: Any) -> Array:
@@ -72,11 +72,11 @@ def dequantise_array(q: Array, scale: Any, zero_point: Any) -> Array:
 
 
 def saturated(x: Value, dtype: DType) -> Value:
-    """A cast of floats, in which those beyond the range of `dtype` become its ends."""
+    """Casts floats to `dtype`. Those beyond its range become its lowest or highest value."""
     return cast(compose.clip(x, *finite_range(dtype)), dtype)
 
 
-def _apply(
+def _with_parameters(
     formula: Callable[..., Value],
     x: Value,
     scale: Any,
@@ -84,14 +84,18 @@ def _apply(
     axis: int,
     block: int,
 ) -> Value:
-    """Calls `formula` with parameters that broadcast against the tensor, or against its parts."""
+    """Calls `formula` with `x`, the scale and any zero point, shaped to broadcast together.
+
+    With blocks of 4, an axis of 10 cells has 3 scales. Its first 8 cells are reshaped to (2, 4) and
+    meet two scales as (2, 1). A second call gives the last 2 cells the third scale.
+    """
     common_type("fiu", x.spec)
     require(block >= 0, f"its block size cannot be {block}")
     parameters = [scale] if zero_point is None else [scale, zero_point]
     given = [item if isinstance(item, Value) else x.graph.constant(item) for item in parameters]
     block = block if any(item.spec.size != 1 for item in given) else 0
-    given = [_fitted(item, x, axis, block) for item in given]
-    if len(given) > 1 and _is_all(given[1], 0):
+    given = [_aligned(item, x, axis, block) for item in given]
+    if len(given) > 1 and _all_equal(given[1], 0):
         del given[1]
     if not block:
         return formula(x, *given)
@@ -107,8 +111,8 @@ def _apply(
     return compose.concat([result, formula(cells[1], *rest)], axis)
 
 
-def _fitted(parameter: Value, x: Value, axis: int, block: int) -> Value:
-    """With its elements along `axis` of `x`."""
+def _aligned(parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """Reshapes a scale or zero point so that its elements lie along `axis` of `x`."""
     if parameter.spec.size == 1 and not block:
         return compose.reshape(parameter, ())
     if parameter.rank > 1 and not block:
@@ -127,7 +131,7 @@ def _fitted(parameter: Value, x: Value, axis: int, block: int) -> Value:
     return compose.reshape(parameter, (extent,) + (1,) * (x.rank - 1 - axis))
 
 
-def _is_all(parameter: Value, number: int) -> bool:
-    """Whether it is known to be, without reading a weight."""
+def _all_equal(parameter: Value, number: int) -> bool:
+    """Whether every element is known to equal `number`, without reading a weight from a file."""
     known = parameter.constant
     return isinstance(known, Literal) and bool((known.array().astype(FLOAT64) == number).all())

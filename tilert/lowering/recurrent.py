@@ -26,11 +26,11 @@ class RnnCell:
     """A plain RNN's cell, which the others extend. Gates lie side by side on the last axis."""
 
     recurrence: Value
-    """The weights of the hidden state, as (hidden size, gates * units)."""
+    """These weights multiply the hidden state. They are (hidden size, gates * units)."""
     bias: Value | None
     """This is added to the product of the hidden state and `recurrence`."""
     activations: Sequence[Activation]
-    """The function of the gates, then that of a candidate state, then that of an LSTM's output."""
+    """The gates use the first, a candidate state the second, and an LSTM's output the third."""
 
     def step(self, projected: Value, state: State) -> State:
         """Returns the next state, given one step's projected input."""
@@ -75,13 +75,13 @@ class LstmCell(RnnCell):
     """The order of the columns of "input", "forget", "candidate" and "output". If "input" or
     "forget" is missing, that gate is one minus the other. Columns with other names are ignored."""
     peepholes: Mapping[str, Value | None]
-    """The weights with which a gate sees the cell state."""
+    """A gate that has these weights adds their product with the cell state to its input."""
     norm_gains: Mapping[str, Value | None] = field(default_factory=dict)
     """A gate that has a gain is layer-normalised, and then multiplied by it."""
     gate_biases: Mapping[str, Value] = field(default_factory=dict)
     """These are added last, after any normalisation."""
     cell_clip: float = 0
-    """If positive, the largest magnitude of the cell state."""
+    """If this is positive, the cell state is clipped to this magnitude."""
     project: Activation = lambda output: output
     """Maps the cell's output to the hidden state, which a projection makes smaller."""
 

@@ -19,8 +19,8 @@ from tilert.ops.resampling import Resample
 HALF = Fraction(1, 2)
 UNCROPPED = (Fraction(0), Fraction(1))
 
-_LARGEST = 2**63
-"""Bounds both terms of a fraction, so that products of a few stay within float64."""
+_MAX_TERM = 2**63
+"""No numerator or denominator exceeds this, so that products of a few stay within float64."""
 
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),
@@ -56,8 +56,8 @@ class Method:
             given = getattr(self, name)
             require(given in choices, f'{name} must be one of {", ".join(choices)}, not "{given}"')
 
-    def placement(self, extent: int, size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
-        """The input coordinate of the first output, and the step to the next."""
+    def first_and_step(self, extent: int, size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
+        """Returns the first output's coordinate and the step to the next, in input cells."""
         step = 1 / scale
         match self.coordinates:
             case "align_corners":
@@ -75,6 +75,7 @@ class Method:
     def sampler(
         self, extent: int, size: int, scale: Fraction, first: Fraction, step: Fraction
     ) -> Sampler:
+        """Returns the sampler that makes `size` cells of `extent`, from `first` by `step`."""
         divisor = lcm(first.denominator, step.denominator)
         line = Line(float(step * divisor), float(first * divisor), float(divisor))
         if self.mode == "nearest":
@@ -85,9 +86,9 @@ class Method:
 
 
 def fraction(number: float) -> Fraction:
-    """The simple fraction that a float32 stands for: 7/10 for 0.699999988."""
-    require(abs(number) < _LARGEST, f"{number} is neither a scale nor a coordinate")
-    exact = Fraction(number).limit_denominator(_LARGEST)
+    """Returns the simple fraction that a float32 stands for: 7/10 for 0.699999988."""
+    require(abs(number) < _MAX_TERM, f"{number} is neither a scale nor a coordinate")
+    exact = Fraction(number).limit_denominator(_MAX_TERM)
     near = (exact.limit_denominator(1 << bits) for bits in range(0, 24, 2))
     return next((simple for simple in near if float(np.float32(float(simple))) == number), exact)
 
@@ -117,7 +118,7 @@ def resize(
         scale = scales[key] if scales else Fraction(size, extent)
         if scale == 1 and not (crops and crops[key] != UNCROPPED):
             continue
-        first, step = method.placement(extent, size, scale)
+        first, step = method.first_and_step(extent, size, scale)
         if crops:
             start, end = (edge * (extent - 1) for edge in crops[key])
             first, step = (
@@ -131,7 +132,7 @@ def resize(
 
 
 def _inside(extent: int, size: int, first: Fraction, step: Fraction) -> range:
-    """The outputs whose coordinates lie within the input."""
+    """Returns the indices of the outputs whose coordinates lie within the input."""
     if step == 0:
         return range(size if 0 <= first <= extent - 1 else 0)
     low, high = sorted((-first / step, (extent - 1 - first) / step))
@@ -140,13 +141,14 @@ def _inside(extent: int, size: int, first: Fraction, step: Fraction) -> range:
 
 
 def _resample(x: Value, steps: list[Resample]) -> Value:
+    """Resamples one axis after another. Interpolation is done in floats."""
     dtype = x.dtype
     if not all(step.sampler.copies for step in steps):
         common_type("fiu", x.spec)
         wide = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
         x = compose.cast(x, working_type(dtype) if kind(dtype) == "f" else wide)
     # Work is least if axes shrink first, and if the outer ones, which move whole rows, grow last.
-    for step in sorted(steps, key=_turn):
+    for step in sorted(steps, key=_pass_order):
         if step.sampler.extent == 1:
             x = compose.expand(x, replace_at(x.shape, step.axis, step.sampler.size))
         else:
@@ -158,6 +160,6 @@ def _resample(x: Value, steps: list[Resample]) -> Value:
     return compose.cast(x, dtype)
 
 
-def _turn(step: Resample) -> tuple[bool, int]:
+def _pass_order(step: Resample) -> tuple[bool, int]:
     grows = step.sampler.size > step.sampler.extent
     return grows, -step.axis if grows else step.axis

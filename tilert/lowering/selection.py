@@ -12,13 +12,13 @@ from tilert.ops.selection import Distinct, NonZero, TopK
 
 
 def top_k(x: Value, count: int, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
-    """The most extreme values along `axis`, in order, and their int64 indices."""
+    """Returns the `count` most extreme values along `axis`, in order, and their int64 indices."""
     indices = x.graph.add(TopK(compose.axis_of(axis, x.rank), int(count), largest), x)
     return take(x, {axis: indices}), indices
 
 
 def nonzero(x: Value) -> Value:
-    """The positions of the cells that are not zero, or not empty, as (axes, count)."""
+    """Returns the positions of the cells that are not zero, or not empty, as (axes, count)."""
     mask = x if x.dtype == BOOL else not_equal(x, "" if x.dtype == TEXT else 0)
     count = _read_count(compose.reduce(compose.cast(mask, INT64), "sum", None), keeping=mask)
     return x.graph.add(NonZero(count), mask)
@@ -27,14 +27,14 @@ def nonzero(x: Value) -> Value:
 class Unique(NamedTuple):
     values: Value
     firsts: Value
-    """Where each of the values first occurs."""
+    """For each of the values, the index of the input slice where it first occurs."""
     inverse: Value
-    """Which of the values each slice of the input is."""
+    """For each slice of the input, its index among the values."""
     counts: Value
 
 
 def unique(x: Value, axis: int, *, ascending: bool = True) -> Unique:
-    """The different slices along `axis`, sorted or else in the order of their first occurrence."""
+    """Finds the distinct slices along `axis`, sorted or in the order of their first occurrence."""
     graph, slices = x.graph, compose.move_axis(x, axis, 0)
     extent = slices.shape[0]
     inverse = graph.add(Distinct(), compose.reshape(slices, (extent, prod(slices.shape[1:]))))
@@ -52,5 +52,6 @@ def unique(x: Value, axis: int, *, ascending: bool = True) -> Unique:
 
 
 def _read_count(count: Value, *, keeping: Value) -> int:
+    """Reads `count`, which ends a segment, and keeps `keeping` for the next segment to use."""
     with count.graph.holding({"counted": keeping}):
         return int(count.graph.read(count)[0].item())

@@ -1,6 +1,7 @@
 """Work on strings that needs Python's knowledge of Unicode, or of how numbers are written.
 
-Such work is done in the caller: the trace reads the input, and the result becomes a constant.
+Such work is done in the calling process, not in workers: the trace reads the input, and the result
+becomes a constant.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 
 
 def read_strings(x: Value) -> list[str]:
-    """In row-major order. Ends a segment unless `x` is a constant."""
+    """Returns the strings of `x` in row-major order. This ends a segment unless `x` is constant."""
     common_type("t", x.spec)
     try:
         return list(map(to_str, x.graph.read(x)[0].flat))
@@ -32,7 +33,7 @@ def map_strings(function: Callable[[str], Any], x: Value, dtype: DType) -> Value
 
 
 def parse_numbers(x: Value, dtype: DType) -> Value:
-    """`dtype` is float64 or an integer type. A fraction is dropped for the latter."""
+    """Parses strings as `dtype`, which is float64, or an integer type that drops any fraction."""
     low, high = finite_range(dtype)
 
     def parse(string: str) -> float:
@@ -50,7 +51,10 @@ def parse_numbers(x: Value, dtype: DType) -> Value:
 
 
 def format_numbers(x: Value) -> Value:
-    """Floats get the fewest digits that give them back, and no exponent. True is "1"."""
+    """Writes numbers as strings.
+
+    A float gets the fewest digits that give it back, and no exponent. True is "1".
+    """
     if kind(x.dtype) == "f":
         (numbers,) = x.graph.read(compose.cast(x, working_type(x.dtype)))
         digits = (np.format_float_positional(number, trim="-") for number in numbers.flat)
@@ -61,5 +65,5 @@ def format_numbers(x: Value) -> Value:
 
 
 def _bad_data(x: Value, complaint: str) -> InputError:
-    who = ", ".join(f'node "{node.name}" ({node.op})' for node in x.graph.current)
-    return InputError(f"{who} {complaint}")
+    nodes = ", ".join(f'node "{node.name}" ({node.op})' for node in x.graph.current)
+    return InputError(f"{nodes} {complaint}")

@@ -1,4 +1,4 @@
-"""Trading channels for pixels, and transposed convolution. Tensors are channels-last."""
+"""Depth-to-space, its inverse, and transposed convolution. Tensors are channels-last."""
 
 from collections.abc import Sequence
 from math import prod
@@ -13,7 +13,7 @@ from tilert.region import ceil_div
 
 
 def depth_to_space(x: Value, block: Sequence[int], order: ChannelOrder = "DCR") -> Value:
-    """`block` has a size for each spatial axis."""
+    """Spreads channels over blocks of pixels. `block` has a size for each spatial axis."""
     y = x.graph.add(DepthToSpace(tuple(map(int, block)), order), x)
     return x if prod(block) == 1 else y
 
@@ -26,13 +26,15 @@ def space_to_depth(x: Value, block: Sequence[int], order: ChannelOrder = "DCR") 
 def conv_transpose(
     x: Value, filters: Value, window: Window, groups: int = 1, bias: Value | None = None
 ) -> Value:
-    """The transpose of the convolution with `window`.
+    """Computes the transpose of the convolution with `window`.
 
     `filters` is (output channels, *taps, input channels of a group). An axis of n cells becomes
     (n - 1) * stride + span, less the window's `before` and `after`, which may be negative.
 
     Outputs that lie a stride apart meet the same taps. So each of these phases is a plain
     convolution; one Conv computes them all as channels, which are then spread out in space.
+    With stride 2 and taps (a, b, c, d), output 2i is a x[i] + c x[i - 1], and output 2i + 1 is
+    b x[i] + d x[i - 1]: two phases, with the filters (c, a) and (d, b).
     """
     require(x.rank == len(window) + 2, f"its input must have {len(window) + 2} axes, not {x.rank}")
     taps = tuple(slide.size for slide in window)
@@ -41,11 +43,12 @@ def conv_transpose(
     require(positive, "window sizes, strides and dilations must be at least 1")
     channels, strides = filters.shape[0], [slide.stride for slide in window]
     require(groups > 0 and channels % groups == 0, f"it cannot have {groups} groups")
-    order: ChannelOrder = "DCR" if groups == 1 else "CRD"  # a group's channels stay together
+    # With groups, the phases of a channel lie side by side, so that each group stays together.
+    order: ChannelOrder = "DCR" if groups == 1 else "CRD"
 
     slides, cuts = [], {}
     for axis, slide in enumerate(window, 1):
-        plain, cuts[axis] = _plain_slide(slide, x.shape[axis])
+        plain, cuts[axis] = _phase_slide(slide, x.shape[axis])
         slides.append(plain)
     y = compose.conv(x, _phase_filters(filters, window, order), tuple(slides), groups)
     if bias is not None:
@@ -55,8 +58,8 @@ def conv_transpose(
     return compose.sliced(depth_to_space(y, strides, order), cuts)
 
 
-def _plain_slide(slide: Slide, extent: int) -> tuple[Slide, slice]:
-    """The window that computes all phases, and the part of their cells that is wanted."""
+def _phase_slide(slide: Slide, extent: int) -> tuple[Slide, slice]:
+    """Returns one axis of the window that computes all phases, and the crop of its result."""
     stride = slide.stride
     start, stop = slide.before, (extent - 1) * stride + slide.span - slide.after
     require(start <= stop, f"its padding leaves {stop - start} cells")
@@ -71,7 +74,7 @@ def _plain_slide(slide: Slide, extent: int) -> tuple[Slide, slice]:
 
 
 def _phase_filters(filters: Value, window: Window, order: ChannelOrder) -> Value:
-    """(phases and output channels, *taps of a phase, input channels), with the taps reversed."""
+    """Arranges filters as (phases and output channels, *reversed taps of a phase, inputs)."""
     channels, depth, rank = filters.shape[0], filters.shape[-1], len(window)
     for axis, slide in enumerate(window, 1):
         if slide.stride > 1 and slide.dilation > 1:
@@ -88,7 +91,7 @@ def _phase_filters(filters: Value, window: Window, order: ChannelOrder) -> Value
 
 
 def _dilated(filters: Value, axis: int, slide: Slide) -> Value:
-    """With zeros between the taps."""
+    """Puts the zeros that a dilation stands for between the taps of `axis`."""
     before, after = filters.shape[:axis], filters.shape[axis + 1 :]
     widths = [(0, 0)] * (filters.rank + 1)
     widths[axis + 1] = (0, slide.dilation - 1)

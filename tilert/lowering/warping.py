@@ -1,4 +1,4 @@
-"""Reading a tensor between its cells, at coordinates that a run computes."""
+"""Interpolating a tensor between its cells, at coordinates that a run computes."""
 
 from typing import Literal
 
@@ -12,14 +12,14 @@ from tilert.lowering.padding import pad
 Mode = Literal["nearest", "linear", "cubic"]
 Outside = Literal["zeros", "edge", "reflect", "symmetric"]
 
-KEYS = -0.75
-"""The parameter of the cubic filter, as in ONNX and PyTorch."""
+CUBIC_A = -0.75
+"""The coefficient "a" of Keys' cubic convolution filter has this value in ONNX and PyTorch."""
 
 
 def sample(x: Value, coordinates: dict[int, Value], mode: Mode, outside: Outside) -> Value:
-    """As `take`, with coordinates of the type of `x`. The nearest of two cells is the even one.
+    """Reads `x` as `take` does, but at fractional coordinates, which count in cells.
 
-    `outside` says how `x` continues beyond its edges.
+    At a tie, the nearest cell is the even one. `outside` says how `x` continues beyond its edges.
     """
     if outside == "zeros":
         x = pad(x, [(1, 1) if axis in coordinates else (0, 0) for axis in range(x.rank)])
@@ -39,19 +39,22 @@ def sample(x: Value, coordinates: dict[int, Value], mode: Mode, outside: Outside
 
 
 def _taps(at: Value, mode: Mode) -> list[tuple[Value, Value | None]]:
+    """Lists the cells that are blended along one axis, each with its weight, or None for 1."""
     if mode == "nearest":
         return [(elementwise("round", at), None)]
     cell = elementwise("floor", at)
-    past = at - cell
-    short = 1 - past
+    # As in the usual formulas, t is the distance from the cell before and u that to the next.
+    t = at - cell
+    u = 1 - t
     if mode == "linear":
-        return [(cell, short), (cell + 1, past)]
-    near = [((KEYS + 2) * d - (KEYS + 3)) * d * d + 1 for d in (past, short)]
-    far = KEYS * past * short
-    return [(cell - 1, far * short), (cell, near[0]), (cell + 1, near[1]), (cell + 2, far * past)]
+        return [(cell, u), (cell + 1, t)]
+    near = [((CUBIC_A + 2) * d - (CUBIC_A + 3)) * d * d + 1 for d in (t, u)]
+    far = CUBIC_A * t * u
+    return [(cell - 1, far * u), (cell, near[0]), (cell + 1, near[1]), (cell + 2, far * t)]
 
 
 def _index(cell: Value, extent: int, outside: Outside) -> Value:
+    """Maps a cell's position, which may lie outside, to an int64 index below `extent`."""
     if outside == "zeros":
         cell = cell + 1
     elif outside != "edge":

@@ -1,4 +1,4 @@
-"""From what a caller passes to what a model takes, and from results to what the caller gets."""
+"""Checks and converts a caller's inputs and output names, and wraps the results of a run."""
 
 import os
 import reprlib
@@ -24,11 +24,11 @@ from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source, boxes
 
 LISTED_NAMES = 20
-"""A message lists all the right names up to this many, and the nearest ones beyond."""
+"""An error lists all of a model's tensors if it has at most this many, and else the nearest."""
 
 
 class Outputs(Mapping[str, Array]):
-    """Arrays by name, in the model's order. Positions work too."""
+    """The arrays that a run gives, by name or by position, in the model's order."""
 
     def __init__(self, arrays: dict[str, Array]) -> None:
         self._arrays = arrays
@@ -58,15 +58,16 @@ def quoted(names: Sequence[Any]) -> str:
 
 
 def output_names(model: Model, wanted: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Returns the checked names of the `wanted` tensors, or of all outputs for None."""
     declared = tuple(port.name for port in model.outputs)
     if wanted is None:
         return declared
     names = tuple(dict.fromkeys(listed_names(wanted)))
-    strays = set(names).difference(declared)
-    known = model.tensor_names() if strays else ()
-    strays.difference_update(known)
+    wrong = set(names).difference(declared)
+    known = model.tensor_names() if wrong else ()
+    wrong.difference_update(known)
     for name in names:
-        if name in strays:
+        if name in wrong:
             others = known if len(known) <= LISTED_NAMES else get_close_matches(name, known)
             inner = [other for other in others if other not in declared]
             raise InputError(
@@ -77,22 +78,22 @@ def output_names(model: Model, wanted: str | Sequence[str] | None) -> tuple[str,
 
 
 def listed_names(wanted: Any) -> list[str]:
-    """The names in the argument `outputs`, which is one name or a collection of them."""
+    """Lists the names in the argument `outputs`, which is one name or a collection of them."""
     names: list[Any]
     try:
         names = [wanted] if isinstance(wanted, str | bytes) else list(wanted)
     except TypeError:
         names = [wanted]
-    if strays := [name for name in names if not isinstance(name, str)]:
+    if wrong := [name for name in names if not isinstance(name, str)]:
         raise InputError(
-            f"outputs takes a tensor's name or a list of names, but {reprlib.repr(strays[0])} "
+            f"outputs takes a tensor's name or a list of names, but {reprlib.repr(wrong[0])} "
             "is not a string"
         )
     return names
 
 
 def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]:
-    """A value for each port, from a dict, a tuple in order, or the only port's value."""
+    """Returns a value for each port, from a dict, a tuple in order, or the only port's value."""
     names = [port.name for port in ports]
     if isinstance(given, Mapping):
         known = set(names)
@@ -111,27 +112,32 @@ def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]
 
 
 def input_values(model: Model, given: Any) -> list[Array | Source]:
-    """The inputs in the model's order, with its ranks, and of types that convert to its own.
+    """Returns the inputs in the model's order, with its ranks, and types that convert to its own.
 
     Nothing large is read or copied. Integers that might not fit are checked piece by piece.
     """
     values = zip(model.inputs, by_port(model.inputs, given), strict=True)
-    return [_in_range(port, _fitted(port, value)) for port, value in values]
+    return [_range_checked(port, _fitted(port, value)) for port, value in values]
 
 
 def input_arrays(model: Model, given: Any) -> list[Array]:
-    """The inputs in the model's order, whole, with its types and ranks."""
+    """Returns the inputs in the model's order, read whole, with its types and ranks."""
     values = zip(input_values(model, given), model.inputs, strict=True)
     return [loaded(value, port.dtype) for value, port in values]
 
 
 def loaded(value: Array | Source, dtype: DType) -> Array:
+    """Reads `value` whole into an array of `dtype`."""
     with np.errstate(all="ignore"), guarding([value]):
         return np.asarray(value, dtype)
 
 
 def planned_inputs(model: Model, given: Any) -> list[tuple[TensorSpec, Array | Source | None]]:
-    """Each input's spec and value. A tuple of sizes may stand for one, and None for them all."""
+    """Returns each input's spec and value, for planning.
+
+    A tuple of sizes may stand for an input, whose value is then None. If `given` is None, the
+    declared shapes are used.
+    """
     if given is None:
         if free := [port.name for port in model.inputs if port.fixed_spec() is None]:
             raise InputError(f"input {quoted(free)} has free sizes: pass its shape")
@@ -149,7 +155,7 @@ def planned_inputs(model: Model, given: Any) -> list[tuple[TensorSpec, Array | S
 
 
 def spelled_like(inputs: Sequence[Any], outputs: list[Any]) -> list[Any]:
-    """The outputs, with bytes for strings if an input holds bytes, and else with str."""
+    """Converts the outputs' strings to bytes if an input holds bytes, and else to str."""
     binary = any(map(_is_text, outputs)) and any(map(is_binary, inputs))
     return [spelled(x, binary=binary) if _is_text(x) else x for x in outputs]
 
@@ -163,13 +169,14 @@ def _is_shape(value: Any) -> bool:
 
 
 def _fitted(port: Port, given: Any) -> Array | Source:
-    """Adding axes of size 1 gives a view, whatever the strides."""
+    """Checks an input's type and shape, and adds any axes of size 1 left out, without a copy."""
     value = _typed(port, given)
     shape = fitted_shape(port, value.shape)
     return value if shape == value.shape else value.reshape(shape)
 
 
 def _typed(port: Port, value: Any) -> Array | Source:
+    """Opens an input as an array or a Source, and checks that its kind of type suits the port."""
     if type(value) is np.ndarray and value.dtype == port.dtype != TEXT:
         return value
     if isinstance(value, os.PathLike):
@@ -184,12 +191,13 @@ def _typed(port: Port, value: Any) -> Array | Source:
         given = type(value).__name__ if array.dtype == TEXT else type_name(array.dtype)
         raise InputError(
             f'input "{port.name}" is {given}, but the model takes {port.dtype}. '
-            + _conversion(value, port.dtype)
+            + _conversion_advice(value, port.dtype)
         )
     return array
 
 
-def _conversion(value: Any, dtype: DType) -> str:
+def _conversion_advice(value: Any, dtype: DType) -> str:
+    """Returns an error's advice on how to convert an input to `dtype`."""
     if isinstance(value, str):
         return "If it names a file, pass a pathlib.Path."
     if isinstance(value, Source | np.memmap):
@@ -207,14 +215,17 @@ def _as_array(port: Port, value: Any) -> Array:
     if port.dtype != TEXT:
         return array
     types = set(map(type, array.flat))
-    if strays := [t for t in types if not issubclass(t, str | bytes)]:
-        raise InputError(f'input "{port.name}" takes strings, but holds {strays[0].__name__}')
+    if wrong := [t for t in types if not issubclass(t, str | bytes)]:
+        raise InputError(f'input "{port.name}" takes strings, but holds {wrong[0].__name__}')
     mixed = len({issubclass(t, bytes) for t in types}) > 1
     return spelled(array, binary=True) if mixed else array
 
 
-def _in_range(port: Port, value: Array | Source) -> Array | Source:
-    """A Source is checked as it is read, so that it is decoded only once."""
+def _range_checked(port: Port, value: Array | Source) -> Array | Source:
+    """Checks that an input's integers fit the port's type.
+
+    A Source is checked later, as it is read, so that it is decoded only once.
+    """
     if kind(port.dtype) not in "iu" or value.dtype == port.dtype:
         return value
     (low, high), (least, most) = finite_range(value.dtype), finite_range(port.dtype)
@@ -237,7 +248,7 @@ def _check_range(port: Port, piece: Array) -> None:
 
 
 def fitted_shape(port: Port, shape: Shape) -> Shape:
-    """`shape`, with any axes of size 1 that the caller left out."""
+    """Returns `shape` with any axes of size 1 that the caller left out, or raises InputError."""
     if port.shape is None or fits(shape, port.shape):
         return shape
     rank, stored = len(port.shape), port.stored_shape or port.shape
@@ -251,11 +262,12 @@ def fitted_shape(port: Port, shape: Shape) -> Shape:
         return fitting[0]
     raise InputError(
         f'input "{port.name}" has shape {shape}, but the model takes {show_sizes(port.shape)}.'
-        + _advice(port.name, shape, port.shape, fitting)
+        + _shape_advice(port.name, shape, port.shape, fitting)
     )
 
 
-def _advice(name: str, shape: Shape, declared: Sizes, fitting: list[Shape]) -> str:
+def _shape_advice(name: str, shape: Shape, declared: Sizes, fitting: list[Shape]) -> str:
+    """Returns an error's advice on an input's shape. `fitting` are the shapes it could mean."""
     if fitting:
         return f" It could mean {' or '.join(map(str, fitting))}: reshape it."
     rank = len(shape)

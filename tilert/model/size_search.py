@@ -12,19 +12,23 @@ from typing import TypeAlias
 from tilert.ops.base import replace_at
 from tilert.region import Shape, Sizes, round_up
 
-Trace: TypeAlias = Callable[[list[Shape]], list[Shape] | None]
-"""The outputs' shapes for the inputs'; none if data decides them; None if the network refuses."""
+ShapeTrace: TypeAlias = Callable[[list[Shape]], list[Shape] | None]
+"""Maps the inputs' shapes to the outputs'. It returns an empty list if data decides those, and
+None if the network refuses the inputs."""
 
 MAX_CHANNELS = 4
-"""An axis that is declared this short holds colours or the like, not a length."""
+"""An axis declared with at most this many cells holds colours or the like, and is no length."""
 PERIODS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 3, 6, 12, 24, 48, 96, 5, 10, 20, 40, 160, 7, 14, 56)
-REACH = 64
-"""How many sizes in a row are tried."""
-STEPS = (768, 640, 448, 256, 64, 32, 16, 8, 4, 2)
-"""Changes of a size that show which outputs follow it. The first few span most periods."""
+"""Sizes are rounded up to multiples of these numbers of cells, in this order."""
+MAX_TRIES = 64
+"""A search tries at most this many consecutive sizes of an axis."""
+PROBE_STEPS = (768, 640, 448, 256, 64, 32, 16, 8, 4, 2)
+"""An input grows by one of these numbers of cells to show which output axes grow with it.
+Most periods divide one of the first four."""
 
 
 def fits(shape: Shape, declared: Sizes | None) -> bool:
+    """Whether `shape` has the `declared` sizes, where None allows any size or any shape."""
     if declared is None or shape == declared:
         return True
     return len(shape) == len(declared) and all(
@@ -33,7 +37,10 @@ def fits(shape: Shape, declared: Sizes | None) -> bool:
 
 
 def length_axes(stored: Sizes, shape: Sizes) -> list[int]:
-    """The axes that are neither batch nor channels, by the `stored` sizes, then by those given."""
+    """Returns the axes that are neither batch nor channels, such as height and width.
+
+    The `stored` sizes decide which axis holds the channels, and `shape` breaks a tie.
+    """
     rank = len(shape)
     axes = [axis for axis, size in enumerate(stored) if size is None or size > MAX_CHANNELS]
     if rank < 4:
@@ -45,16 +52,22 @@ def length_axes(stored: Sizes, shape: Sizes) -> list[int]:
 
 
 class SizeSearch:
-    """A length is an axis, with those of other inputs that have its position and size."""
+    """Searches for input sizes, near the given ones, that a network accepts.
+
+    It varies lengths. A length is one of an input's `length_axes`, together with the axes of other
+    inputs that have the same position and size. An image (1, 3, 30, 50) and its mask (1, 1, 30, 50)
+    have two lengths, so `given` is (30, 50). If the network takes multiples of 8, `above` finds
+    (32, 56) and `below` finds (24, 48).
+    """
 
     def __init__(
         self,
-        trace: Trace,
+        trace: ShapeTrace,
         shapes: Sequence[Shape],
         stored: Sequence[Sizes],
         declared: Sequence[Sizes | None],
     ) -> None:
-        """Of each input: the shape given, the sizes as saved, and those that it must have."""
+        """The sequences hold each input's given shape, saved sizes and required sizes."""
         self._declared = declared
         self._trace, self._shapes, self._stored = trace, shapes, stored
         lengths: dict[tuple[int, int], list[int]] = {}
@@ -66,7 +79,7 @@ class SizeSearch:
         self.given: Shape = tuple(size for _, size in lengths)
 
     def shapes(self, sizes: Shape) -> list[Shape]:
-        """Those of the inputs, with these sizes for the lengths."""
+        """Returns the inputs' shapes when the lengths have these `sizes`."""
         shapes = list(self._shapes)
         for ((axis, _), inputs), size in zip(self._lengths.items(), sizes, strict=True):
             for number in inputs:
@@ -74,38 +87,37 @@ class SizeSearch:
         return shapes
 
     def above(self) -> Shape | None:
-        """The nearest accepted sizes that are no smaller."""
-        if (sizes := self._first(self._rounded())) is None:
+        """Returns the nearest accepted sizes that are no smaller than those given, if any."""
+        if (sizes := self._first(self._rounded_up())) is None:
             return None
         for length, given in enumerate(self.given):
-            nearer = range(given, min(sizes[length], given + REACH))
+            nearer = range(given, min(sizes[length], given + MAX_TRIES))
             sizes = self._first(replace_at(sizes, length, size) for size in nearer) or sizes
         return sizes
 
     def below(self, above: Shape) -> Shape | None:
-        """The nearest accepted sizes that are no larger."""
+        """Returns the nearest accepted sizes that are no larger, starting from those `above`."""
         sizes = above
         for length, given in enumerate(self.given):
-            smaller = range(given, max(given - REACH, 0), -1)
+            smaller = range(given, max(given - MAX_TRIES, 0), -1)
             if not (found := self._first(replace_at(sizes, length, size) for size in smaller)):
                 return None
             sizes = found
         return sizes
 
     def cropped(self, padded: Shape, outputs: Sequence[Shape]) -> list[Shape]:
-        """The part of each output that stands for the given sizes, when computed for `padded`.
+        """Returns the shapes to which `outputs`, computed for `padded` sizes, are cropped.
 
         An axis is cropped if it follows one length alone. How it does so is measured at round
         sizes, where no stride has left a remainder.
         """
-        aligned = (tuple(round_up(size, step) for size in padded) for step in STEPS[:4])
+        aligned = (tuple(round_up(size, step) for size in padded) for step in PROBE_STEPS[:4])
         base = self._first(aligned, only_declared=False) or padded
         kept: dict[tuple[int, int], list[int]] = {}
         for length, given in enumerate(self.given):
-            followers = list(self._followers(base, length, given, outputs))
-            for place, size in followers or self._lookalikes(
-                length, given, padded[length], outputs
-            ):
+            measured = list(self._measured_crops(base, length, given, outputs))
+            guessed = self._guessed_crops(length, given, padded[length], outputs)
+            for place, size in measured or guessed:
                 kept.setdefault(place, []).append(size)
         shapes = list(outputs)
         for (number, axis), (size, *others) in kept.items():
@@ -113,11 +125,11 @@ class SizeSearch:
                 shapes[number] = replace_at(shapes[number], axis, size)
         return shapes
 
-    def _followers(
+    def _measured_crops(
         self, base: Shape, length: int, given: int, outputs: Sequence[Shape]
     ) -> Iterator[tuple[tuple[int, int], int]]:
-        """The (output, axis) that grow with a length, each with its size for the `given` one."""
-        longer = (replace_at(base, length, base[length] + step) for step in STEPS)
+        """Yields each (output, axis) that grows with a length, and its size at the `given` one."""
+        longer = (replace_at(base, length, base[length] + step) for step in PROBE_STEPS)
         probe = self._first(longer, only_declared=False)
         before, after = self._outputs(base), probe and self._outputs(probe)
         ranks = [list(map(len, shapes or ())) for shapes in (before, after, outputs)]
@@ -128,10 +140,14 @@ class SizeSearch:
                 if slope := Fraction(long - short, probe[length] - base[length]):
                     yield (number, axis), ceil(short + slope * (given - base[length]))
 
-    def _lookalikes(
+    def _guessed_crops(
         self, length: int, given: int, padded: int, outputs: Sequence[Shape]
     ) -> Iterator[tuple[tuple[int, int], int]]:
-        """Where other sizes tell nothing: the same axis, if it is a multiple or a fraction."""
+        """Stands in for `_measured_crops` where tracing other sizes tells nothing.
+
+        An output's axis is taken to follow the input's axis at the same position, if its size is a
+        whole multiple or a whole fraction of the `padded` one.
+        """
         (axis, _), (first, *_) = list(self._lengths.items())[length]
         for number, shape in enumerate(outputs):
             if len(shape) == len(self._shapes[first]):
@@ -139,21 +155,28 @@ class SizeSearch:
                 if 1 in (ratio.numerator, ratio.denominator) and shape[axis] > MAX_CHANNELS:
                     yield (number, axis), ceil(ratio * given)
 
-    def _rounded(self) -> Iterator[Shape]:
-        """A period may be offset: by one where corners align, and by more without padding."""
+    def _rounded_up(self) -> Iterator[Shape]:
+        """Yields candidate sizes that are no smaller than those given, the likeliest first.
+
+        Accepted sizes may lie past the multiples of a period: by one cell where a network aligns
+        corners, and by more where its convolutions have no padding.
+        """
         given = self.given
         yield given
         for offset in (0, 1):
             for period in PERIODS:
                 yield tuple(round_up(size - offset, period) + offset for size in given)
-        for extra in range(REACH):
-            yield tuple(size + (extra - size) % REACH for size in given)
-        yield (round_up(max(given, default=0), REACH),) * len(given)
+        for extra in range(MAX_TRIES):
+            yield tuple(size + (extra - size) % MAX_TRIES for size in given)
+        yield (round_up(max(given, default=0), MAX_TRIES),) * len(given)
         saved = (self._stored[inputs[0]][axis] for (axis, _), inputs in self._lengths.items())
         yield tuple(max(size, other or 0) for size, other in zip(given, saved, strict=True))
 
     def _first(self, candidates: Iterable[Shape], *, only_declared: bool = True) -> Shape | None:
-        """The first that the network accepts."""
+        """Returns the first candidate that the network accepts.
+
+        With `only_declared`, it must also fit the sizes that the inputs declare.
+        """
         for sizes in candidates:
             is_allowed = not only_declared or all(map(fits, self.shapes(sizes), self._declared))
             if is_allowed and self._outputs(sizes) is not None:

@@ -1,4 +1,7 @@
-"""Models with steps around another model. The steps are nodes, and are tiled with the rest."""
+"""Models that wrap another one, to dequantise its outputs or to pad its inputs.
+
+The added steps are nodes of the same graph, and are tiled with the rest.
+"""
 
 from collections.abc import Sequence
 from copy import copy
@@ -18,9 +21,12 @@ from tilert.ops.base import TensorSpec
 from tilert.region import Shape
 
 CACHED_SEARCHES = 64
+"""A padded model remembers its size searches for up to this many sets of input shapes."""
 
 
 class Wrapper(Model):
+    """A model that adds steps around its `inner` model, and shares that model's options."""
+
     def __init__(self, model: Model) -> None:
         self._adopt(model)
 
@@ -28,12 +34,12 @@ class Wrapper(Model):
         return self.inner.tensor_names()
 
     def with_options(self, options: Options) -> Self:
-        twin = copy(self)
-        twin._adopt(self.inner.with_options(options))
-        return twin
+        duplicate = copy(self)
+        duplicate._adopt(self.inner.with_options(options))
+        return duplicate
 
     def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
-        """Its own inputs and outputs."""
+        """Returns the inputs and outputs that the wrapper declares."""
         return self.inner.inputs, self.inner.outputs
 
     def _adopt(self, model: Model) -> None:
@@ -83,7 +89,11 @@ class Padded(Wrapper):
         return [_cropped(*output) for output in zip(results, kept, names, strict=True)]
 
     def _search(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> SizeSearch:
-        """It keeps its traces, since a model whose shapes depend on data is built many times."""
+        """Returns the size search for these inputs and outputs.
+
+        Searches are cached with their traces, since a model whose shapes depend on data is built
+        many times.
+        """
         key = tuple(specs), tuple(names)
         if (search := self._searches.get(key)) is None:
             if len(self._searches) >= CACHED_SEARCHES:
@@ -94,13 +104,14 @@ class Padded(Wrapper):
     def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
         self._searches: dict[object, SizeSearch] = {}
         outputs = [replace(port, shape=None) for port in self.inner.outputs]
-        return list(map(_loosened, self.inner.inputs)), outputs
+        return list(map(_with_free_lengths, self.inner.inputs)), outputs
 
     def __reduce__(self) -> tuple[type[Self], tuple[Model]]:
         return type(self), (self.inner,)
 
 
-def _loosened(port: Port) -> Port:
+def _with_free_lengths(port: Port) -> Port:
+    """Frees the sizes of a port's lengths, which are its axes other than batch and channels."""
     if port.shape is None:
         return port
     stored = port.sizes(len(port.shape))
@@ -110,6 +121,7 @@ def _loosened(port: Port) -> Port:
 
 
 def _mirrored(x: Value, shape: Shape) -> Value:
+    """Pads the far end of each axis of `x` up to `shape`, by reflection."""
     if shape != x.shape:
         with x.graph.node(f"pad {x.name}".strip(), "Pad", [x]) as node:
             widths = [(0, size - given) for size, given in zip(shape, x.shape, strict=True)]

@@ -132,9 +132,8 @@ def _bias(scores: Value, mask: Value | None, conditions: list[Value]) -> Value |
         if mask.rank and mask.shape[-1] < scores.shape[-1]:
             missing = scores.shape[-1] - mask.shape[-1]
             bias = pad(bias, [(0, 0)] * (mask.rank - 1) + [(0, missing)], fill=-inf)
-        require(
-            compose.stretches(bias, scores.shape), f"its mask does not stretch to {scores.shape}"
-        )
+        fits = compose.stretches(bias, scores.shape)
+        require(fits, f"its mask does not stretch to {scores.shape}")
     if conditions:
         bias = where(reduce(partial(elementwise, "and"), conditions), bias, -inf)
     return compose.with_rank(bias, scores.rank)

@@ -82,9 +82,8 @@ def extreme(context: Context, first: Value, *others: Value) -> Value:
 def sum_or_mean(context: Context, first: Value, *others: Value) -> Value:
     common_type("fiu", first.spec, *(x.spec for x in others))
     total = functions.wide_sum(first, *others)
-    return compose.cast(
-        total if context.op_type == "Sum" else total / (1 + len(others)), first.dtype
-    )
+    y = total if context.op_type == "Sum" else total / (1 + len(others))
+    return compose.cast(y, first.dtype)
 
 
 @imports("Clip")

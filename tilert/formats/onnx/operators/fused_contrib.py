@@ -169,9 +169,8 @@ def embed_layer_norm(
     graph = context.graph
     positions = indexing.arange(graph, words.shape[1]) if positions is None else positions
     lookups = (word_table, words), (position_table, positions), (segment_table, segments)
-    total = wide_sum(
-        *(indexing.gather(x, i) for x, i in lookups if x is not None and i is not None)
-    )
+    rows = (indexing.gather(x, i) for x, i in lookups if x is not None and i is not None)
+    total = wide_sum(*rows)
     y = normalization.layer_normalization(context, total, scale, shift, epsilon=epsilon)[0]
     mask = compose.full(graph, words.shape, 0, INT32) if mask is None else mask
     lengths = compose.reduce(mask, "sum", [1], keep=False)

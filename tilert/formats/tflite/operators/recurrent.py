@@ -66,10 +66,8 @@ def sequence_lstm(
 
     squash = partial(activate, activation=activation)
     functions = partial(elementwise, "logistic"), squash, squash
-    stacked, by_gate = (
-        _transposed(compose.concat(recurrence, 0)),
-        dict(zip(gates, biases, strict=True)),
-    )
+    stacked = _transposed(compose.concat(recurrence, 0))
+    by_gate = dict(zip(gates, biases, strict=True))
     cell = LstmCell(stacked, None, functions, gates, peepholes, gains, by_gate, cell_clip, project)
     return _run(cell, x, compose.concat(weights, 0), None, state, time_major)
 
