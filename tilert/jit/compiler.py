@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tilert import debug, forking
 from tilert.errors import InputError, UnsupportedError
 from tilert.jit import disk_cache
+from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.isa import ISAS, Isa
 from tilert.jit.kernel import Kernel
 
@@ -77,7 +78,6 @@ def _compile(kernel: Kernel, isa: Isa) -> Code:
 def generate(kernel: Kernel, isa: Isa, symbol: str) -> str:
     """The kernel's IR."""
     from tilert.jit import llvm
-    from tilert.jit.ir_builder import IrBuilder
 
     builder = IrBuilder(symbol, isa, isa.architecture or llvm.host_architecture())
     kernel.emit(builder)

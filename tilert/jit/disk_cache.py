@@ -36,7 +36,10 @@ def _folder() -> Path:
     """Raises RuntimeError where there is no home folder."""
     if folder := os.environ.get("TILERT_CACHE"):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilert"
+    import platformdirs  # Workers import this module too, but never compile.
+
+    # Older releases leave "~" in the path where there is no home folder; `expanduser` then raises.
+    return platformdirs.user_cache_path("tilert", appauthor=False).expanduser()
 
 
 def _checksum(name: str, contents: bytes) -> bytes:

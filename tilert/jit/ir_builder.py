@@ -5,11 +5,9 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from llvmlite import ir
-
 from tilert.dtypes import INT32, INT64, UINT8, DType
 from tilert.jit.isa import Isa
-from tilert.jit.values import ADDRESS, I32, Number, Operand, Pointer, ir_type
+from tilert.jit.values import Number, Operand, Pointer, i32, ir, ir_type
 
 Held = TypeVar("Held", Number, Pointer)
 
@@ -58,7 +56,7 @@ class IrBuilder:
         self.isa, self.lanes = isa, isa.lanes
         self._architecture = architecture
         self._module = ir.Module()
-        self._signature = ir.FunctionType(ir_type(INT64), [ADDRESS, ADDRESS])
+        self._signature = ir.FunctionType(ir_type(INT64), [ir.PointerType()] * 2)
         self._function = ir.Function(self._module, self._signature, symbol)
         self._function.attributes.add("nounwind")
         self._entry = ir.IRBuilder(self._function.append_basic_block())
@@ -222,11 +220,11 @@ class IrBuilder:
         if self._architecture == "x86_64":
             self.declared("llvm.x86.sse2.pause", ir.VoidType())
         elif self._architecture == "aarch64":
-            self.declared("llvm.aarch64.hint", ir.VoidType(), I32(1))
+            self.declared("llvm.aarch64.hint", ir.VoidType(), i32(1))
 
     def stack(self, raw_type: Any, align: int | None = None) -> Any:
         slot = self._entry.alloca(raw_type)
-        slot.align, slot.type = align, ADDRESS
+        slot.align, slot.type = align, ir.PointerType()
         return slot
 
     def declared(self, name: str, result: Any, *arguments: Any) -> Any:

@@ -11,10 +11,9 @@ broadcasts. Sizes are read at run time: one kernel serves every layer of its kin
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder
+from tilert.jit.ir_builder import IrBuilder
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Kernel(ABC):
     """All that a piece of machine code is specialised on. Equal kernels are compiled once."""
 
     @abstractmethod
-    def emit(self, k: "IrBuilder") -> None: ...
+    def emit(self, k: IrBuilder) -> None: ...
 
 
 class Launch(NamedTuple):

@@ -78,11 +78,6 @@ def _host_features() -> dict[str, bool]:
         return {}
 
 
-@cache
-def _machine(isa: Isa) -> Any:
-    return _new_machine(isa)
-
-
 def _new_machine(isa: Isa) -> Any:
     """For the host's own CPU if `isa` is its best; else for a CPU with that set and no more."""
     binding.initialize_all_targets()
@@ -95,6 +90,9 @@ def _new_machine(isa: Isa) -> Any:
         cpu, features = binding.get_host_cpu_name(), _host_features()
     flags = ",".join(("+" if present else "-") + name for name, present in features.items())
     return binding.Target.from_triple(triple).create_target_machine(cpu, flags, opt=2, jit=True)
+
+
+_machine = cache(_new_machine)
 
 
 @cache

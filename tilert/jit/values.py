@@ -1,9 +1,9 @@
 """Numbers, vectors and pointers of generated code. Using one emits an instruction."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
 
 from tilert.dtypes import BOOL, INT64, UINT8, DType
 
@@ -14,8 +14,24 @@ Operand: TypeAlias = "Number | float"
 Mask: TypeAlias = "Number | int | None"
 """The lanes to use: those of a vector of conditions, the first so many, or all."""
 
-ADDRESS = ir.PointerType()
-I32 = ir.IntType(32)
+
+class _LazyIr:
+    """Stands for the module `llvmlite.ir`, and imports it when a kernel is first generated.
+
+    Generators can therefore be imported where llvmlite is missing, and workers that only use NumPy
+    never load it.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module("llvmlite.ir"), name)
+
+
+ir = _LazyIr()
+
+
+def i32(value: int) -> Any:
+    """A raw int32 constant, as LLVM's intrinsics take for their options."""
+    return ir.Constant(ir.IntType(32), value)
 
 
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
@@ -175,17 +191,17 @@ class Number:
         if self.lanes or not lanes:
             return self
         blank = ir.Constant(ir_type(self.dtype, 1), None)
-        single = Number(self.k, self.k.ir.insert_element(blank, self.raw, I32(0)), self.dtype, 1)
+        single = Number(self.k, self.k.ir.insert_element(blank, self.raw, i32(0)), self.dtype, 1)
         return single.shuffled([0] * lanes)
 
     def shuffled(self, picks: list[int], other: "Number | None" = None) -> "Number":
         """Lanes by number, counting on into `other`."""
-        mask = ir.Constant(ir.VectorType(I32, len(picks)), picks)
+        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
         raw = self.k.ir.shuffle_vector(self.raw, (other or self).raw, mask)
         return Number(self.k, raw, self.dtype, len(picks))
 
     def lane(self, index: int) -> "Number":
-        return Number(self.k, self.k.ir.extract_element(self.raw, I32(index)), self.dtype)
+        return Number(self.k, self.k.ir.extract_element(self.raw, i32(index)), self.dtype)
 
     def like(self, other: Operand) -> "Number":
         """`other`, with this type if it is a Python number."""
@@ -238,7 +254,9 @@ class Pointer:
 
     def follow(self, offset: "Number | int" = 0, dtype: DType = INT64) -> "Pointer":
         """The pointer that is stored in a table of int64."""
-        return Pointer(self.k, self.k.ir.load((self + offset).raw, typ=ADDRESS, align=8), dtype)
+        return Pointer(
+            self.k, self.k.ir.load((self + offset).raw, typ=ir.PointerType(), align=8), dtype
+        )
 
     def load(self, lanes: int = 0, mask: Mask = None, fill: float = 0) -> Number:
         """Lanes outside `mask` are not read, and get `fill`."""
@@ -248,11 +266,9 @@ class Pointer:
         if mask is None:
             raw = self.k.ir.load(self.raw, typ=ir_type(stored, lanes), align=align)
         else:
-            name, rest = (
-                f"llvm.masked.load.{suffix(stored, lanes)}.p0",
-                self.k.constant(fill, stored, lanes),
-            )
-            raw = self.k.declared(name, rest.raw.type, self.raw, I32(align), mask.raw, rest.raw)
+            name = f"llvm.masked.load.{suffix(stored, lanes)}.p0"
+            rest = self.k.constant(fill, stored, lanes)
+            raw = self.k.declared(name, rest.raw.type, self.raw, i32(align), mask.raw, rest.raw)
         return Number(self.k, raw, stored, lanes).to(self.dtype)
 
     def store(self, value: Number, mask: Mask = None) -> None:
@@ -264,11 +280,11 @@ class Pointer:
             self.store(value.shuffled([*range(mask)]))
         else:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
-            self.k.declared(name, ir.VoidType(), raw, self.raw, I32(align), mask.raw)
+            self.k.declared(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
 
     def prefetch(self, level: int = 1) -> None:
         """Into that level of cache. Any address is safe."""
-        arguments = self.raw, I32(0), I32(4 - level), I32(1)
+        arguments = self.raw, i32(0), i32(4 - level), i32(1)
         self.k.declared("llvm.prefetch.p0", ir.VoidType(), *arguments)
 
     def acquire(self) -> Number:

@@ -157,5 +157,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def collapsed(shape: Shape, axes: Shape) -> Shape:
+    """`shape`, with a size of 1 on each of `axes`."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
 def replace_at(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
     return (*values[:axis], value, *values[axis + 1 :])

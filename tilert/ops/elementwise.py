@@ -35,9 +35,8 @@ class Elementwise(Op):
         if to is not None:
             require(kind(to) in function.kinds, f"it cannot give {type_name(to)}")
             dtype = to
-        return cls(
-            (Instruction(name, tuple(range(len(inputs))), BOOL if function.gives_bool else dtype),)
-        )
+        slots = tuple(range(len(inputs)))
+        return cls((Instruction(name, slots, BOOL if function.gives_bool else dtype),))
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
         return TensorSpec(broadcast_shapes(*(x.shape for x in inputs)), self.program[-1].dtype)

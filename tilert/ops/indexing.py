@@ -9,7 +9,7 @@ from tilert.dtypes import FLOAT64, INT64, kind
 from tilert.kernels.numpy import indexing
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.kernels.numpy.indexing import Combiner
-from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes, collapsed, common_type, require
 from tilert.ops.footprint import Follow, Footprint
 from tilert.ops.movers import Mover
 from tilert.region import Shape, Tile
@@ -47,7 +47,7 @@ class Gather(Mover):
 
     def infer(self, x: TensorSpec, *indices: TensorSpec) -> TensorSpec:
         _check_indices(self.axes, x, indices)
-        others = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        others = collapsed(x.shape, self.axes)
         return x._replace(shape=broadcast_shapes(others, *(index.shape for index in indices)))
 
     def footprint(

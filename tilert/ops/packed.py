@@ -43,7 +43,7 @@ class NativeOnly(Op):
 
 
 @dataclass(frozen=True)
-class _PackedWindowOp(NativeOnly):
+class PackedWindowOp(NativeOnly):
     tile: RegisterTile
     window: Window
     """Empty where each output pixel reads its own input pixel alone."""
@@ -54,6 +54,10 @@ class _PackedWindowOp(NativeOnly):
 
     def pixels(self, x: TensorSpec) -> Shape:
         return window_outputs(self.window, x) if self.window else x.shape[:-1]
+
+    def weights_footprint(self, out: TensorSpec) -> Footprint:
+        """Each register tile's width of output channels reads one block of the packed weights."""
+        return Footprint([Follow(out.rank - 1, blocks(self.tile.width, 1)), None, None])
 
     def launch(
         self, kernel: WindowKernel, out: TensorSpec, x: TensorSpec, *parameters: int
@@ -68,7 +72,7 @@ class _PackedWindowOp(NativeOnly):
 
 
 @dataclass(frozen=True)
-class Contraction(_PackedWindowOp):
+class Contraction(PackedWindowOp):
     """A convolution or matrix product. See `kernels/native/dense.py` for its weights."""
 
     channels: int
@@ -86,12 +90,8 @@ class Contraction(_PackedWindowOp):
         group = blocks(grain, x.shape[-1] // self.groups) if self.groups > 1 else None
         pixels = Footprint.aligned(x.rank, window_reaches(self.window) | {last: group})
         block = Follow(last, blocks(grain, ceil_div(grain, self.tile.width)))
-        return (
-            Footprint([*Footprint.broadcast(x.shape[:batch], out.shape[:batch]), *pixels[batch:]]),
-            Footprint(
-                [*Footprint.broadcast(w.shape[:batch], out.shape[:batch]), block, None, None]
-            ),
-        )
+        x_batch, w_batch = (Footprint.broadcast(t.shape[:batch], out.shape[:batch]) for t in (x, w))
+        return Footprint([*x_batch, *pixels[batch:]]), Footprint([*w_batch, block, None, None])
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         channels = self.channels // self.groups if self.groups > 1 else self.tile.width
@@ -115,7 +115,7 @@ class Contraction(_PackedWindowOp):
 
 
 @dataclass(frozen=True)
-class PerChannel(_PackedWindowOp):
+class PerChannel(PackedWindowOp):
     """A depthwise convolution if it is given weights; else the sum or maximum of each window."""
 
     combiner: str = "sum"
@@ -126,8 +126,8 @@ class PerChannel(_PackedWindowOp):
         return x._replace(shape=(*self.pixels(x), x.shape[-1]))
 
     def footprint(self, out: TensorSpec, x: TensorSpec, *w: TensorSpec) -> tuple[Footprint, ...]:
-        block = Footprint([Follow(out.rank - 1, blocks(self.tile.width, 1)), None, None])
-        return (Footprint.aligned(x.rank, window_reaches(self.window)), *[block] * len(w))
+        pixels = Footprint.aligned(x.rank, window_reaches(self.window))
+        return pixels, *[self.weights_footprint(out)] * len(w)
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         return (*[1] * (out.rank - 1), self.tile.width)

@@ -8,8 +8,9 @@ from tilert.dtypes import FLOAT32, FLOAT64, kind
 from tilert.jit.kernel import Launch
 from tilert.kernels.native.reductions import ReduceKernel, SoftmaxKernel
 from tilert.kernels.numpy import reductions
-from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
+from tilert.ops.base import Op, TensorSpec, collapsed, common_type, require
 from tilert.ops.footprint import Footprint, blocks
+from tilert.ops.rows import RowOp
 from tilert.region import Shape, Tile, ceil_div
 
 Reducer = Literal["sum", "mean", "prod", "max", "min"]
@@ -24,8 +25,8 @@ class Reduce(Op):
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(all(axis < x.rank for axis in self.axes), f"it has no axes {self.axes}")
-        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
-        return TensorSpec(shape, common_type("fiub" if self.reducer[0] == "m" else "fiu", x))
+        kinds = "fiub" if self.reducer in ("mean", "max", "min") else "fiu"
+        return TensorSpec(collapsed(x.shape, self.axes), common_type(kinds, x))
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         return (Footprint.aligned(x.rank, dict.fromkeys(self.axes)),)
@@ -83,18 +84,10 @@ class BlockReduce(Op):
 
 
 @dataclass(frozen=True)
-class Softmax(Op):
-    axis: int
-
+class Softmax(RowOp):
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(self.axis < x.rank, f"it has no axis {self.axis}")
         return TensorSpec(x.shape, common_type("f", x))
-
-    def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
-        return (Footprint.aligned(x.rank, {self.axis: None}),)
-
-    def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
-        return replace_at((1,) * out.rank, self.axis, WHOLE)
 
     def effort(self, out: TensorSpec, x: TensorSpec) -> float:
         return 40
@@ -106,11 +99,5 @@ class Softmax(Op):
         reductions.softmax(out.data, x.data, self.axis)
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
-        return (
-            Launch(SoftmaxKernel(x.rank))
-            if x.dtype == FLOAT32 and self.axis == x.rank - 1
-            else None
-        )
-
-    def permuted(self, order: Shape) -> Op:
-        return Softmax(order.index(self.axis))
+        suits = x.dtype == FLOAT32 and self.axis == x.rank - 1
+        return Launch(SoftmaxKernel(x.rank)) if suits else None

@@ -12,7 +12,7 @@ from tilert.kernels.window import Window
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
 from tilert.ops.footprint import Follow, Footprint
 from tilert.ops.rows import RowOp
-from tilert.ops.windowed import window_outputs, window_reaches
+from tilert.ops.windowed import padded_size, window_outputs, window_reaches
 from tilert.region import Shape, Tile
 
 _SORTING_BYTES = 64
@@ -159,9 +159,7 @@ class MaxPoolIndices(Op):
         return prod(slide.size for slide in self.window)
 
     def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
-        reaches = (s.reach(0, n) for s, n in zip(self.window, out.shape[1:], strict=False))
-        padded = out.shape[0] * prod(stop - start for start, stop in reaches) * out.shape[-1]
-        return 3 * INT64.itemsize * (padded + out.size)
+        return 3 * INT64.itemsize * (padded_size(self.window, out, x) + out.size)
 
     def compute(self, out: Tile, x: Tile) -> None:
         selection.locate_maxima(out, x, self.window, self.steps)

@@ -8,7 +8,7 @@ import numpy as np
 from tilert.dtypes import BOOL, INT64, UINT8
 from tilert.kernels.numpy import text
 from tilert.kernels.strings import String, joined, text_array
-from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
+from tilert.ops.base import Op, TensorSpec, broadcast_shapes, collapsed, common_type, require
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
 
@@ -27,8 +27,7 @@ class ReduceJoin(Op):
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(sorted(self.order(x.rank)) == list(range(x.rank)), f"it has no axes {self.axes}")
-        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
-        return TensorSpec(shape, common_type("t", x))
+        return TensorSpec(collapsed(x.shape, self.axes), common_type("t", x))
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         return (Footprint.aligned(x.rank, dict.fromkeys(self.axes)),)

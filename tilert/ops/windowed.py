@@ -42,11 +42,15 @@ def window_reaches(window: Window) -> dict[int, Reach | None]:
     return {axis: slide.reach for axis, slide in enumerate(window, 1)}
 
 
-def padding_bytes(window: Window, out: TensorSpec, x: TensorSpec) -> int:
-    """What a NumPy kernel's padded copy of the tile `x` holds besides `x`."""
+def padded_size(window: Window, out: TensorSpec, x: TensorSpec) -> int:
+    """The elements of the input under the windows of the tile `out`, padding included."""
     reaches = (slide.reach(0, size) for slide, size in zip(window, out.shape[1:], strict=False))
-    cells = x.shape[0] * prod(high - low for low, high in reaches) * x.shape[-1]
-    return max(int(cells) - x.size, 0) * x.dtype.itemsize
+    return int(x.shape[0] * prod(high - low for low, high in reaches) * x.shape[-1])
+
+
+def padding_bytes(window: Window, out: TensorSpec, x: TensorSpec) -> int:
+    """The bytes that a NumPy kernel's padded copy of the tile `x` holds besides `x`."""
+    return max(padded_size(window, out, x) - x.size, 0) * x.dtype.itemsize
 
 
 def describe_window(window: Window) -> str:

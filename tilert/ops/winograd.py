@@ -15,9 +15,9 @@ from tilert.kernels.native.untransformed_winograd import (
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.kernels.window import Window
 from tilert.ops.base import TensorSpec
-from tilert.ops.footprint import Follow, Footprint, blocks
-from tilert.ops.packed import THIN_DEPTH, NativeOnly
-from tilert.ops.windowed import window_outputs, window_reaches
+from tilert.ops.footprint import Footprint
+from tilert.ops.packed import THIN_DEPTH, PackedWindowOp
+from tilert.ops.windowed import window_reaches
 from tilert.region import Shape, ceil_div, round_up
 
 MIN_BATCH = 18
@@ -37,24 +37,20 @@ UNTRANSFORMED_SLOWDOWN = 1.35
 
 
 @dataclass(frozen=True)
-class WinogradConv(NativeOnly):
+class WinogradConv(PackedWindowOp):
     """Its blocks are its grain, so they lie on one grid however it is cut."""
 
-    tile: RegisterTile
-    window: Window
     channels: int
     side: int
     untransformed: bool
     """Whether its kernel transforms the filters itself."""
 
     def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
-        return x._replace(shape=(*window_outputs(self.window, x), self.channels))
+        return x._replace(shape=(*self.pixels(x), self.channels))
 
     def footprint(self, out: TensorSpec, x: TensorSpec, _: TensorSpec) -> tuple[Footprint, ...]:
-        return (
-            Footprint.aligned(x.rank, window_reaches(self.window) | {3: None}),
-            Footprint([Follow(3, blocks(self.tile.width, 1)), None, None]),
-        )
+        pixels = Footprint.aligned(x.rank, window_reaches(self.window) | {3: None})
+        return pixels, self.weights_footprint(out)
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         return 1, self.side, self.side, self.tile.width

@@ -6,17 +6,15 @@ pixel is computed by the same instructions, whether or not it lies at an edge or
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32, INT64
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.epilogue import StreamedInput
 from tilert.kernels.native.register_tiles import MAX_ROWS
 from tilert.kernels.window import Window
 from tilert.region import round_up
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Number, Pointer
 
 SLACK = 2 * MAX_ROWS
 """Entries after each row of the table, for vector stores and register tiles that overshoot."""
@@ -27,10 +25,10 @@ FILLER_UNIT = 64
 class AxisArguments(NamedTuple):
     """A Slide, read at run time."""
 
-    size: "Number"
-    stride: "Number"
-    dilation: "Number"
-    before: "Number"
+    size: Number
+    stride: Number
+    dilation: Number
+    before: Number
 
 
 def window_parameters(window: Window) -> tuple[int, ...]:
@@ -45,11 +43,11 @@ def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
 class Addresses:
     def __init__(
         self,
-        k: "IrBuilder",
-        chunk: "Number",
+        k: IrBuilder,
+        chunk: Number,
         window: Sequence[AxisArguments],
-        x: "TensorArgument",
-        targets: Sequence[tuple[StreamedInput, "TensorArgument"]],
+        x: TensorArgument,
+        targets: Sequence[tuple[StreamedInput, TensorArgument]],
         fill: float,
     ) -> None:
         """The first of `targets` is the output."""
@@ -67,14 +65,14 @@ class Addresses:
             (self._filler + cell).store(k.constant(fill, FLOAT32, k.lanes))
         self._table = (self._filler + cells).of(INT64)
 
-    def tap_row(self, pixel: "Number") -> "Pointer":
+    def tap_row(self, pixel: Number) -> Pointer:
         """The first tap's entries from `pixel` on. The next tap's are `pitch` further."""
         return self._table + (self.pitch * len(self._targets) + pixel)
 
-    def target(self, number: int, pixel: "Number") -> "Pointer":
+    def target(self, number: int, pixel: Number) -> Pointer:
         return self._table.follow(self.pitch * number + pixel, self._targets[number][0].dtype)
 
-    def build(self, batch: Sequence["Number"], first: "Number", count: "Number") -> None:
+    def build(self, batch: Sequence[Number], first: Number, count: Number) -> None:
         """For pixels `first` to `first + count` of the axes after `batch`, a run at a time."""
         k, (*outer, width) = self._k, self._out.sizes[len(batch) : -1]
         done = k.variable(k.lift(0))
@@ -95,16 +93,16 @@ class Addresses:
                 self._filler.address().stretched(MAX_ROWS)
             )
 
-    def build_cells(self, index: list["Number"], count: "Number") -> None:
+    def build_cells(self, index: list[Number], count: Number) -> None:
         """Only the taps' rows, for `count` input cells in a row from under the pixel at `index`."""
         self._write_taps(self.tap_row(self._k.lift(0)), index, count, self._k.lift(1))
 
     def _write_taps(
         self,
-        entries: "Pointer",
-        index: list["Number"],
-        length: "Number",
-        stride: "Number | None" = None,
+        entries: Pointer,
+        index: list[Number],
+        length: Number,
+        stride: Number | None = None,
     ) -> None:
         k, x, window = self._k, self._x, self._window
         if not window:
@@ -130,11 +128,11 @@ class Addresses:
 
     def _write(
         self,
-        entries: "Pointer",
-        length: "Number",
-        start: "Number",
-        step: "Number",
-        bounds: tuple["Number", "Number", "Number"] | None = None,
+        entries: Pointer,
+        length: Number,
+        start: Number,
+        step: Number,
+        bounds: tuple[Number, Number, Number] | None = None,
     ) -> None:
         """Evenly spaced addresses. `bounds` is the first cell, the stride and the extent."""
         k, lanes = self._k, self._lanes

@@ -1,19 +1,16 @@
 """Depthwise convolution and pooling: each output channel reads its own input channel."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, Variable
+from tilert.jit.values import Number
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, Variable
-    from tilert.jit.values import Number
-
 
 def gather_into(
-    total: "Variable[Number]", cell: "Number", weight: "Number | None", combiner: str
+    total: Variable[Number], cell: Number, weight: Number | None, combiner: str
 ) -> None:
     if weight:
         total.value = cell.times_plus(weight, total.value)
@@ -28,7 +25,7 @@ class ChannelwiseKernel(WindowKernel):
     weighted: bool
     """Whether it takes weights, packed as (channel block, tap, channels of the block)."""
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         tile, lanes, window = self.tile, self.tile.lanes, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None

@@ -5,15 +5,13 @@ Weights are packed as (*batch, channel block, tap and input channel, channels of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, Variable
+from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, Variable
-    from tilert.jit.values import Number, Pointer
 
 LINE_CELLS = 16
 VECTORS_PER_PREFETCH = 2
@@ -28,24 +26,24 @@ def unroll_for(depth: int) -> int:
 class WeightCursor(NamedTuple):
     """Walks down one block of weights, and meanwhile fetches later ones from memory."""
 
-    cursor: "Variable[Pointer]"
-    stride: "Number"
-    ahead: "Variable[Pointer]"
-    pace: "Number"
+    cursor: Variable[Pointer]
+    stride: Number
+    ahead: Variable[Pointer]
+    pace: Number
 
 
-def prefetch_pace(k: "IrBuilder", tile: RegisterTile, pixels: "Number") -> "Number":
+def prefetch_pace(k: IrBuilder, tile: RegisterTile, pixels: Number) -> Number:
     """The cells between prefetches, for the next block to arrive while `pixels` use this one."""
     prefetches = max(tile.vectors // VECTORS_PER_PREFETCH, 1)
     return k.ceil_div(k.lift(tile.width * tile.rows), pixels * prefetches).at_most(LINE_CELLS)
 
 
 def multiply(
-    k: "IrBuilder",
-    sums: Sequence[Sequence["Variable[Number]"]],
-    pixels: Sequence["Pointer"],
+    k: IrBuilder,
+    sums: Sequence[Sequence[Variable[Number]]],
+    pixels: Sequence[Pointer],
     weights: WeightCursor,
-    depth: "Number",
+    depth: Number,
     unroll: int,
 ) -> None:
     """Adds each pixel's `depth` channels times their weights to its sums, in order."""
@@ -72,7 +70,7 @@ class DenseKernel(WindowKernel):
     """How many leading axes have weights of their own."""
     unroll: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         tile, window = self.tile, self.read_window(k)
         depth, group_channels = k.parameters(2)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)

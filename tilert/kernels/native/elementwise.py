@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import DType
+from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
 from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
 from tilert.kernels.native.epilogue import StreamedInput
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class ElementwiseKernel(Kernel):
     rank: int
     inputs: tuple[StreamedInput, ...]
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         out = k.tensor(self.dtype, self.rank)
         inputs = [(stream, k.tensor(stream.dtype, stream.rank)) for stream in self.inputs]
         *outer, width = out.sizes or [k.lift(1)]
@@ -33,10 +30,8 @@ class ElementwiseKernel(Kernel):
             # Rows that lie end to end in every tensor are one long row, however short each is.
             tensors = [out, *(x for _, x in rowwise)]
             joined = reduce(and_, (x.strides[-2].equals(width) for x in tensors))
-            width, outer[-1] = (
-                joined.choose(width * outer[-1], width),
-                joined.choose(k.lift(1), outer[-1]),
-            )
+            width = joined.choose(width * outer[-1], width)
+            outer[-1] = joined.choose(k.lift(1), outer[-1])
         with k.loops(outer) as index:
             target = out.at(index)
             rows = [(stream, stream.row(x, index)) for stream, x in inputs]

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32, DType
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.kernel import Kernel
+from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
 from tilert.region import Shape
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Mask, Number, Pointer
 
 
 class StreamedInput(NamedTuple):
@@ -31,11 +29,11 @@ class StreamedInput(NamedTuple):
         spread = is_scalar or shape[-1] != out[-1]
         return cls(dtype, len(shape), any(size != 1 for size in shape[:-1]), spread)
 
-    def row(self, tensor: "TensorArgument", index: Sequence["Number"]) -> "Pointer":
+    def row(self, tensor: TensorArgument, index: Sequence[Number]) -> Pointer:
         """Its part of the output's row at `index`."""
         return tensor.at(index[len(index) + 1 - self.rank :]) if self.moves else tensor.data
 
-    def load(self, row: "Pointer", cell: "Number", lanes: int, mask: "Mask") -> "Number":
+    def load(self, row: Pointer, cell: Number, lanes: int, mask: Mask) -> Number:
         return row.load().stretched(lanes) if self.spread else (row + cell).load(lanes, mask)
 
 
@@ -58,7 +56,7 @@ class WithEpilogue(Kernel):
 class Stores:
     """Runs an epilogue on rows of results. It reads the operands, which are the last arguments."""
 
-    def __init__(self, k: "IrBuilder", epilogue: Epilogue, out: "TensorArgument") -> None:
+    def __init__(self, k: IrBuilder, epilogue: Epilogue, out: TensorArgument) -> None:
         self._program = epilogue.program
         self._operands = [(x, k.tensor(x.dtype, x.rank)) for x in epilogue.operands]
         own = StreamedInput(epilogue.dtype, len(out.sizes), moves=True, spread=False)
@@ -66,8 +64,8 @@ class Stores:
         """The output, and the operands that have a row for each of its rows."""
 
     def writer(
-        self, channel: "Number", masks: Sequence["Mask"], lanes: int
-    ) -> Callable[["Pointer", Sequence["Pointer"]], None]:
+        self, channel: Number, masks: Sequence[Mask], lanes: int
+    ) -> Callable[[Pointer, Sequence[Pointer]], None]:
         """For a vector of channels per mask. It takes the results, and the rows of `moving`."""
         vectors = [(channel + number * lanes, mask) for number, mask in enumerate(masks)]
         fixed = [
@@ -75,7 +73,7 @@ class Stores:
             for stream, x in self._operands
         ]
 
-        def write(results: "Pointer", rows: Sequence["Pointer"]) -> None:
+        def write(results: Pointer, rows: Sequence[Pointer]) -> None:
             for number, (cell, mask) in enumerate(vectors):
                 sources = iter(rows[1:])
                 values = [(results + number * lanes).load(lanes)]

@@ -1,16 +1,15 @@
 """Elementwise functions on vectors. Error bounds are for float32, against the exact result."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import factorial, inf, log, pi, sqrt
-from typing import TYPE_CHECKING, NamedTuple
+from operator import or_
 
 import numpy as np
 
 from tilert.dtypes import FLOAT32, INT32, DType
+from tilert.jit.values import Number
 from tilert.kernels.instructions import Program
-
-if TYPE_CHECKING:
-    from tilert.jit.values import Number
 
 TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 """Bool, the integers of 8 to 64 bits, float32 and float64."""
@@ -21,7 +20,7 @@ LN2_HIGH = 0.693359375
 """So few bits of log(2) that a product with an exponent is exact."""
 
 
-def polynomial(x: "Number", coefficients: Sequence[float]) -> "Number":
+def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
     """The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -29,7 +28,7 @@ def polynomial(x: "Number", coefficients: Sequence[float]) -> "Number":
     return total
 
 
-def exp(x: "Number") -> "Number":
+def exp(x: Number) -> Number:
     """Relative error below 4e-7. Results below 3e-38 are 0, since subnormal numbers are slow."""
     lowest, bounded = -86.5, x.at_least(-86.5).at_most(89)
     shifted = bounded.times_plus(1 / log(2), ROUNDING_SHIFT)
@@ -41,12 +40,12 @@ def exp(x: "Number") -> "Number":
     return (x < lowest).choose(x.like(0), result)
 
 
-def logistic(x: "Number") -> "Number":
+def logistic(x: Number) -> Number:
     """Relative error below 6e-7, for results above 3e-38."""
     return 1 / (exp(-x) + 1)
 
 
-def tanh(x: "Number") -> "Number":
+def tanh(x: Number) -> Number:
     """Relative error below 1e-6."""
     size = x.intrinsic("fabs")
     near = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
@@ -54,7 +53,7 @@ def tanh(x: "Number") -> "Number":
     return (size < 0.3).choose(near, far)
 
 
-def erf(x: "Number") -> "Number":
+def erf(x: Number) -> Number:
     """Absolute error below 7e-7. Away from 0 it is formula 7.1.26 of Abramowitz and Stegun."""
     size, square = x.intrinsic("fabs"), x * x
     near = x * polynomial(square, [2 / sqrt(pi) * term for term in (1, -1 / 3, 1 / 10)])
@@ -63,85 +62,79 @@ def erf(x: "Number") -> "Number":
     return (size < 0.1).choose(near, (1 - tail * exp(-square)).intrinsic("copysign", x))
 
 
-def maximum(a: "Number", b: "Number") -> "Number":
+def maximum(a: Number, b: Number) -> Number:
     return _spread_nan(a.at_least(b), b)
 
 
-def minimum(a: "Number", b: "Number") -> "Number":
+def minimum(a: Number, b: Number) -> Number:
     return _spread_nan(a.at_most(b), b)
 
 
-def _clip(x: "Number", low: "Number", high: "Number") -> "Number":
+def _clip(x: Number, low: Number, high: Number) -> Number:
     return _spread_nan(x.at_least(low).at_most(high), low, high)
 
 
-def _spread_nan(result: "Number", first: "Number", second: "Number | None" = None) -> "Number":
+def _spread_nan(result: Number, *bounds: Number) -> Number:
     """NaN wherever a bound is. For fixed bounds, all but one `or` moves out of the loop."""
     if result.dtype.kind != "f":
         return result
-    is_nan = (
-        first.differs(first) if second is None else first.differs(first) | second.differs(second)
-    )
+    is_nan = reduce(or_, (bound.differs(bound) for bound in bounds))
     bits = np.dtype(f"i{result.dtype.itemsize}")
     return (result.bits_as(bits) | -is_nan.to(bits)).bits_as(result.dtype)
 
 
-def _abs(x: "Number") -> "Number":
+def _abs(x: Number) -> Number:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x)
 
 
-class NativeFunction(NamedTuple):
-    emit: Callable[..., "Number"]
-    float32_only: bool = False
-
-
-FUNCTIONS: dict[str, NativeFunction] = {
-    "cast": NativeFunction(lambda x: x),
-    "where": NativeFunction(lambda condition, yes, no: condition.choose(yes, no)),
-    "add": NativeFunction(lambda a, b: a + b),
-    "subtract": NativeFunction(lambda a, b: a - b),
-    "multiply": NativeFunction(lambda a, b: a * b),
-    "divide": NativeFunction(lambda a, b: a / b),
-    "maximum": NativeFunction(maximum),
-    "minimum": NativeFunction(minimum),
-    "negative": NativeFunction(lambda x: -x),
-    "abs": NativeFunction(_abs),
-    "relu": NativeFunction(lambda x: x.at_least(0)),
-    "clip": NativeFunction(_clip),
-    "sqrt": NativeFunction(lambda x: x.intrinsic("sqrt")),
-    "round": NativeFunction(lambda x: x.intrinsic("rint")),
-    "floor": NativeFunction(lambda x: x.intrinsic("floor")),
-    "ceil": NativeFunction(lambda x: x.intrinsic("ceil")),
-    "and": NativeFunction(lambda a, b: a & b),
-    "or": NativeFunction(lambda a, b: a | b),
-    "xor": NativeFunction(lambda a, b: a ^ b),
-    "not": NativeFunction(lambda x: ~x),
-    "less": NativeFunction(lambda a, b: a < b),
-    "less_equal": NativeFunction(lambda a, b: a <= b),
-    "equal": NativeFunction(lambda a, b: a.equals(b)),
-    "exp": NativeFunction(exp, float32_only=True),
-    "logistic": NativeFunction(logistic, float32_only=True),
-    "tanh": NativeFunction(tanh, float32_only=True),
-    "erf": NativeFunction(erf, float32_only=True),
+FUNCTIONS: dict[str, Callable[..., Number]] = {
+    "cast": lambda x: x,
+    "where": lambda condition, yes, no: condition.choose(yes, no),
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "maximum": maximum,
+    "minimum": minimum,
+    "negative": lambda x: -x,
+    "abs": _abs,
+    "relu": lambda x: x.at_least(0),
+    "clip": _clip,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "round": lambda x: x.intrinsic("rint"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "and": lambda a, b: a & b,
+    "or": lambda a, b: a | b,
+    "xor": lambda a, b: a ^ b,
+    "not": lambda x: ~x,
+    "less": lambda a, b: a < b,
+    "less_equal": lambda a, b: a <= b,
+    "equal": lambda a, b: a.equals(b),
+    "exp": exp,
+    "logistic": logistic,
+    "tanh": tanh,
+    "erf": erf,
 }
+FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf"})
 
 IDENTITIES = {"sum": 0, "max": -inf, "min": inf}
-COMBINERS = {"sum": FUNCTIONS["add"].emit, "max": maximum, "min": minimum}
+COMBINERS = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
 
 
 def supports(program: Program, inputs: Sequence[DType]) -> bool:
     return TYPES.issuperset(inputs) and all(
         step.function in FUNCTIONS
         and step.dtype in TYPES
-        and (step.dtype == FLOAT32 or not FUNCTIONS[step.function].float32_only)
+        and (step.dtype == FLOAT32 or step.function not in FLOAT32_ONLY)
         for step in program
     )
 
 
-def run(program: Program, inputs: Sequence["Number"]) -> "Number":
+def run(program: Program, inputs: Sequence[Number]) -> Number:
     """The program's result; for an empty program, its first input."""
     slots = list(inputs)
     for step in program:
-        result = FUNCTIONS[step.function].emit(*(slots[slot] for slot in step.slots))
+        result = FUNCTIONS[step.function](*(slots[slot] for slot in step.slots))
         slots.append(result.to(step.dtype))
     return slots[-1] if program else slots[0]

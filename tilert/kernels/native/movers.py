@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilert.dtypes import DType
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.kernel import Kernel
+from tilert.jit.values import Number, Pointer
 from tilert.region import Shape
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Number, Pointer
 
 STRIP = 64
 """The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
@@ -25,7 +22,7 @@ def cell_type(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def cells(k: "IrBuilder", count: "Number", lanes: int) -> Iterator[tuple["Number", int]]:
+def cells(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, int]]:
     """Emits its body for whole vectors, then for single cells, whose lanes are 0.
 
     For light work that beats a mask: on some CPUs a masked store takes as long as ten plain ones.
@@ -37,7 +34,7 @@ def cells(k: "IrBuilder", count: "Number", lanes: int) -> Iterator[tuple["Number
         yield cell, 0
 
 
-def copy_row(k: "IrBuilder", target: "Pointer", source: "Pointer", count: "Number") -> None:
+def copy_row(k: IrBuilder, target: Pointer, source: Pointer, count: Number) -> None:
     for cell, lanes in cells(k, count, 4 * k.lanes // target.dtype.itemsize):
         (target + cell).store((source + cell).load(lanes))
 
@@ -51,7 +48,7 @@ class TransposeKernel(Kernel):
     thin: int = 0
     """If set, the size of the other axis that moves, which is last on one side and very short."""
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         rank, inner = len(self.order), self.inner
         out, x = k.tensor(self.dtype, rank), k.tensor(self.dtype, rank)
         x = x._replace(strides=[x.strides[axis] for axis in self.order])
@@ -71,12 +68,12 @@ class TransposeKernel(Kernel):
 
     def _weave(
         self,
-        k: "IrBuilder",
-        out: "TensorArgument",
-        x: "TensorArgument",
-        index: list["Number"],
+        k: IrBuilder,
+        out: TensorArgument,
+        x: TensorArgument,
+        index: list[Number],
         short: int,
-    ) -> "Number":
+    ) -> Number:
         """Between planes and whole pixels, a vector at a time. Returns how many it has done."""
         count, lanes, inner, index = self.thin, k.lanes, self.inner, list(index)
         to_pixels = short == len(index) - 1
@@ -106,7 +103,7 @@ class ConcatKernel(Kernel):
     axis: int
     count: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         out = k.tensor(self.dtype, self.rank)
         for _ in range(self.count):
             x = k.tensor(self.dtype, self.rank)
@@ -122,7 +119,7 @@ class SliceKernel(Kernel):
     dtype: DType
     rank: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         steps = k.parameters(self.rank)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         corner = [(n < 0).choose(size - 1, 0) for n, size in zip(steps, x.sizes, strict=True)]

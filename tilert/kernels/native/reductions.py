@@ -3,23 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, FLOAT64, DType
+from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
+from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
 from tilert.region import Shape
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder
-    from tilert.jit.values import Number, Pointer
 
 WIDTH = 16
 """The cells taken at a time: a cache line of float32, and enough independent sums."""
 
 
-def across_lanes(vector: "Number", combiner: str) -> "Number":
+def across_lanes(vector: Number, combiner: str) -> Number:
     while vector.lanes > 1:
         half = vector.lanes // 2
         low, high = vector.shuffled([*range(half)]), vector.shuffled([*range(half, 2 * half)])
@@ -40,7 +37,7 @@ class ReduceKernel(Kernel):
     source: DType
     result: DType
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         divisor, *sizes = k.parameters(1 + len(self.axes))
         blocks = dict(zip(self.axes, sizes, strict=True))
         out, x = k.tensor(self.result, self.rank), k.tensor(self.source, self.rank)
@@ -48,7 +45,7 @@ class ReduceKernel(Kernel):
         identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
         last = self.rank - 1
 
-        def finish(total: "Number") -> "Number":
+        def finish(total: Number) -> Number:
             return (total / divisor.to(wide) if self.combiner == "sum" else total).to(self.result)
 
         with k.loops(out.sizes if last in blocks else out.sizes[:-1]) as index:
@@ -57,7 +54,7 @@ class ReduceKernel(Kernel):
             width = extents.pop(last, None)
             first = x.at(corner)
 
-            def accumulate(cell: "Number | int", mask: "Number | None") -> "Number":
+            def accumulate(cell: Number | int, mask: Number | None) -> Number:
                 total = k.variable(k.constant(identity, wide, WIDTH))
                 with k.loops(list(extents.values())) as steps:
                     row = first + cell
@@ -81,7 +78,7 @@ class SoftmaxKernel(Kernel):
 
     rank: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         out, x, lanes = k.tensor(FLOAT32, self.rank), k.tensor(FLOAT32, self.rank), k.lanes
         with k.loops(out.sizes[:-1]) as index:
             source, target, width = x.at(index), out.at(index), out.sizes[-1]
@@ -105,12 +102,12 @@ class LayerNormKernel(WithEpilogue):
 
     rank: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         (epsilon,), lanes = k.parameters(1), k.lanes
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         stores, result, width = Stores(k, self.epilogue, out), k.buffer(FLOAT32, lanes), x.sizes[-1]
 
-        def mean(row: "Pointer", term: Callable[["Number"], "Number"]) -> "Number":
+        def mean(row: Pointer, term: Callable[[Number], Number]) -> Number:
             total = k.variable(k.constant(0, FLOAT64, WIDTH))
             for cell, mask in k.vectors(width, WIDTH):
                 terms = term((row + cell).load(WIDTH, mask).to(FLOAT64))

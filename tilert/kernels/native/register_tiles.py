@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, Variable
 from tilert.jit.isa import Isa
+from tilert.jit.values import Mask, Number, Pointer
 from tilert.region import round_up
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, Variable
-    from tilert.jit.values import Mask, Number, Pointer
 
 MAX_ROWS = 8
 """Each row needs a pointer, and x86 has few registers for those."""
@@ -22,9 +20,9 @@ CHAINS_IN_FLIGHT = 8
 class Rows(NamedTuple):
     """The pixels of one register tile."""
 
-    first: "Number"
-    size: "Number"
-    is_short: "Number"
+    first: Number
+    size: Number
+    is_short: Number
     """Whether `size` is below the tile's rows."""
 
 
@@ -58,7 +56,7 @@ class RegisterTile(NamedTuple):
         return best._replace(rest=channels % best.width)
 
     @contextmanager
-    def groups(self, k: "IrBuilder", count: "Number") -> Iterator[Rows]:
+    def groups(self, k: IrBuilder, count: Number) -> Iterator[Rows]:
         """The last few are a row short, which wastes less than one that is nearly empty."""
         groups = k.ceil_div(count, self.rows)
         full = (count - groups * (self.rows - 1)).at_least(0)
@@ -69,8 +67,8 @@ class RegisterTile(NamedTuple):
 
     @contextmanager
     def sums(
-        self, k: "IrBuilder", target: "Pointer", rows: int, start: float = 0
-    ) -> Iterator[list[list["Variable[Number]"]]]:
+        self, k: IrBuilder, target: Pointer, rows: int, start: float = 0
+    ) -> Iterator[list[list[Variable[Number]]]]:
         """Accumulators, which are stored at `target` afterwards, row by row."""
         k.clear_registers()
         initial = k.constant(start, FLOAT32, self.lanes)
@@ -79,7 +77,7 @@ class RegisterTile(NamedTuple):
         for number, total in enumerate(total for row in sums for total in row):
             (target + number * self.lanes).store(total.value)
 
-    def masks(self, k: "IrBuilder", channels: "Number") -> Iterator[list["Mask"]]:
+    def masks(self, k: IrBuilder, channels: Number) -> Iterator[list[Mask]]:
         """Emits its body for a full block of channels, and for the last one if that is less."""
         for whole in k.branches(channels >= self.width) if self.rest else [True]:
             count = self.width if whole else self.rest

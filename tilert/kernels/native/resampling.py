@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, INT64, DType
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.kernel import Kernel
+from tilert.jit.values import Number
 from tilert.kernels.native.movers import cells, copy_row
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Number
 
 
 @dataclass(frozen=True)
@@ -23,12 +20,9 @@ class ResampleKernel(Kernel):
     axis: int
     weighted: bool
 
-    def emit(self, k: "IrBuilder") -> None:
-        out, x, table = (
-            k.tensor(self.dtype, self.rank),
-            k.tensor(self.dtype, self.rank),
-            k.tensor(INT64, 2),
-        )
+    def emit(self, k: IrBuilder) -> None:
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        table = k.tensor(INT64, 2)
         weights = k.tensor(FLOAT32, 2) if self.weighted else None
         axis, is_last = self.axis, self.axis == self.rank - 1
         with k.loops(out.sizes if is_last else out.sizes[:-1]) as index:
@@ -60,7 +54,7 @@ class ShuffleKernel(Kernel):
     interleaved: bool
     """Whether the deep channels count as (channel, place), not (place, channel)."""
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         block = k.parameters(self.rank - 2)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         deep, wide = (x, out) if self.widens else (out, x)
@@ -91,11 +85,10 @@ class PadKernel(Kernel):
     dtype: DType
     rank: int
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         before = k.parameters(self.rank)
-        out, x, fill = (
-            k.tensor(self.dtype, rank) for rank in (self.rank, self.rank, 0)
-        )  # only the address of `fill` is read
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        fill = k.tensor(self.dtype, 0)  # Only its address is read, whatever its true rank.
         shifts = [out.origin[n] - before[n] - x.origin[n] for n in range(self.rank)]
         if self.rank > 1:
             out, x = self._joined(k, out, x, shifts)
@@ -116,17 +109,15 @@ class PadKernel(Kernel):
 
     @staticmethod
     def _joined(
-        k: "IrBuilder", out: "TensorArgument", x: "TensorArgument", shifts: list["Number"]
-    ) -> list["TensorArgument"]:
+        k: IrBuilder, out: TensorArgument, x: TensorArgument, shifts: list[Number]
+    ) -> list[TensorArgument]:
         """Where whole pixels lie end to end, a row of them counts as one. Updates `shifts`."""
         cells, one = out.sizes[-1], k.lift(1)
         join = (
             x.sizes[-1].equals(cells) & out.strides[-2].equals(cells) & x.strides[-2].equals(cells)
         )
-        shifts[-2:] = (
-            join.choose(k.lift(0), shifts[-2]),
-            join.choose(shifts[-2] * cells, shifts[-1]),
-        )
+        pixel_shift = join.choose(k.lift(0), shifts[-2])
+        shifts[-2:] = pixel_shift, join.choose(shifts[-2] * cells, shifts[-1])
         joined = []
         for tensor in (out, x):
             *outer, pixels, size = tensor.sizes

@@ -6,10 +6,11 @@ loaded once, and goes into every output whose window holds it.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.isa import Isa
+from tilert.jit.values import Mask, Number
 from tilert.kernels.native.addresses import Addresses
 from tilert.kernels.native.channelwise import ChannelwiseKernel, gather_into
 from tilert.kernels.native.epilogue import Stores
@@ -17,10 +18,6 @@ from tilert.kernels.native.functions import IDENTITIES
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.window import Slide
 from tilert.region import round_up
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Mask, Number
 
 MAX_SIZE = 7
 RUNS = (14, 8, 7)
@@ -53,7 +50,7 @@ class SlidingKernel(ChannelwiseKernel):
     stride: int
     """Of the window, along its last axis."""
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         tile, (chunk, (*outer, row)) = self.tile, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
@@ -80,13 +77,13 @@ class SlidingKernel(ChannelwiseKernel):
 
     def _sums(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         addresses: Addresses,
-        packed: "TensorArgument | None",
-        pixel: "Number",
-        channel: "Number",
-        mask: "Mask",
-    ) -> list["Number"]:
+        packed: TensorArgument | None,
+        pixel: Number,
+        channel: Number,
+        mask: Mask,
+    ) -> list[Number]:
         run, lanes = self.tile.rows, self.tile.lanes
         sums = [
             k.variable(k.constant(IDENTITIES[self.combiner], FLOAT32, lanes)) for _ in range(run)
@@ -104,7 +101,7 @@ class SlidingKernel(ChannelwiseKernel):
                         gather_into(total, cell, weights[offset], self.combiner)
         return [total.value for total in sums]
 
-    def _pixels(self, k: "IrBuilder", left: "Number") -> Iterator["Number | int"]:
+    def _pixels(self, k: IrBuilder, left: Number) -> Iterator[Number | int]:
         is_light = len(self.epilogue.program) <= LIGHT_STEPS
         for whole in k.branches(left >= self.tile.rows) if is_light else [False]:
             if whole:

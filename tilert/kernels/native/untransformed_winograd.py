@@ -10,18 +10,15 @@ channels are a whole number of stretches.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, TensorArgument, Variable
 from tilert.jit.isa import Isa
+from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.dense import LINE_CELLS
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.winograd import Prefetcher, WinogradBuffers, WinogradKernel
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument, Variable
-    from tilert.jit.values import Number, Pointer
 
 BLOCKS = 4
 """Of a register tile."""
@@ -48,27 +45,27 @@ class UntransformedWinogradKernel(WinogradKernel):
         return WINOGRAD_VARIANTS[self.side].scaled_inputs
 
     def _input_places(
-        self, space: WinogradBuffers, block: "Number", channel: "Number", row: "Number"
-    ) -> list["Pointer"]:
+        self, space: WinogradBuffers, block: Number, channel: Number, row: Number
+    ) -> list[Pointer]:
         first = self._tile_inputs(space, channel, row, block // BLOCKS * BLOCKS)
         first += block % BLOCKS * STRETCH + channel % STRETCH
         return [first + cell * BLOCKS * STRETCH for cell in range(self.side + 2)]
 
     def _tile_inputs(
-        self, space: WinogradBuffers, channel: "Number", row: "Number", block: "Number"
-    ) -> "Pointer":
+        self, space: WinogradBuffers, channel: Number, row: Number, block: Number
+    ) -> Pointer:
         span = self.side + 2
         blocks_before = (channel // STRETCH * span + row) * space.rows + block
         return space.inputs + blocks_before * (span * STRETCH)
 
     def _multiply(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         space: WinogradBuffers,
-        packed: "TensorArgument",
-        number: "Number",
-        count: "Number",
-        depth: "Number",
+        packed: TensorArgument,
+        number: Number,
+        count: Number,
+        depth: Number,
         lookahead: Prefetcher | None,
     ) -> None:
         span, lanes = self.side + 2, self.tile.lanes
@@ -104,11 +101,11 @@ class UntransformedWinogradKernel(WinogradKernel):
 
     def _transform_columns(
         self,
-        k: "IrBuilder",
-        packed: "TensorArgument",
-        number: "Number",
-        channel: "Number",
-        halfway: "Pointer",
+        k: IrBuilder,
+        packed: TensorArgument,
+        number: Number,
+        channel: Number,
+        halfway: Pointer,
     ) -> None:
         """Leaves (row, channel of the stretch, tap of the row)."""
         lanes = self.tile.lanes
@@ -120,7 +117,7 @@ class UntransformedWinogradKernel(WinogradKernel):
                     (halfway + ((step + row * STRETCH) * 3 + column) * lanes).store(result)
 
     def _add_products(
-        self, k: "IrBuilder", sums: list["Variable[Number]"], inputs: "Pointer", taps: "Pointer"
+        self, k: IrBuilder, sums: list[Variable[Number]], inputs: Pointer, taps: Pointer
     ) -> None:
         lanes = self.tile.lanes
         weights = WINOGRAD_VARIANTS[self.side].taps(

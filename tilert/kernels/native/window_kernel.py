@@ -4,20 +4,16 @@ The output is walked a chunk of pixels at a time, and each chunk a register tile
 subclass computes one register tile; the frame finds its inputs, then runs the epilogue and stores.
 """
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.native.addresses import Addresses, AxisArguments
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
 from tilert.kernels.native.register_tiles import RegisterTile, Rows
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Mask, Number, Pointer
 
 
 @dataclass(frozen=True)
@@ -29,10 +25,7 @@ class WindowKernel(WithEpilogue):
     """How many of the axes before the channels have a window."""
     tile: RegisterTile
 
-    @abstractmethod
-    def emit(self, k: "IrBuilder") -> None: ...
-
-    def read_window(self, k: "IrBuilder") -> tuple["Number", list[AxisArguments]]:
+    def read_window(self, k: IrBuilder) -> tuple[Number, list[AxisArguments]]:
         return k.parameters(1)[0], [AxisArguments(*k.parameters(4)) for _ in range(self.spatial)]
 
 
@@ -41,11 +34,11 @@ class PixelWalk:
 
     def __init__(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         kernel: WindowKernel,
-        window: tuple["Number", list[AxisArguments]],
-        out: "TensorArgument",
-        x: "TensorArgument",
+        window: tuple[Number, list[AxisArguments]],
+        out: TensorArgument,
+        x: TensorArgument,
         fill: float = 0,
     ) -> None:
         self._k, self._tile, self._out, self._chunk = k, kernel.tile, out, window[0]
@@ -55,7 +48,7 @@ class PixelWalk:
         """Where `store` expects a register tile's sums."""
 
     @contextmanager
-    def chunks(self, batch: Sequence["Number"] = ()) -> Iterator["Number"]:
+    def chunks(self, batch: Sequence[Number] = ()) -> Iterator[Number]:
         """Builds the table for each chunk, and gives its number of pixels. All are about equal."""
         k, pixels = self._k, self._k.lift(1)
         for size in self._out.sizes[len(batch) : -1]:
@@ -68,14 +61,14 @@ class PixelWalk:
             yield count
 
     @contextmanager
-    def taps(self, rows: Rows, count: int) -> Iterator[list["Pointer"]]:
+    def taps(self, rows: Rows, count: int) -> Iterator[list[Pointer]]:
         """For each tap, where its channels begin for each of `count` pixels."""
         entries = self._k.variable(self.addresses.tap_row(rows.first))
         with self._k.loop(self.addresses.taps):
             yield [entries.value.follow(row, FLOAT32) for row in range(count)]
             entries.value += self.addresses.pitch
 
-    def store(self, rows: Rows, channel: "Number", masks: Sequence["Mask"]) -> None:
+    def store(self, rows: Rows, channel: Number, masks: Sequence[Mask]) -> None:
         write = self._stores.writer(channel, masks, self._tile.lanes)
         with self._k.loop(rows.size) as row:
             targets = range(len(self._stores.moving))

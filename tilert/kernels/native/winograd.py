@@ -7,19 +7,15 @@ as (channel block, cell and input channel, channels of the block).
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tilert.dtypes import FLOAT32, INT64
+from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.native.dense import LINE_CELLS, WeightCursor, multiply, prefetch_pace
 from tilert.kernels.native.epilogue import Stores, WithEpilogue
 from tilert.kernels.native.register_tiles import RegisterTile, Rows
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
 from tilert.region import round_up
-
-if TYPE_CHECKING:
-    from tilert.jit.ir_builder import IrBuilder, TensorArgument
-    from tilert.jit.values import Mask, Number, Pointer
-
 
 MAX_BATCH = 48
 """The blocks that may share one pass over the weights."""
@@ -40,7 +36,7 @@ class WinogradKernel(WithEpilogue):
     looks_ahead: bool = False
     """Whether it fetches the next inputs, and the places of its outputs, while it multiplies."""
 
-    def emit(self, k: "IrBuilder") -> None:
+    def emit(self, k: IrBuilder) -> None:
         side, tile = self.side, self.tile
         batch, *before = k.parameters(3)
         out, x = k.tensor(self.epilogue.dtype, 4), k.tensor(FLOAT32, 4)
@@ -50,11 +46,11 @@ class WinogradKernel(WithEpilogue):
         step = k.ceil_div(k.ceil_div(blocks, k.ceil_div(blocks, batch)), tile.rows) * tile.rows
         space = WinogradBuffers(k, self, step, x.sizes[3])
 
-        def corner(block: "Number") -> list["Number"]:
+        def corner(block: Number) -> list[Number]:
             image, row, column = k.unravel(block, counts)
             return [image, row * side, column * side]
 
-        def under(corner: list["Number"]) -> list["Number"]:
+        def under(corner: list[Number]) -> list[Number]:
             image, *cell = corner
             return [
                 image,
@@ -79,11 +75,11 @@ class WinogradKernel(WithEpilogue):
 
     def _transform_inputs(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         space: "WinogradBuffers",
-        x: "TensorArgument",
-        corner: list["Number"],
-        block: "Number",
+        x: TensorArgument,
+        corner: list[Number],
+        block: Number,
     ) -> None:
         image, *starts = corner
         span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
@@ -110,8 +106,8 @@ class WinogradKernel(WithEpilogue):
         return WINOGRAD_VARIANTS[self.side].inputs
 
     def _input_places(
-        self, space: "WinogradBuffers", block: "Number", channel: "Number", row: "Number"
-    ) -> list["Pointer"]:
+        self, space: "WinogradBuffers", block: Number, channel: Number, row: Number
+    ) -> list[Pointer]:
         """For a vector of channels, of each cell in one row of a transformed block."""
         span = self.side + 2
         first = space.inputs + (block * space.row + channel + row * span * space.input_plane)
@@ -119,12 +115,12 @@ class WinogradKernel(WithEpilogue):
 
     def _multiply(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         space: "WinogradBuffers",
-        packed: "TensorArgument",
-        number: "Number",
-        count: "Number",
-        depth: "Number",
+        packed: TensorArgument,
+        number: Number,
+        count: Number,
+        depth: Number,
         lookahead: "Prefetcher | None",
     ) -> None:
         tile, stride = self.tile, packed.strides[1]
@@ -140,16 +136,10 @@ class WinogradKernel(WithEpilogue):
                 for is_short in k.branches(rows.is_short):
                     with tile.sums(k, products, tile.rows - is_short) as sums:
                         pixels = [first + space.row * row for row in range(len(sums))]
-                        multiply(
-                            k,
-                            sums,
-                            pixels,
-                            WeightCursor(k.variable(own), stride, ahead, pace),
-                            depth,
-                            self.unroll,
-                        )
+                        weights = WeightCursor(k.variable(own), stride, ahead, pace)
+                        multiply(k, sums, pixels, weights, depth, self.unroll)
 
-    def _transform_outputs(self, k: "IrBuilder", space: "WinogradBuffers", block: "Number") -> None:
+    def _transform_outputs(self, k: IrBuilder, space: "WinogradBuffers", block: Number) -> None:
         side, span, tile = self.side, self.side + 2, self.tile
         lanes, transform = tile.lanes, WINOGRAD_VARIANTS[side].outputs
         with k.loop(tile.width, step=lanes) as channel:
@@ -167,13 +157,13 @@ class WinogradKernel(WithEpilogue):
 
     def _store(
         self,
-        k: "IrBuilder",
+        k: IrBuilder,
         space: "WinogradBuffers",
         stores: Stores,
-        out: "TensorArgument",
-        corner: list["Number"],
-        channel: "Number",
-        masks: list["Mask"],
+        out: TensorArgument,
+        corner: list[Number],
+        channel: Number,
+        masks: list[Mask],
     ) -> None:
         image, top, left = corner
         write = stores.writer(channel, masks, self.tile.lanes)
@@ -190,16 +180,16 @@ class Prefetcher:
     """
 
     def __init__(
-        self, k: "IrBuilder", kernel: WinogradKernel, x: "TensorArgument", out: "TensorArgument"
+        self, k: IrBuilder, kernel: WinogradKernel, x: TensorArgument, out: TensorArgument
     ) -> None:
         self._k, self._kernel, self._x, self._out = k, kernel, x, out
         self._corners = k.buffer(INT64, 2 * MAX_BATCH)
 
-    def note(self, block: "Number", source: list["Number"], target: list["Number"]) -> None:
+    def note(self, block: Number, source: list[Number], target: list[Number]) -> None:
         self._corners[2 * block] = self._x.at(source).address()
         self._corners[2 * block + 1] = self._out.at(target).address()
 
-    def fetch(self, cell: "Number", rows: Rows, channel: "Number") -> None:
+    def fetch(self, cell: Number, rows: Rows, channel: Number) -> None:
         k, x, out, side = self._k, self._x, self._out, self._kernel.side
         down, across = cell // (side + 2), cell % (side + 2)
         is_last = channel + self._kernel.tile.width >= out.sizes[3]
@@ -218,9 +208,7 @@ class Prefetcher:
 class WinogradBuffers:
     """The workspace. Planes are a line longer than they need be, or they would share cache sets."""
 
-    def __init__(
-        self, k: "IrBuilder", kernel: WinogradKernel, rows: "Number", depth: "Number"
-    ) -> None:
+    def __init__(self, k: IrBuilder, kernel: WinogradKernel, rows: Number, depth: Number) -> None:
         span, tile = kernel.side + 2, kernel.tile
         self._span, self._lanes = span, tile.lanes
         self.rows, self.row = rows, k.ceil_div(depth, LINE_CELLS) * LINE_CELLS
@@ -235,7 +223,7 @@ class WinogradBuffers:
         with k.loop(self.row, step=tile.lanes) as cell:
             (self.zeros + cell).store(k.constant(0, FLOAT32, tile.lanes))
 
-    def halfway_row(self, number: "Number") -> list["Number"]:
+    def halfway_row(self, number: Number) -> list[Number]:
         """What the transform along the first axis left for the one along the second."""
         row = self.halfway + number * (self._span * self._lanes)
         return [(row + cell * self._lanes).load(self._lanes) for cell in range(self._span)]

@@ -1,16 +1,14 @@
 """The transforms of Winograd's minimal filtering, along one axis."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tilert.jit.values import Number
 from tilert.region import Array
 
-if TYPE_CHECKING:
-    from tilert.jit.values import Number
-
-Transform = Callable[[Sequence["Number"]], list["Number"]]
+Transform = Callable[[Sequence[Number]], list[Number]]
 
 
 class WinogradVariant(NamedTuple):
@@ -26,7 +24,7 @@ class WinogradVariant(NamedTuple):
         powers = [*([1, point, point**2] for point in self.points), [0, 0, 1]]
         return np.asarray(np.diag(self.scales) @ powers)
 
-    def taps(self, g: Sequence["Number"]) -> list["Number"]:
+    def taps(self, g: Sequence[Number]) -> list[Number]:
         """Without the scales."""
         results = [g[0]]
         for point in self.points[1::2]:
@@ -38,18 +36,18 @@ class WinogradVariant(NamedTuple):
                 results += [g[1].times_plus(point, even), g[1].times_plus(-point, even)]
         return [*results, g[2]]
 
-    def scaled_inputs(self, d: Sequence["Number"]) -> list["Number"]:
+    def scaled_inputs(self, d: Sequence[Number]) -> list[Number]:
         return [x * scale for x, scale in zip(self.inputs(d), self.scales, strict=True)]
 
 
-def _inputs_4(d: Sequence["Number"]) -> list["Number"]:
+def _inputs_4(d: Sequence[Number]) -> list[Number]:
     a, b = d[2].times_plus(-4, d[4]), d[1].times_plus(-4, d[3])
     c, e = d[4] - d[2], d[3] - d[1]
     first, last = (d[0] - d[2]).times_plus(4, c), e.times_plus(-4, d[5] - d[3])
     return [first, a + b, a - b, e.times_plus(2, c), e.times_plus(-2, c), last]
 
 
-def _outputs_4(m: Sequence["Number"]) -> list["Number"]:
+def _outputs_4(m: Sequence[Number]) -> list[Number]:
     s, d, u, v = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
     return [m[0] + s + u, v.times_plus(2, d), u.times_plus(4, s), v.times_plus(8, d) + m[5]]
 
