@@ -44,10 +44,8 @@ def available_memory(root: Path = Path("/")) -> int:
 
     free = [psutil.virtual_memory().available]
     for group in _cgroups(root, "memory"):
-        stats = {
-            name: int(count)
-            for name, count in re.findall(r"(?m)^(\w+) (\d+)$", _text(group / "memory.stat"))
-        }
+        entries = _records(group / "memory.stat", r"(\w+) (\d+)$")
+        stats = {name: int(count) for name, count in entries}
         limits = [limit for name in MEMORY_LIMITS for limit in _numbers(group, name)]
         if "hierarchical_memory_limit" in stats:  # it covers ancestors that a container cannot see
             limits.append(stats["hierarchical_memory_limit"])
@@ -97,9 +95,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     group /docker/1/job has the folders /sys/fs/cgroup/job and /sys/fs/cgroup.
     """
     mounts = [x for x in _mounts(root) if x.kind.startswith("cgroup")] or _usual_mounts(root)
-    for controllers, name in re.findall(
-        r"(?m)^\d+:([^:]*):(.*)$", _text(root / "proc/self/cgroup")
-    ):
+    for controllers, name in _records(root / "proc/self/cgroup", r"\d+:([^:]*):(.*)$"):
         if not controllers:  # version 2 has one hierarchy for all controllers
             matching = [x for x in mounts if x.kind == "cgroup2"]
         elif controller in controllers.split(","):
@@ -116,8 +112,8 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 def _mounts(root: Path) -> Iterator[_Mount]:
     """The mounted file systems, in the order of mounting. There are none outside Linux."""
     # The fields are: two numbers, device, subtree, folder, flags ..., "-", type, source, options.
-    fields = r"(?m)^\d+ \d+ \S+ (\S+) (\S+) .*? - (\S+) \S* (\S+)"
-    for subtree, folder, kind, options in re.findall(fields, _text(root / "proc/self/mountinfo")):
+    fields = r"\d+ \d+ \S+ (\S+) (\S+) .*? - (\S+) \S* (\S+)"
+    for subtree, folder, kind, options in _records(root / "proc/self/mountinfo", fields):
         place = root / _unescaped(folder).lstrip("/")
         yield _Mount(place, kind, options.split(","), Path(_unescaped(subtree)))
 
@@ -140,6 +136,11 @@ def _numbers(folder: Path, *names: str) -> list[int]:
     """The numbers in some files. Empty if there is a word such as "max" or -1 among them."""
     words = [word for name in names for word in _text(folder / name).split()]
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+
+def _records(path: Path, pattern: str) -> list[tuple[str, ...]]:
+    """The groups of `pattern`, for each line of a file that starts with a match."""
+    return re.findall(f"(?m)^{pattern}", _text(path))
 
 
 def _text(path: Path) -> str:

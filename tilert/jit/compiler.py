@@ -59,7 +59,7 @@ def compile_kernel(kernel: Kernel, isa: Isa, pause: Callable[[], object] = lambd
 def _compile(kernel: Kernel, isa: Isa) -> Code:
     from tilert.jit import llvm
 
-    key = blake2b(repr((kernel, isa, _environment())).encode(), digest_size=16).hexdigest()
+    key = blake2b(repr((kernel, isa, _toolchain_digest())).encode(), digest_size=16).hexdigest()
     symbol = f"{type(kernel).__name__}_{key}"
     if (contents := disk_cache.read(symbol)) is None:
         started = perf_counter()
@@ -103,7 +103,7 @@ def _why_not() -> str:
 
 
 @cache
-def _environment() -> str:
+def _toolchain_digest() -> str:
     """A digest of the CPU, LLVM's version and tilert's source.
 
     All of the package counts, since a kernel's generator may call code in any folder.

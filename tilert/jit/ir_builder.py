@@ -16,7 +16,7 @@ class Variable(Generic[Held]):
     """A value that changes in a loop. It ends up in a register."""
 
     def __init__(self, k: "IrBuilder", initial: Held) -> None:
-        self._k, self._slot = k, k.stack(initial.raw.type)
+        self._k, self._slot = k, k.alloca(initial.raw.type)
         self._initial: Held = initial
         self.value = initial
 
@@ -95,13 +95,13 @@ class IrBuilder:
         """A Python number as an int64."""
         return value if isinstance(value, Number) else self.constant(value, INT64)
 
-    def counting(self, lanes: int, dtype: DType = INT64) -> Number:
+    def iota(self, lanes: int, dtype: DType = INT64) -> Number:
         """0, 1, 2, ..."""
         return self.constant(list(range(lanes)), dtype, lanes)
 
     def mask(self, count: Number, lanes: int) -> Number:
         """The first `count` lanes."""
-        return self.counting(lanes, INT32) < count.at_most(lanes).at_least(0).to(INT32)
+        return self.iota(lanes, INT32) < count.at_most(lanes).at_least(0).to(INT32)
 
     def ceil_div(self, numerator: Number, denominator: Operand) -> Number:
         return (numerator + denominator - 1) // denominator
@@ -119,7 +119,7 @@ class IrBuilder:
 
     def buffer(self, dtype: DType, count: int) -> Pointer:
         """Memory on the stack."""
-        return Pointer(self, self.stack(ir.ArrayType(ir_type(dtype), count), 64), dtype)
+        return Pointer(self, self.alloca(ir.ArrayType(ir_type(dtype), count), 64), dtype)
 
     @contextmanager
     def loop(self, stop: Operand, *, start: Operand = 0, step: Operand = 1) -> Iterator[Number]:
@@ -186,9 +186,9 @@ class IrBuilder:
     def move(self, target: Pointer, source: Pointer, nbytes: Number) -> None:
         """The two may overlap."""
         arguments = target.raw, source.raw, nbytes.raw, ir.IntType(1)(0)
-        self.declared("llvm.memmove.p0.p0.i64", ir.VoidType(), *arguments)
+        self.intrinsic("llvm.memmove.p0.p0.i64", ir.VoidType(), *arguments)
 
-    def clear_registers(self) -> None:
+    def clobber_registers(self) -> None:
         """Evicts every vector register, before a loop that needs them all.
 
         LLVM hoists constants far out of loops, and would sooner spill a running sum than those.
@@ -199,7 +199,7 @@ class IrBuilder:
             clobbers = ",".join(f"~{{{bank}{number}}}" for number in range(count))
             self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
 
-    def settle(self, vectors: Sequence["Variable[Number]"]) -> None:
+    def pin(self, vectors: Sequence["Variable[Number]"]) -> None:
         """Has these computed by now, before any later load. It emits no instruction.
 
         In unrolled code LLVM would otherwise hoist loads until it runs out of registers.
@@ -218,22 +218,22 @@ class IrBuilder:
     def relax(self) -> None:
         """Tells the CPU that this is a spin loop."""
         if self._architecture == "x86_64":
-            self.declared("llvm.x86.sse2.pause", ir.VoidType())
+            self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
         elif self._architecture == "aarch64":
-            self.declared("llvm.aarch64.hint", ir.VoidType(), i32(1))
+            self.intrinsic("llvm.aarch64.hint", ir.VoidType(), i32(1))
 
-    def stack(self, raw_type: Any, align: int | None = None) -> Any:
+    def alloca(self, raw_type: Any, align: int | None = None) -> Any:
         slot = self._entry.alloca(raw_type)
         slot.align, slot.type = align, ir.PointerType()
         return slot
 
-    def declared(self, name: str, result: Any, *arguments: Any) -> Any:
+    def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         """Calls an intrinsic on raw values."""
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = self._module.globals.get(name) or ir.Function(self._module, signature, name)
         return self.ir.call(function, arguments)
 
-    def frozen(self, raw: Any) -> Any:
+    def freeze(self, raw: Any) -> Any:
         """Some fixed value where `raw` is undefined."""
         instruction = ir.Instruction(self.ir.block, raw.type, "freeze", [raw])
         self.ir._insert(instruction)

@@ -135,7 +135,7 @@ class Number:
     def choose(self, yes: Operand, no: Operand) -> "Number":
         """`yes` where this condition holds."""
         a, b = yes._match(no) if isinstance(yes, Number) else self.k.lift(no)._match(yes)[::-1]
-        a, b = a.stretched(self.lanes), b.stretched(self.lanes)
+        a, b = a.splat(self.lanes), b.splat(self.lanes)
         return Number(self.k, self.k.ir.select(self.raw, a.raw, b.raw), a.dtype, a.lanes)
 
     def at_least(self, bound: Operand) -> "Number":
@@ -145,18 +145,18 @@ class Number:
     def at_most(self, bound: Operand) -> "Number":
         return (self > bound).choose(self.like(bound), self)
 
-    def times_plus(self, factor: Operand, addend: Operand) -> "Number":
+    def fma(self, factor: Operand, addend: Operand) -> "Number":
         """Rounded once where the CPU can, and twice elsewhere."""
         if not self.k.isa.has_fma:
             return self * factor + addend
         a, b = self._match(factor)
         a, c = a._match(addend)
-        return a.intrinsic("fma", b.stretched(a.lanes), c)
+        return a.intrinsic("fma", b.splat(a.lanes), c)
 
     def intrinsic(self, name: str, *others: "Number") -> "Number":
         """One of LLVM's functions whose arguments and result all have this type."""
         full_name = f"llvm.{name}.{suffix(self.dtype, self.lanes)}"
-        raw = self.k.declared(full_name, self.raw.type, self.raw, *(x.raw for x in others))
+        raw = self.k.intrinsic(full_name, self.raw.type, self.raw, *(x.raw for x in others))
         return Number(self.k, raw, self.dtype, self.lanes)
 
     def to(self, dtype: DType) -> "Number":
@@ -174,7 +174,7 @@ class Number:
         elif kinds[0] == "f":
             via = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
             convert = emit.fptosi if via.kind == "i" else emit.fptoui
-            whole = self.k.frozen(convert(self.raw, ir_type(via, self.lanes)))
+            whole = self.k.freeze(convert(self.raw, ir_type(via, self.lanes)))
             return Number(self.k, whole, via, self.lanes).to(dtype)
         elif wider:
             raw = (emit.sext if kinds[0] == "i" else emit.zext)(self.raw, target)
@@ -186,7 +186,7 @@ class Number:
         raw = self.k.ir.bitcast(self.raw, ir_type(dtype, self.lanes))
         return Number(self.k, raw, dtype, self.lanes)
 
-    def stretched(self, lanes: int) -> "Number":
+    def splat(self, lanes: int) -> "Number":
         """A scalar in every lane. A vector stays as it is."""
         if self.lanes or not lanes:
             return self
@@ -212,7 +212,7 @@ class Number:
     def _match(self, other: Operand) -> tuple["Number", "Number"]:
         other = self.like(other)
         assert other.dtype == self.dtype, f"{self.dtype} meets {other.dtype}"
-        return self.stretched(other.lanes), other.stretched(self.lanes)
+        return self.splat(other.lanes), other.splat(self.lanes)
 
     def _binary(self, other: Operand, for_floats: str, for_integers: str) -> "Number":
         a, b = self._match(other)
@@ -268,7 +268,7 @@ class Pointer:
         else:
             name = f"llvm.masked.load.{suffix(stored, lanes)}.p0"
             rest = self.k.constant(fill, stored, lanes)
-            raw = self.k.declared(name, rest.raw.type, self.raw, i32(align), mask.raw, rest.raw)
+            raw = self.k.intrinsic(name, rest.raw.type, self.raw, i32(align), mask.raw, rest.raw)
         return Number(self.k, raw, stored, lanes).to(self.dtype)
 
     def store(self, value: Number, mask: Mask = None) -> None:
@@ -280,12 +280,12 @@ class Pointer:
             self.store(value.shuffled([*range(mask)]))
         else:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
-            self.k.declared(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
+            self.k.intrinsic(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
 
     def prefetch(self, level: int = 1) -> None:
         """Into that level of cache. Any address is safe."""
         arguments = self.raw, i32(0), i32(4 - level), i32(1)
-        self.k.declared("llvm.prefetch.p0", ir.VoidType(), *arguments)
+        self.k.intrinsic("llvm.prefetch.p0", ir.VoidType(), *arguments)
 
     def acquire(self) -> Number:
         """An atomic load, which sees all that was written before the matching release."""

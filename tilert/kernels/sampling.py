@@ -74,18 +74,18 @@ class Extension(Sampler):
             return phase
         return np.minimum(phase, self._period - (self.border == "symmetric") - phase)
 
-    def _meets(self, cell: int, start: Any, stop: Any) -> Any:
+    def _includes(self, cell: int, start: Any, stop: Any) -> Any:
         """Whether one of the outputs lies a whole number of periods from `cell`."""
         distance = (cell + self.before - start) % self._period
         return self.border != "edge" and distance < stop - start
 
     def _lowest(self, start: Any, stop: Any) -> Any:
         ends = np.minimum(self._cell(start), self._cell(stop - 1))
-        return np.where(self._meets(0, start, stop), 0, ends)
+        return np.where(self._includes(0, start, stop), 0, ends)
 
     def _highest(self, start: Any, stop: Any) -> Any:
         ends = np.maximum(self._cell(start), self._cell(stop - 1))
-        return np.where(self._meets(self.extent - 1, start, stop), self.extent - 1, ends)
+        return np.where(self._includes(self.extent - 1, start, stop), self.extent - 1, ends)
 
 
 class Line(NamedTuple):
@@ -110,10 +110,10 @@ class _Resizing(Sampler):
 
     def reach(self, start: Any, stop: Any) -> tuple[Any, Any]:
         low, high = (start, stop - 1) if self.line.slope >= 0 else (stop - 1, start)
-        last = self._first(high) + self.width - 1
-        return _clip(self._first(low), self.extent), _clip(last, self.extent) + 1
+        last = self._first_tap(high) + self.width - 1
+        return _clip(self._first_tap(low), self.extent), _clip(last, self.extent) + 1
 
-    def _first(self, position: Any) -> Any:
+    def _first_tap(self, position: Any) -> Any:
         raise NotImplementedError
 
 
@@ -122,9 +122,9 @@ class Nearest(_Resizing):
     rounding: Rounding
 
     def taps(self, positions: Array) -> Taps:
-        return Taps(_clip(self._first(positions), self.extent)[:, None], None)
+        return Taps(_clip(self._first_tap(positions), self.extent)[:, None], None)
 
-    def _first(self, position: Any) -> Any:
+    def _first_tap(self, position: Any) -> Any:
         coordinate = self.line.at(position)
         shift = 0.5 if self.rounding.startswith("round") else 0
         if self.rounding in ("floor", "round_prefer_ceil"):
@@ -154,7 +154,7 @@ class Interpolation(_Resizing):
         return ceil(2 * self.radius)
 
     def taps(self, positions: Array) -> Taps:
-        wanted = self._first(positions)[:, None] + np.arange(self.width)
+        wanted = self._first_tap(positions)[:, None] + np.arange(self.width)
         cells = _clip(wanted, self.extent)
         weights = self._filter(np.abs(wanted - self.line.at(positions)[:, None]) / self.stretch)
         if self.inside_only:
@@ -162,7 +162,7 @@ class Interpolation(_Resizing):
         total = np.cumsum(weights, axis=1)[:, -1:]  # unlike `sum`, in one order for any shape
         return Taps(cells, weights / total)
 
-    def _first(self, position: Any) -> Any:
+    def _first_tap(self, position: Any) -> Any:
         return np.floor(self.line.at(position) - self.radius) + 1
 
     def _filter(self, distance: Array) -> Array:

@@ -15,7 +15,7 @@ from tilert.region import Array
 
 String: TypeAlias = str | bytes
 
-SHORT = 24
+SHORT_STRING_BYTES = 24
 """The mean length up to which copying strings together and splitting them beats slicing each."""
 
 
@@ -86,7 +86,7 @@ def decode(starts: Array, lengths: Array, heap: Array, *, binary: bool) -> Array
 
 
 def _strings(starts: Array, lengths: Array, heap: Array, binary: bool) -> Iterable[String]:
-    if lengths.mean() <= SHORT:
+    if lengths.mean() <= SHORT_STRING_BYTES:
         ends = (lengths + 1).cumsum()
         lined = np.empty(ends[-1] - 1, UINT8)
         line_up(lined, 0, heap, starts, ends, b"\0")

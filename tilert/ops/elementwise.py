@@ -56,11 +56,11 @@ class Elementwise(Op):
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
         if not functions.supports(self.program, [x.dtype for x in inputs]):
             return None
-        return Launch(ElementwiseKernel(self.program, out.dtype, out.rank, streams(out, *inputs)))
+        return Launch(ElementwiseKernel(self.program, out.dtype, out.rank, streamed(out, *inputs)))
 
     def permuted(self, order: Shape) -> Op:
         return self
 
 
-def streams(out: TensorSpec, *inputs: TensorSpec) -> tuple[StreamedInput, ...]:
+def streamed(out: TensorSpec, *inputs: TensorSpec) -> tuple[StreamedInput, ...]:
     return tuple(StreamedInput.of(*x, out.shape) for x in inputs)

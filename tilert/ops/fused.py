@@ -8,7 +8,7 @@ from tilert.jit.kernel import Launch
 from tilert.kernels.native.epilogue import Epilogue, WithEpilogue
 from tilert.kernels.numpy.elementwise import evaluate
 from tilert.ops.base import Op, TensorSpec
-from tilert.ops.elementwise import Elementwise, streams
+from tilert.ops.elementwise import Elementwise, streamed
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
 
@@ -47,7 +47,7 @@ class Fused(Op):
         if launch is None:
             return None
         assert isinstance(launch.kernel, WithEpilogue)
-        epilogue = Epilogue(self.epilogue.program, streams(out, *inputs[self.arity :]))
+        epilogue = Epilogue(self.epilogue.program, streamed(out, *inputs[self.arity :]))
         workspace = launch.workspace + launch.operand_workspace * len(epilogue.operands)
         return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 

@@ -10,8 +10,13 @@ import numpy as np
 
 from tilert.jit.kernel import Launch
 from tilert.kernels.native.elementwise import ElementwiseKernel
-from tilert.kernels.native.epilogue import StreamedInput
-from tilert.kernels.native.movers import THIN, ConcatKernel, SliceKernel, TransposeKernel, cell_type
+from tilert.kernels.native.movers import (
+    NARROW,
+    ConcatKernel,
+    SliceKernel,
+    TransposeKernel,
+    cell_type,
+)
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.ops.base import (
     WHOLE,
@@ -23,6 +28,7 @@ from tilert.ops.base import (
     replace_at,
     require,
 )
+from tilert.ops.elementwise import streamed
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
 from tilert.region import Array, Shape, Tile, dense_strides
 
@@ -52,13 +58,13 @@ class Reshape(Mover):
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         follows: list[Follow | None] = [None] * x.rank
         for sources, targets in self.runs(x.shape):
-            follows[sources[0]] = Follow(targets[0], blocks(*self._cell(x, sources, targets)))
+            follows[sources[0]] = Follow(targets[0], blocks(*self._blocks(x, sources, targets)))
         return (Footprint(follows),)
 
     def grain(self, out: TensorSpec, x: TensorSpec) -> Shape:
         grains = [WHOLE] * out.rank
         for sources, targets in self.runs(x.shape):
-            grains[targets[0]] = self._cell(x, sources, targets)[0]
+            grains[targets[0]] = self._blocks(x, sources, targets)[0]
         return tuple(grains)
 
     def compute(self, out: Tile, x: Tile) -> None:
@@ -87,7 +93,7 @@ class Reshape(Mover):
         """The shortest runs of input and output axes that hold the same cells, without 1s."""
         return _runs(source, self.shape)
 
-    def _cell(self, x: TensorSpec, sources: list[int], targets: list[int]) -> tuple[int, int]:
+    def _blocks(self, x: TensorSpec, sources: list[int], targets: list[int]) -> tuple[int, int]:
         """The fewest steps along a run's first output and input axes that hold the same cells."""
         written = prod(self.shape[axis] for axis in targets[1:])
         read = prod(x.shape[axis] for axis in sources[1:])
@@ -131,8 +137,8 @@ class Transpose(Mover):
         last = x.rank - 1
         inner = last if out.shape[-1] >= min(x.shape[-1], SHORT_LOOP) else self.order.index(last)
         other = out.shape[self.order.index(last) if inner == last else last]
-        thin = other if other in THIN and self.order[-1] != last else 0
-        return Launch(TransposeKernel(cell_type(x.dtype), self.order, inner, thin))
+        narrow = other if other in NARROW and self.order[-1] != last else 0
+        return Launch(TransposeKernel(cell_type(x.dtype), self.order, inner, narrow))
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         return Layout(layout.offset, tuple(layout.strides[axis] for axis in self.order))
@@ -240,10 +246,8 @@ class Expand(Mover):
         out.data[...] = x.data
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
-        dtype = cell_type(x.dtype)
-        return Launch(
-            ElementwiseKernel((), dtype, out.rank, (StreamedInput.of(x.shape, dtype, out.shape),))
-        )
+        cells = x._replace(dtype=cell_type(x.dtype))
+        return Launch(ElementwiseKernel((), cells.dtype, out.rank, streamed(out, cells)))
 
     def permuted(self, order: Shape) -> Op:
         return Expand(tuple(self.shape[axis] for axis in order))

@@ -104,13 +104,10 @@ class Contraction(PackedWindowOp):
         if self.merged:
             *outer, row = self.window
             plain = replace(self, window=(*outer, row._replace(size=1)), merged=False)
-            return plain.native(
-                out, x._replace(shape=(*x.shape[:-1], row.size * x.shape[-1])), weights
-            )
-        depth = x.shape[-1] // self.groups
-        kernel = DenseKernel(
-            out.rank, len(self.window), self.tile, weights.rank - 3, unroll_for(depth)
-        )
+            merged_shape = (*x.shape[:-1], row.size * x.shape[-1])
+            return plain.native(out, x._replace(shape=merged_shape), weights)
+        depth, batch = x.shape[-1] // self.groups, weights.rank - 3
+        kernel = DenseKernel(out.rank, len(self.window), self.tile, batch, unroll_for(depth))
         return self.launch(kernel, out, x, depth, self.channels // self.groups)
 
 

@@ -42,9 +42,8 @@ class Reduce(Op):
             return None
         sizes = [x.shape[axis] for axis in self.axes]
         combiner, divisor = ("sum", prod(sizes)) if self.reducer == "mean" else (self.reducer, 1)
-        return Launch(
-            ReduceKernel(combiner, x.rank, self.axes, x.dtype, out.dtype), (divisor, *sizes)
-        )
+        kernel = ReduceKernel(combiner, x.rank, self.axes, x.dtype, out.dtype)
+        return Launch(kernel, (divisor, *sizes))
 
     def permuted(self, order: Shape) -> Op:
         return Reduce(self.reducer, tuple(sorted(order.index(axis) for axis in self.axes)))
@@ -62,9 +61,8 @@ class BlockReduce(Op):
         return TensorSpec(tuple(map(ceil_div, x.shape, self.block)), FLOAT64 if widens else x.dtype)
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
-        return (
-            Footprint.aligned(x.rank, {n: blocks(1, size) for n, size in enumerate(self.block)}),
-        )
+        reaches = (blocks(1, size) for size in self.block)
+        return (Footprint.aligned(x.rank, dict(enumerate(reaches))),)
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
         return prod(self.block)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilert.dtypes import FLOAT64
 from tilert.errors import InputError
-from tilert.kernels.numpy.indexing import checked
+from tilert.kernels.numpy.indexing import checked_indices
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, require
 from tilert.ops.footprint import Follow, Footprint
 from tilert.region import Array, Shape, Tile
@@ -46,20 +46,20 @@ class RoiAlign(Op):
         return 8 * (self.samples or 2) ** 2
 
     def temporaries(self, out: TensorSpec, x: TensorSpec, *others: TensorSpec) -> int:
-        strip = max(self.bins) * max(*x.shape[1:3], *self.bins) * x.shape[-1]
+        band = max(self.bins) * max(*x.shape[1:3], *self.bins) * x.shape[-1]
         tables = sum(self.bins) * (self.samples or 2 * max(x.shape[1:3]) + 8)
-        return FLOAT64.itemsize * (5 * strip + 16 * tables)
+        return FLOAT64.itemsize * (5 * band + 16 * tables)
 
     def compute(self, out: Tile, x: Tile, boxes: Tile, images: Tile) -> None:
         if not np.isfinite(boxes.data).all():
             raise InputError("a region of interest has a corner that is not finite")
-        chosen = checked(images.data, len(x.data))
+        chosen = checked_indices(images.data, len(x.data))
         for pooled, box, image in zip(out.data, boxes.data.tolist(), chosen, strict=True):
             rows, row_weights = self._taps(self.bins[0], x.whole[1], *box[0::2])
             columns, weights = self._taps(self.bins[1], x.whole[2], *box[1::2])
-            strip = x.data[image, :, columns.min() : columns.max() + 1]
-            strip = self._pool(strip, rows, row_weights).swapaxes(0, 1)
-            pooled[...] = self._pool(strip, columns - columns.min(), weights).swapaxes(0, 1)
+            band = x.data[image, :, columns.min() : columns.max() + 1]
+            band = self._pool(band, rows, row_weights).swapaxes(0, 1)
+            pooled[...] = self._pool(band, columns - columns.min(), weights).swapaxes(0, 1)
 
     def _taps(self, bins: int, extent: int, start: float, length: float) -> tuple[Array, Array]:
         """The cells along one axis, and their weights, as (taps, bins)."""

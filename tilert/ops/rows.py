@@ -48,7 +48,7 @@ class ArgExtreme(RowOp):
         return x.shape[self.axis]
 
     def compute(self, out: Tile, x: Tile) -> None:
-        reductions.locate(out.data, x.data, self.axis, largest=self.largest, last=self.last)
+        reductions.arg_extreme(out.data, x.data, self.axis, largest=self.largest, last=self.last)
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class NonMaxSuppression(Op):
     def compute(self, out: Tile, boxes: Tile, scores: Tile, overlap: Tile, floor: Tile) -> None:
         for row in np.ndindex(out.data.shape[:2]):
             given = (boxes.data[row[0]], scores.data[row], overlap.data, floor.data)
-            selection.suppress(out.data[row], *given)
+            selection.suppress_boxes(out.data[row], *given)
 
 
 @dataclass(frozen=True)

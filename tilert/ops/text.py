@@ -12,7 +12,7 @@ from tilert.ops.base import Op, TensorSpec, broadcast_shapes, collapsed, common_
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
 
-STEPS_PER_BYTE = 18
+FLOPS_PER_BYTE = 18
 """Working out a byte's place takes about as long as this many arithmetic operations."""
 TYPICAL_LENGTH = 8
 """The bytes of a string, where a plan is made without knowing them."""
@@ -65,7 +65,7 @@ class LineUp(Op):
         return (Footprint.whole(1),) * 3
 
     def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
-        return STEPS_PER_BYTE
+        return FLOPS_PER_BYTE
 
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
         return text.BATCH_BYTES
@@ -89,7 +89,7 @@ class SameBytes(Op):
         return Footprint.whole(1), *(Footprint.broadcast(x.shape, out.shape) for x in stretches)
 
     def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
-        return 2 * STEPS_PER_BYTE * TYPICAL_LENGTH
+        return 2 * FLOPS_PER_BYTE * TYPICAL_LENGTH
 
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
         return text.BATCH_BYTES + 5 * out.size * INT64.itemsize

@@ -147,10 +147,10 @@ class Pool(Op):
 
     def compute(self, out: Tile, x: Tile) -> None:
         if self.kind == "max":
-            windows.fold(out, x, self.window, np.maximum, extremes(x.data.dtype)[0])
+            windows.pool(out, x, self.window, np.maximum, extremes(x.data.dtype)[0])
             return
         cells = x._replace(data=np.square(x.data)) if self.kind == "l2" else x
-        windows.fold(out, cells, self.window, np.add, 0)
+        windows.pool(out, cells, self.window, np.add, 0)
         if self.kind != "sum":
             axes = range(1, len(self.window) + 1)
             counts = prod(self.counts(axis, x.whole[axis], *out.bounds(axis)) for axis in axes)

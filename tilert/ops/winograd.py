@@ -30,7 +30,7 @@ FLOPS_PER_WEIGHT_BYTE = 6
 """The arithmetic that could be done in the time lost waiting for a byte of weights."""
 FAR_BYTES = 2 << 20
 """A map this large is not in a core's own cache."""
-BUSY_PRODUCTS = 32 * 32
+MIN_PREFETCH_PRODUCTS = 32 * 32
 """With fewer for a cell, a register tile is too brief to hide the fetching of pixels."""
 UNTRANSFORMED_SLOWDOWN = 1.35
 """What transforming the filters on the way costs, where waiting for them would cost nothing."""
@@ -69,7 +69,7 @@ class WinogradConv(PackedWindowOp):
         looks_ahead = (
             not self.untransformed
             and out.nbytes >= FAR_BYTES
-            and depth * self.tile.width >= BUSY_PRODUCTS
+            and depth * self.tile.width >= MIN_PREFETCH_PRODUCTS
         )
         kernel = UntransformedWinogradKernel if self.untransformed else winograd.WinogradKernel
         return Launch(

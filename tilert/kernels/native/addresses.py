@@ -16,7 +16,7 @@ from tilert.kernels.native.register_tiles import MAX_ROWS
 from tilert.kernels.window import Window
 from tilert.region import round_up
 
-SLACK = 2 * MAX_ROWS
+SPARE_ENTRIES = 2 * MAX_ROWS
 """Entries after each row of the table, for vector stores and register tiles that overshoot."""
 FILLER_UNIT = 64
 """Cells. The filler row is a whole number of the widest register tile."""
@@ -37,10 +37,10 @@ def window_parameters(window: Window) -> tuple[int, ...]:
 
 def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
     """For a table with `rows` rows."""
-    return 4 * round_up(channels, FILLER_UNIT) + 8 * rows * (chunk + SLACK)
+    return 4 * round_up(channels, FILLER_UNIT) + 8 * rows * (chunk + SPARE_ENTRIES)
 
 
-class Addresses:
+class AddressTable:
     def __init__(
         self,
         k: IrBuilder,
@@ -54,7 +54,7 @@ class Addresses:
         self._k, self._window, self._x, self._targets = k, window, x, targets
         self._out = targets[0][1]
         self._lanes = max(k.lanes // 2, 2)
-        self.pitch = chunk + SLACK
+        self.pitch = chunk + SPARE_ENTRIES
         self.taps = k.lift(1)
         for axis in window:
             self.taps *= axis.size
@@ -89,9 +89,7 @@ class Addresses:
             done.value = pixel + length
             again.append(done.value < count)
         with k.loop(self.taps) as tap:
-            (self.tap_row(count) + tap * self.pitch).store(
-                self._filler.address().stretched(MAX_ROWS)
-            )
+            (self.tap_row(count) + tap * self.pitch).store(self._filler.address().splat(MAX_ROWS))
 
     def build_cells(self, index: list[Number], count: Number) -> None:
         """Only the taps' rows, for `count` input cells in a row from under the pixel at `index`."""
@@ -136,8 +134,8 @@ class Addresses:
     ) -> None:
         """Evenly spaced addresses. `bounds` is the first cell, the stride and the extent."""
         k, lanes = self._k, self._lanes
-        addresses = k.variable(k.counting(lanes) * step + start)
-        cells = k.variable(k.counting(lanes) * bounds[1] + bounds[0]) if bounds else None
+        addresses = k.variable(k.iota(lanes) * step + start)
+        cells = k.variable(k.iota(lanes) * bounds[1] + bounds[0]) if bounds else None
         with k.loop(length, step=lanes) as entry:
             chosen = addresses.value
             if bounds and cells:

@@ -9,11 +9,9 @@ from tilert.kernels.native.functions import COMBINERS, IDENTITIES
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
 
-def gather_into(
-    total: Variable[Number], cell: Number, weight: Number | None, combiner: str
-) -> None:
+def add_tap(total: Variable[Number], cell: Number, weight: Number | None, combiner: str) -> None:
     if weight:
-        total.value = cell.times_plus(weight, total.value)
+        total.value = cell.fma(weight, total.value)
     else:
         total.value = COMBINERS[combiner](total.value, cell)
 
@@ -49,7 +47,7 @@ class ChannelwiseKernel(WindowKernel):
                                 (weights.value + number * lanes).load(lanes) if weights else None
                             )
                             for cell, totals in zip(cells, sums, strict=True):
-                                gather_into(totals[number], cell, weight, self.combiner)
+                                add_tap(totals[number], cell, weight, self.combiner)
                         if weights and packed:
                             weights.value += packed.strides[-2]
                     walk.store(rows, channel, masks)

@@ -56,10 +56,10 @@ def multiply(
             row = [(weights.cursor.value + n * lanes).load(lanes) for n in range(len(sums[0]))]
             weights.cursor.value += weights.stride
             for pixel, totals in zip(pixels, sums, strict=True):
-                value = (pixel + channel)[offset].stretched(lanes)
+                value = (pixel + channel)[offset].splat(lanes)
                 for total, weight in zip(totals, row, strict=True):
-                    total.value = value.times_plus(weight, total.value)
-                k.settle(totals)
+                    total.value = value.fma(weight, total.value)
+                k.pin(totals)
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ class ElementwiseKernel(Kernel):
         out = k.tensor(self.dtype, self.rank)
         inputs = [(stream, k.tensor(stream.dtype, stream.rank)) for stream in self.inputs]
         *outer, width = out.sizes or [k.lift(1)]
-        rowwise = [(stream, x) for stream, x in inputs if stream.moves or not stream.spread]
-        if outer and all(stream.moves and not stream.spread for stream, _ in rowwise):
+        rowwise = [(stream, x) for stream, x in inputs if stream.per_row or not stream.uniform]
+        if outer and all(stream.per_row and not stream.uniform for stream, _ in rowwise):
             # Rows that lie end to end in every tensor are one long row, however short each is.
             tensors = [out, *(x for _, x in rowwise)]
             joined = reduce(and_, (x.strides[-2].equals(width) for x in tensors))
@@ -35,12 +35,10 @@ class ElementwiseKernel(Kernel):
         with k.loops(outer) as index:
             target = out.at(index)
             rows = [(stream, stream.row(x, index)) for stream, x in inputs]
-            fixed = {
-                n: row.load().stretched(k.lanes) for n, (s, row) in enumerate(rows) if s.spread
-            }
+            fixed = {n: row.load().splat(k.lanes) for n, (s, row) in enumerate(rows) if s.uniform}
             for cell, mask in k.vectors(width, k.lanes):
                 values = [
-                    fixed[n] if stream.spread else stream.load(row, cell, k.lanes, mask)
+                    fixed[n] if stream.uniform else stream.load(row, cell, k.lanes, mask)
                     for n, (stream, row) in enumerate(rows)
                 ]
                 (target + cell).store(functions.run(self.program, values), mask)

@@ -18,23 +18,23 @@ class StreamedInput(NamedTuple):
 
     dtype: DType
     rank: int
-    moves: bool
+    per_row: bool
     """Whether it differs from one row of the output to the next."""
-    spread: bool
+    uniform: bool
     """Whether one value stands for a whole row."""
 
     @classmethod
     def of(cls, shape: Shape, dtype: DType, out: Shape) -> "StreamedInput":
         is_scalar = all(size == 1 for size in shape)
-        spread = is_scalar or shape[-1] != out[-1]
-        return cls(dtype, len(shape), any(size != 1 for size in shape[:-1]), spread)
+        uniform = is_scalar or shape[-1] != out[-1]
+        return cls(dtype, len(shape), any(size != 1 for size in shape[:-1]), uniform)
 
     def row(self, tensor: TensorArgument, index: Sequence[Number]) -> Pointer:
         """Its part of the output's row at `index`."""
-        return tensor.at(index[len(index) + 1 - self.rank :]) if self.moves else tensor.data
+        return tensor.at(index[len(index) + 1 - self.rank :]) if self.per_row else tensor.data
 
     def load(self, row: Pointer, cell: Number, lanes: int, mask: Mask) -> Number:
-        return row.load().stretched(lanes) if self.spread else (row + cell).load(lanes, mask)
+        return row.load().splat(lanes) if self.uniform else (row + cell).load(lanes, mask)
 
 
 class Epilogue(NamedTuple):
@@ -53,23 +53,27 @@ class WithEpilogue(Kernel):
     epilogue: Epilogue = field(default=Epilogue(), kw_only=True)
 
 
-class Stores:
+class EpilogueWriter:
     """Runs an epilogue on rows of results. It reads the operands, which are the last arguments."""
 
     def __init__(self, k: IrBuilder, epilogue: Epilogue, out: TensorArgument) -> None:
         self._program = epilogue.program
         self._operands = [(x, k.tensor(x.dtype, x.rank)) for x in epilogue.operands]
-        own = StreamedInput(epilogue.dtype, len(out.sizes), moves=True, spread=False)
-        self.moving = [(own, out), *(operand for operand in self._operands if operand[0].moves)]
+        own = StreamedInput(epilogue.dtype, len(out.sizes), per_row=True, uniform=False)
+        self.row_tensors = [(own, out), *((s, x) for s, x in self._operands if s.per_row)]
         """The output, and the operands that have a row for each of its rows."""
 
-    def writer(
+    def rows_at(self, index: Sequence[Number]) -> list[Pointer]:
+        """Where each of `row_tensors` has its part of the output's row at `index`."""
+        return [stream.row(tensor, index) for stream, tensor in self.row_tensors]
+
+    def for_channels(
         self, channel: Number, masks: Sequence[Mask], lanes: int
     ) -> Callable[[Pointer, Sequence[Pointer]], None]:
-        """For a vector of channels per mask. It takes the results, and the rows of `moving`."""
+        """x"""
         vectors = [(channel + number * lanes, mask) for number, mask in enumerate(masks)]
         fixed = [
-            [] if stream.moves else [stream.load(x.data, at, lanes, mask) for at, mask in vectors]
+            [] if stream.per_row else [stream.load(x.data, at, lanes, mask) for at, mask in vectors]
             for stream, x in self._operands
         ]
 

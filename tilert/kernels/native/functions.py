@@ -24,16 +24,16 @@ def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
     """The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = total.times_plus(x, coefficient)
+        total = total.fma(x, coefficient)
     return total
 
 
 def exp(x: Number) -> Number:
     """Relative error below 4e-7. Results below 3e-38 are 0, since subnormal numbers are slow."""
     lowest, bounded = -86.5, x.at_least(-86.5).at_most(89)
-    shifted = bounded.times_plus(1 / log(2), ROUNDING_SHIFT)
+    shifted = bounded.fma(1 / log(2), ROUNDING_SHIFT)
     exponent = shifted - ROUNDING_SHIFT
-    rest = exponent.times_plus(LN2_HIGH - log(2), exponent.times_plus(-LN2_HIGH, bounded))
+    rest = exponent.fma(LN2_HIGH - log(2), exponent.fma(-LN2_HIGH, bounded))
     # Twice the series times half the power, because 2**128 itself is not a float32.
     half_power = ((shifted.bits_as(INT32) + 126) << 23).bits_as(FLOAT32)
     result = polynomial(rest, [2 / factorial(n) for n in range(7)]) * half_power
@@ -57,7 +57,7 @@ def erf(x: Number) -> Number:
     """Absolute error below 7e-7. Away from 0 it is formula 7.1.26 of Abramowitz and Stegun."""
     size, square = x.intrinsic("fabs"), x * x
     near = x * polynomial(square, [2 / sqrt(pi) * term for term in (1, -1 / 3, 1 / 10)])
-    t = 1 / size.times_plus(0.3275911, 1)
+    t = 1 / size.fma(0.3275911, 1)
     tail = t * polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
     return (size < 0.1).choose(near, (1 - tail * exp(-square)).intrinsic("copysign", x))
 
@@ -124,17 +124,17 @@ COMBINERS = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
 
 def supports(program: Program, inputs: Sequence[DType]) -> bool:
     return TYPES.issuperset(inputs) and all(
-        step.function in FUNCTIONS
-        and step.dtype in TYPES
-        and (step.dtype == FLOAT32 or step.function not in FLOAT32_ONLY)
-        for step in program
+        instruction.function in FUNCTIONS
+        and instruction.dtype in TYPES
+        and (instruction.dtype == FLOAT32 or instruction.function not in FLOAT32_ONLY)
+        for instruction in program
     )
 
 
 def run(program: Program, inputs: Sequence[Number]) -> Number:
     """The program's result; for an empty program, its first input."""
     slots = list(inputs)
-    for step in program:
-        result = FUNCTIONS[step.function](*(slots[slot] for slot in step.slots))
-        slots.append(result.to(step.dtype))
+    for instruction in program:
+        result = FUNCTIONS[instruction.function](*(slots[slot] for slot in instruction.slots))
+        slots.append(result.to(instruction.dtype))
     return slots[-1] if program else slots[0]

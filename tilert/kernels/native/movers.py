@@ -11,9 +11,9 @@ from tilert.jit.kernel import Kernel
 from tilert.jit.values import Number, Pointer
 from tilert.region import Shape
 
-STRIP = 64
+TRANSPOSE_BLOCK = 64
 """The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
-THIN = range(2, 5)
+NARROW = range(2, 5)
 """The channel counts that a transpose shuffles in registers."""
 
 
@@ -22,7 +22,7 @@ def cell_type(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def cells(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, int]]:
+def unmasked(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, int]]:
     """Emits its body for whole vectors, then for single cells, whose lanes are 0.
 
     For light work that beats a mask: on some CPUs a masked store takes as long as ten plain ones.
@@ -35,7 +35,7 @@ def cells(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, int
 
 
 def copy_row(k: IrBuilder, target: Pointer, source: Pointer, count: Number) -> None:
-    for cell, lanes in cells(k, count, 4 * k.lanes // target.dtype.itemsize):
+    for cell, lanes in unmasked(k, count, 4 * k.lanes // target.dtype.itemsize):
         (target + cell).store((source + cell).load(lanes))
 
 
@@ -45,7 +45,7 @@ class TransposeKernel(Kernel):
     order: Shape
     inner: int
     """The output axis of the innermost loop."""
-    thin: int = 0
+    narrow: int = 0
     """If set, the size of the other axis that moves, which is last on one side and very short."""
 
     def emit(self, k: IrBuilder) -> None:
@@ -59,14 +59,14 @@ class TransposeKernel(Kernel):
         (middle,) = {rank - 1, self.order.index(rank - 1)} - {inner}
         outer = [1 if axis in (inner, middle) else size for axis, size in enumerate(out.sizes)]
         with k.loops(outer) as index:
-            done = self._weave(k, out, x, index, middle) if self.thin else 0
-            with k.loop(out.sizes[inner], start=done, step=STRIP) as first:
+            done = self._interleave(k, out, x, index, middle) if self.narrow else 0
+            with k.loop(out.sizes[inner], start=done, step=TRANSPOSE_BLOCK) as first:
                 with k.loop(out.sizes[middle]) as index[middle]:
-                    stop = (first + STRIP).at_most(out.sizes[inner])
+                    stop = (first + TRANSPOSE_BLOCK).at_most(out.sizes[inner])
                     with k.loop(stop, start=first) as index[inner]:
                         out.at(index).store(x.at(index).load())
 
-    def _weave(
+    def _interleave(
         self,
         k: IrBuilder,
         out: TensorArgument,
@@ -75,7 +75,7 @@ class TransposeKernel(Kernel):
         short: int,
     ) -> Number:
         """Between planes and whole pixels, a vector at a time. Returns how many it has done."""
-        count, lanes, inner, index = self.thin, k.lanes, self.inner, list(index)
+        count, lanes, inner, index = self.narrow, k.lanes, self.inner, list(index)
         to_pixels = short == len(index) - 1
         pixels, planes = (out, x) if to_pixels else (x, out)
         dense = pixels.strides[inner].equals(count) & out.sizes[short].equals(count)
@@ -95,11 +95,17 @@ class TransposeKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class ConcatKernel(Kernel):
-    """Concatenates."""
+class SameTypeKernel(Kernel):
+    """A kernel whose output and data inputs have one element type and one rank."""
 
     dtype: DType
     rank: int
+
+
+@dataclass(frozen=True)
+class ConcatKernel(SameTypeKernel):
+    """Concatenates."""
+
     axis: int
     count: int
 
@@ -113,11 +119,8 @@ class ConcatKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class SliceKernel(Kernel):
+class SliceKernel(SameTypeKernel):
     """Takes every nth cell, backward from the end where n is negative. The n are its parameters."""
-
-    dtype: DType
-    rank: int
 
     def emit(self, k: IrBuilder) -> None:
         steps = k.parameters(self.rank)

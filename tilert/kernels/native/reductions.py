@@ -8,15 +8,15 @@ from tilert.dtypes import FLOAT32, FLOAT64, DType
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
 from tilert.jit.values import Number, Pointer
-from tilert.kernels.native.epilogue import Stores, WithEpilogue
+from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
 from tilert.region import Shape
 
-WIDTH = 16
+SUM_LANES = 16
 """The cells taken at a time: a cache line of float32, and enough independent sums."""
 
 
-def across_lanes(vector: Number, combiner: str) -> Number:
+def reduce_lanes(vector: Number, combiner: str) -> Number:
     while vector.lanes > 1:
         half = vector.lanes // 2
         low, high = vector.shuffled([*range(half)]), vector.shuffled([*range(half, 2 * half)])
@@ -55,20 +55,20 @@ class ReduceKernel(Kernel):
             first = x.at(corner)
 
             def accumulate(cell: Number | int, mask: Number | None) -> Number:
-                total = k.variable(k.constant(identity, wide, WIDTH))
+                total = k.variable(k.constant(identity, wide, SUM_LANES))
                 with k.loops(list(extents.values())) as steps:
                     row = first + cell
                     for axis, step in zip(extents, steps, strict=True):
                         row += step * x.strides[axis]
-                    for at, part in k.vectors(width, WIDTH) if width else [(k.lift(0), mask)]:
-                        cells = (row + at).load(WIDTH, part, identity)
+                    for at, part in k.vectors(width, SUM_LANES) if width else [(k.lift(0), mask)]:
+                        cells = (row + at).load(SUM_LANES, part, identity)
                         total.value = combine(total.value, cells.to(wide))
                 return total.value
 
             if width:
-                out.at(index).store(finish(across_lanes(accumulate(0, None), self.combiner)))
+                out.at(index).store(finish(reduce_lanes(accumulate(0, None), self.combiner)))
             else:
-                for cell, mask in k.vectors(out.sizes[-1], WIDTH):
+                for cell, mask in k.vectors(out.sizes[-1], SUM_LANES):
                     (out.at(index) + cell).store(finish(accumulate(cell, mask)), mask)
 
 
@@ -85,13 +85,13 @@ class SoftmaxKernel(Kernel):
             peaks = k.variable(k.constant(-inf, FLOAT32, lanes))
             for cell, mask in k.vectors(width, lanes):
                 peaks.value = peaks.value.at_least((source + cell).load(lanes, mask, -inf))
-            peak = across_lanes(peaks.value, "max")
+            peak = reduce_lanes(peaks.value, "max")
             totals = k.variable(k.constant(0, FLOAT64, lanes))
             for cell, mask in k.vectors(width, lanes):
                 powers = exp((source + cell).load(lanes, mask, -inf) - peak)
                 totals.value += powers.to(FLOAT64)
                 (target + cell).store(powers, mask)
-            scale = (1 / across_lanes(totals.value, "sum")).to(FLOAT32)
+            scale = (1 / reduce_lanes(totals.value, "sum")).to(FLOAT32)
             for cell, mask in k.vectors(width, lanes):
                 (target + cell).store((target + cell).load(lanes, mask) * scale, mask)
 
@@ -105,21 +105,22 @@ class LayerNormKernel(WithEpilogue):
     def emit(self, k: IrBuilder) -> None:
         (epsilon,), lanes = k.parameters(1), k.lanes
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
-        stores, result, width = Stores(k, self.epilogue, out), k.buffer(FLOAT32, lanes), x.sizes[-1]
+        writer = EpilogueWriter(k, self.epilogue, out)
+        result, width = k.buffer(FLOAT32, lanes), x.sizes[-1]
 
         def mean(row: Pointer, term: Callable[[Number], Number]) -> Number:
-            total = k.variable(k.constant(0, FLOAT64, WIDTH))
-            for cell, mask in k.vectors(width, WIDTH):
-                terms = term((row + cell).load(WIDTH, mask).to(FLOAT64))
+            total = k.variable(k.constant(0, FLOAT64, SUM_LANES))
+            for cell, mask in k.vectors(width, SUM_LANES):
+                terms = term((row + cell).load(SUM_LANES, mask).to(FLOAT64))
                 total.value += terms if mask is None else mask.choose(terms, 0)
-            return across_lanes(total.value, "sum") / width.to(FLOAT64)
+            return reduce_lanes(total.value, "sum") / width.to(FLOAT64)
 
         with k.loops(out.sizes[:-1]) as index:
             row = x.at(index)
             centre = mean(row, lambda cells: cells)
             variance = mean(row, lambda cells: (cells - centre) * (cells - centre))
             scale = (1 / (variance + epsilon.bits_as(FLOAT64)).intrinsic("sqrt")).to(FLOAT32)
-            rows = [stream.row(tensor, index) for stream, tensor in stores.moving]
+            rows = writer.rows_at(index)
             for cell, mask in k.vectors(width, lanes):
                 result.store(((row + cell).load(lanes, mask) - centre.to(FLOAT32)) * scale)
-                stores.writer(cell, [mask], lanes)(result, rows)
+                writer.for_channels(cell, [mask], lanes)(result, rows)

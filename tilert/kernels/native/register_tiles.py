@@ -13,11 +13,11 @@ from tilert.region import round_up
 
 MAX_ROWS = 8
 """Each row needs a pointer, and x86 has few registers for those."""
-CHAINS_IN_FLIGHT = 8
+SUMS_IN_FLIGHT = 8
 """Two multiply-add units, four cycles each: with fewer independent sums they stand idle."""
 
 
-class Rows(NamedTuple):
+class PixelGroup(NamedTuple):
     """The pixels of one register tile."""
 
     first: Number
@@ -46,7 +46,7 @@ class RegisterTile(NamedTuple):
 
         def cost(tile: RegisterTile) -> tuple[float, int, int]:
             sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
-            slowdown = max(sums, loads, CHAINS_IN_FLIGHT) / sums
+            slowdown = max(sums, loads, SUMS_IN_FLIGHT) / sums
             return round_up(channels, tile.width) * slowdown, -sums, -tile.rows
 
         # Besides the sums: a register for each vector of weights, and one for a broadcast pixel.
@@ -56,21 +56,21 @@ class RegisterTile(NamedTuple):
         return best._replace(rest=channels % best.width)
 
     @contextmanager
-    def groups(self, k: IrBuilder, count: Number) -> Iterator[Rows]:
+    def groups(self, k: IrBuilder, count: Number) -> Iterator[PixelGroup]:
         """The last few are a row short, which wastes less than one that is nearly empty."""
         groups = k.ceil_div(count, self.rows)
         full = (count - groups * (self.rows - 1)).at_least(0)
         with k.loop(groups) as group:
             first, is_short = group * (self.rows - 1) + group.at_most(full), group >= full
             size = is_short.choose(k.lift(self.rows - 1), self.rows)
-            yield Rows(first, size.at_most(count - first), is_short)
+            yield PixelGroup(first, size.at_most(count - first), is_short)
 
     @contextmanager
     def sums(
         self, k: IrBuilder, target: Pointer, rows: int, start: float = 0
     ) -> Iterator[list[list[Variable[Number]]]]:
         """Accumulators, which are stored at `target` afterwards, row by row."""
-        k.clear_registers()
+        k.clobber_registers()
         initial = k.constant(start, FLOAT32, self.lanes)
         sums = [[k.variable(initial) for _ in range(self.vectors)] for _ in range(rows)]
         yield sums

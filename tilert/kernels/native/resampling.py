@@ -4,19 +4,16 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
-from tilert.dtypes import FLOAT32, INT64, DType
+from tilert.dtypes import FLOAT32, INT64
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
-from tilert.jit.kernel import Kernel
 from tilert.jit.values import Number
-from tilert.kernels.native.movers import cells, copy_row
+from tilert.kernels.native.movers import SameTypeKernel, copy_row, unmasked
 
 
 @dataclass(frozen=True)
-class ResampleKernel(Kernel):
+class ResampleKernel(SameTypeKernel):
     """Along one axis, reads the cells that a table names. With weights too, sums their products."""
 
-    dtype: DType
-    rank: int
     axis: int
     weighted: bool
 
@@ -36,20 +33,18 @@ class ResampleKernel(Kernel):
                     copy_row(k, target, nearest, out.sizes[-1])
                 return
             factors = weights.at([index[axis]])
-            for cell, lanes in [(k.lift(0), 0)] if is_last else cells(k, out.sizes[-1], k.lanes):
+            for cell, lanes in [(k.lift(0), 0)] if is_last else unmasked(k, out.sizes[-1], k.lanes):
                 total = k.variable(k.constant(0, FLOAT32, lanes))
                 with k.loop(table.sizes[1]) as tap:
                     value = (source + (taps[tap] * x.strides[axis] + cell)).load(lanes)
-                    total.value = value.times_plus(factors[tap], total.value)
+                    total.value = value.fma(factors[tap], total.value)
                 (target + cell).store(total.value)
 
 
 @dataclass(frozen=True)
-class ShuffleKernel(Kernel):
+class ShuffleKernel(SameTypeKernel):
     """Between a deep tensor and a wide one, channels-last. The block's sizes are its parameters."""
 
-    dtype: DType
-    rank: int
     widens: bool
     interleaved: bool
     """Whether the deep channels count as (channel, place), not (place, channel)."""
@@ -79,11 +74,8 @@ class ShuffleKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class PadKernel(Kernel):
+class PadKernel(SameTypeKernel):
     """Pads with one value. Its parameters are the cells added before each axis."""
-
-    dtype: DType
-    rank: int
 
     def emit(self, k: IrBuilder) -> None:
         before = k.parameters(self.rank)
@@ -104,8 +96,8 @@ class PadKernel(Kernel):
                 (start + count, width - start - count),
             ]
             for first, length in margins:
-                for cell, lanes in cells(k, length, k.lanes):
-                    (target + first + cell).store(value.stretched(lanes))
+                for cell, lanes in unmasked(k, length, k.lanes):
+                    (target + first + cell).store(value.splat(lanes))
 
     @staticmethod
     def _joined(

@@ -11,20 +11,20 @@ from tilert.dtypes import FLOAT32
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.isa import Isa
 from tilert.jit.values import Mask, Number
-from tilert.kernels.native.addresses import Addresses
-from tilert.kernels.native.channelwise import ChannelwiseKernel, gather_into
-from tilert.kernels.native.epilogue import Stores
+from tilert.kernels.native.addresses import AddressTable
+from tilert.kernels.native.channelwise import ChannelwiseKernel, add_tap
+from tilert.kernels.native.epilogue import EpilogueWriter
 from tilert.kernels.native.functions import IDENTITIES
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.window import Slide
 from tilert.region import round_up
 
-MAX_SIZE = 7
-RUNS = (14, 8, 7)
+MAX_WIDTH = 7
+RUN_PIXELS = (14, 8, 7)
 """Enough sums to keep the multipliers busy. Sevens suit the sides of classifiers' maps."""
 CLASHING_CHANNELS = 512
 """Pixels this far apart share two cache sets, and a run's half-used lines evict each other."""
-LIGHT_STEPS = 3
+MAX_UNROLLED_EPILOGUE = 3
 """An epilogue this short is written out for each pixel of a run, rather than looped over."""
 CHUNK_RUNS = 16
 """The runs that share a table of addresses."""
@@ -32,14 +32,13 @@ CHUNK_RUNS = 16
 
 def sliding_tile(isa: Isa, row: Slide, width: int, channels: int) -> RegisterTile | None:
     """For an output `width` pixels wide; None if this kernel does not suit."""
-    if row.dilation > 1 or not row.stride <= row.size <= MAX_SIZE or width < min(RUNS):
+    if row.dilation > 1 or not row.stride <= row.size <= MAX_WIDTH or width < min(RUN_PIXELS):
         return None
     if channels % CLASHING_CHANNELS == 0:
         return None
-    runs = [run for run in RUNS if run + row.size < isa.registers]
-    return RegisterTile(
-        min(runs, key=lambda run: round_up(width, run)), 1, isa.lanes, channels % isa.lanes
-    )
+    runs = [run for run in RUN_PIXELS if run + row.size < isa.registers]
+    run = min(runs, key=lambda run: round_up(width, run))
+    return RegisterTile(run, 1, isa.lanes, channels % isa.lanes)
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,9 @@ class SlidingKernel(ChannelwiseKernel):
         tile, (chunk, (*outer, row)) = self.tile, self.read_window(k)
         out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
-        stores, window = Stores(k, self.epilogue, out), [*outer, row._replace(size=k.lift(1))]
-        addresses = Addresses(k, chunk, window, x, stores.moving[:1], IDENTITIES[self.combiner])
+        writer, identity = EpilogueWriter(k, self.epilogue, out), IDENTITIES[self.combiner]
+        window = [*outer, row._replace(size=k.lift(1))]
+        addresses = AddressTable(k, chunk, window, x, writer.row_tensors[:1], identity)
         results, width = k.buffer(FLOAT32, tile.rows * tile.lanes), out.sizes[-2]
 
         with k.loops(out.sizes[:-2]) as index, k.loop(width, step=CHUNK_RUNS * tile.rows) as first:
@@ -63,31 +63,30 @@ class SlidingKernel(ChannelwiseKernel):
             cells = (k.ceil_div(count, tile.rows) * tile.rows - 1) * self.stride + self.size
             addresses.build_cells([*index, first], cells)
             with k.loop(count, step=tile.rows) as pixel:
-                starts = [s.row(tensor, [*index, first + pixel]) for s, tensor in stores.moving]
+                starts = [s.row(t, [*index, first + pixel]) for s, t in writer.row_tensors]
                 with k.loop(out.sizes[-1], step=tile.lanes) as channel:
                     for (mask,) in tile.masks(k, out.sizes[-1] - channel):
                         sums = self._sums(k, addresses, packed, pixel, channel, mask)
-                        write = stores.writer(channel, [mask], tile.lanes)
+                        write = writer.for_channels(channel, [mask], tile.lanes)
                         for place, total in enumerate(sums):
                             (results + place * tile.lanes).store(total)
                         for number in self._pixels(k, count - pixel):
-                            steps = (tensor.strides[-2] * number for _, tensor in stores.moving)
+                            steps = (t.strides[-2] * number for _, t in writer.row_tensors)
                             rows = [start + step for start, step in zip(starts, steps, strict=True)]
                             write(results + number * tile.lanes, rows)
 
     def _sums(
         self,
         k: IrBuilder,
-        addresses: Addresses,
+        addresses: AddressTable,
         packed: TensorArgument | None,
         pixel: Number,
         channel: Number,
         mask: Mask,
     ) -> list[Number]:
         run, lanes = self.tile.rows, self.tile.lanes
-        sums = [
-            k.variable(k.constant(IDENTITIES[self.combiner], FLOAT32, lanes)) for _ in range(run)
-        ]
+        identity = k.constant(IDENTITIES[self.combiner], FLOAT32, lanes)
+        sums = [k.variable(identity) for _ in range(run)]
         with k.loop(addresses.taps) as tap:
             entries = addresses.tap_row(pixel * self.stride) + tap * addresses.pitch
             weights = [
@@ -98,11 +97,11 @@ class SlidingKernel(ChannelwiseKernel):
                 cell = (entries.follow(column, FLOAT32) + channel).load(lanes, mask)
                 for number, total in enumerate(sums):
                     if 0 <= (offset := column - number * self.stride) < self.size:
-                        gather_into(total, cell, weights[offset], self.combiner)
+                        add_tap(total, cell, weights[offset], self.combiner)
         return [total.value for total in sums]
 
     def _pixels(self, k: IrBuilder, left: Number) -> Iterator[Number | int]:
-        is_light = len(self.epilogue.program) <= LIGHT_STEPS
+        is_light = len(self.epilogue.program) <= MAX_UNROLLED_EPILOGUE
         for whole in k.branches(left >= self.tile.rows) if is_light else [False]:
             if whole:
                 yield from range(self.tile.rows)

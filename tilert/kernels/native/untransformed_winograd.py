@@ -85,7 +85,7 @@ class UntransformedWinogradKernel(WinogradKernel):
                     for cell in range(span)
                     for n in range(BLOCKS)
                 ]
-                k.clear_registers()
+                k.clobber_registers()
                 sums = [k.variable(place.load(lanes)) for place in places]
                 inputs = self._tile_inputs(space, channel, row, block)
                 with k.loop(STRETCH) as step:
@@ -124,5 +124,5 @@ class UntransformedWinogradKernel(WinogradKernel):
             [(taps + n * lanes).load(lanes) for n in range(3)]
         )
         for number, total in enumerate(sums):
-            value = inputs[number * STRETCH].stretched(lanes)
-            total.value = value.times_plus(weights[number // BLOCKS], total.value)
+            value = inputs[number * STRETCH].splat(lanes)
+            total.value = value.fma(weights[number // BLOCKS], total.value)

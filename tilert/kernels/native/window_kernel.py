@@ -1,7 +1,7 @@
 """The frame that convolution, matrix products and pooling share.
 
 The output is walked a chunk of pixels at a time, and each chunk a register tile at a time. A
-subclass computes one register tile; the frame finds its inputs, then runs the epilogue and stores.
+subclass computes one register tile; the frame finds its inputs, then runs the epilogue and writer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from tilert.dtypes import FLOAT32
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.values import Mask, Number, Pointer
-from tilert.kernels.native.addresses import Addresses, AxisArguments
-from tilert.kernels.native.epilogue import Stores, WithEpilogue
-from tilert.kernels.native.register_tiles import RegisterTile, Rows
+from tilert.kernels.native.addresses import AddressTable, AxisArguments
+from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
+from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class PixelWalk:
         fill: float = 0,
     ) -> None:
         self._k, self._tile, self._out, self._chunk = k, kernel.tile, out, window[0]
-        self._stores = Stores(k, kernel.epilogue, out)
-        self.addresses = Addresses(k, *window, x, self._stores.moving, fill)
+        self._writer = EpilogueWriter(k, kernel.epilogue, out)
+        self.addresses = AddressTable(k, *window, x, self._writer.row_tensors, fill)
         self.results = k.buffer(FLOAT32, kernel.tile.rows * kernel.tile.width)
         """Where `store` expects a register tile's sums."""
 
@@ -61,16 +61,16 @@ class PixelWalk:
             yield count
 
     @contextmanager
-    def taps(self, rows: Rows, count: int) -> Iterator[list[Pointer]]:
+    def taps(self, rows: PixelGroup, count: int) -> Iterator[list[Pointer]]:
         """For each tap, where its channels begin for each of `count` pixels."""
         entries = self._k.variable(self.addresses.tap_row(rows.first))
         with self._k.loop(self.addresses.taps):
             yield [entries.value.follow(row, FLOAT32) for row in range(count)]
             entries.value += self.addresses.pitch
 
-    def store(self, rows: Rows, channel: Number, masks: Sequence[Mask]) -> None:
-        write = self._stores.writer(channel, masks, self._tile.lanes)
+    def store(self, rows: PixelGroup, channel: Number, masks: Sequence[Mask]) -> None:
+        write = self._writer.for_channels(channel, masks, self._tile.lanes)
         with self._k.loop(rows.size) as row:
-            targets = range(len(self._stores.moving))
+            targets = range(len(self._writer.row_tensors))
             pointers = [self.addresses.target(number, rows.first + row) for number in targets]
             write(self.results + row * self._tile.width, pointers)

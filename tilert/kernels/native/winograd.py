@@ -12,8 +12,8 @@ from tilert.dtypes import FLOAT32, INT64
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.native.dense import LINE_CELLS, WeightCursor, multiply, prefetch_pace
-from tilert.kernels.native.epilogue import Stores, WithEpilogue
-from tilert.kernels.native.register_tiles import RegisterTile, Rows
+from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
+from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
 from tilert.region import round_up
 
@@ -40,7 +40,7 @@ class WinogradKernel(WithEpilogue):
         side, tile = self.side, self.tile
         batch, *before = k.parameters(3)
         out, x = k.tensor(self.epilogue.dtype, 4), k.tensor(FLOAT32, 4)
-        packed, stores = k.tensor(FLOAT32, 3), Stores(k, self.epilogue, out)
+        packed, writer = k.tensor(FLOAT32, 3), EpilogueWriter(k, self.epilogue, out)
         counts = [out.sizes[0], *(k.ceil_div(size, side) for size in out.sizes[1:3])]
         blocks = counts[0] * counts[1] * counts[2]
         step = k.ceil_div(k.ceil_div(blocks, k.ceil_div(blocks, batch)), tile.rows) * tile.rows
@@ -71,7 +71,7 @@ class WinogradKernel(WithEpilogue):
                 for masks in tile.masks(k, out.sizes[3] - channel):
                     with k.loop(count) as block:
                         self._transform_outputs(k, space, block)
-                        self._store(k, space, stores, out, corner(first + block), channel, masks)
+                        self._store(k, space, writer, out, corner(first + block), channel, masks)
 
     def _transform_inputs(
         self,
@@ -83,11 +83,11 @@ class WinogradKernel(WithEpilogue):
     ) -> None:
         image, *starts = corner
         span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
-        columns = k.counting(8) + starts[1]  # a vector holds a row of the block
+        columns = k.iota(8) + starts[1]  # a vector holds a row of the block
         with k.loop(span) as row:
             extent = (starts[0] + row).within(x.sizes[1]).choose(x.sizes[2], 0)
             first = x.at([image, starts[0] + row, starts[1]]).address()
-            addresses = k.counting(8) * (x.strides[2] * 4) + first
+            addresses = k.iota(8) * (x.strides[2] * 4) + first
             (space.cells + row * 8).store(
                 columns.within(extent).choose(addresses, space.zeros.address())
             )
@@ -159,18 +159,17 @@ class WinogradKernel(WithEpilogue):
         self,
         k: IrBuilder,
         space: "WinogradBuffers",
-        stores: Stores,
+        writer: EpilogueWriter,
         out: TensorArgument,
         corner: list[Number],
         channel: Number,
         masks: list[Mask],
     ) -> None:
         image, top, left = corner
-        write = stores.writer(channel, masks, self.tile.lanes)
+        write = writer.for_channels(channel, masks, self.tile.lanes)
         with k.loop((out.sizes[1] - top).at_most(self.side)) as row:
             with k.loop((out.sizes[2] - left).at_most(self.side)) as column:
-                index = [image, top + row, left + column]
-                rows = [stream.row(tensor, index) for stream, tensor in stores.moving]
+                rows = writer.rows_at([image, top + row, left + column])
                 write(space.results + (row * self.side + column) * self.tile.width, rows)
 
 
@@ -189,7 +188,7 @@ class Prefetcher:
         self._corners[2 * block] = self._x.at(source).address()
         self._corners[2 * block + 1] = self._out.at(target).address()
 
-    def fetch(self, cell: Number, rows: Rows, channel: Number) -> None:
+    def fetch(self, cell: Number, rows: PixelGroup, channel: Number) -> None:
         k, x, out, side = self._k, self._x, self._out, self._kernel.side
         down, across = cell // (side + 2), cell % (side + 2)
         is_last = channel + self._kernel.tile.width >= out.sizes[3]

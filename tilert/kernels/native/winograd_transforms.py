@@ -32,8 +32,8 @@ class WinogradVariant(NamedTuple):
                 even = g[0] + g[2]
                 results += [even + g[1], even - g[1]]
             else:
-                even = g[2].times_plus(point**2, g[0])
-                results += [g[1].times_plus(point, even), g[1].times_plus(-point, even)]
+                even = g[2].fma(point**2, g[0])
+                results += [g[1].fma(point, even), g[1].fma(-point, even)]
         return [*results, g[2]]
 
     def scaled_inputs(self, d: Sequence[Number]) -> list[Number]:
@@ -41,15 +41,15 @@ class WinogradVariant(NamedTuple):
 
 
 def _inputs_4(d: Sequence[Number]) -> list[Number]:
-    a, b = d[2].times_plus(-4, d[4]), d[1].times_plus(-4, d[3])
+    a, b = d[2].fma(-4, d[4]), d[1].fma(-4, d[3])
     c, e = d[4] - d[2], d[3] - d[1]
-    first, last = (d[0] - d[2]).times_plus(4, c), e.times_plus(-4, d[5] - d[3])
-    return [first, a + b, a - b, e.times_plus(2, c), e.times_plus(-2, c), last]
+    first, last = (d[0] - d[2]).fma(4, c), e.fma(-4, d[5] - d[3])
+    return [first, a + b, a - b, e.fma(2, c), e.fma(-2, c), last]
 
 
 def _outputs_4(m: Sequence[Number]) -> list[Number]:
     s, d, u, v = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [m[0] + s + u, v.times_plus(2, d), u.times_plus(4, s), v.times_plus(8, d) + m[5]]
+    return [m[0] + s + u, v.fma(2, d), u.fma(4, s), v.fma(8, d) + m[5]]
 
 
 WINOGRAD_VARIANTS = {

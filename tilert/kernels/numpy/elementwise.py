@@ -124,15 +124,15 @@ FUNCTIONS: dict[str, NumpyFunction] = {
 def evaluate(program: Program, out: Array, *inputs: Array) -> None:
     """Writes the program's result to `out`. The first input may be `out` itself."""
     slots = list(inputs)
-    last_use = {slot: index for index, step in enumerate(program) for slot in step.slots}
-    for index, step in enumerate(program):
-        function = FUNCTIONS[step.function]
-        arguments = [slots[slot] for slot in step.slots]
+    last_use = {slot: index for index, x in enumerate(program) for slot in x.slots}
+    for index, instruction in enumerate(program):
+        function = FUNCTIONS[instruction.function]
+        arguments = [slots[slot] for slot in instruction.slots]
         out_is_free = all(
             last_use.get(slot, index) <= index for slot, held in enumerate(slots) if held is out
         )
-        reuse = out_is_free and step.dtype == out.dtype
-        slots.append(_apply(function, arguments, out if reuse else None, out.shape, step.dtype))
+        target = out if out_is_free and instruction.dtype == out.dtype else None
+        slots.append(_apply(function, arguments, target, out.shape, instruction.dtype))
     if slots[-1] is not out:
         out[...] = slots[-1]
 

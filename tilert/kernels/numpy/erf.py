@@ -12,7 +12,7 @@ import numpy as np
 from tilert.dtypes import FLOAT32, DType
 from tilert.region import Array
 
-STEPS = 256
+POINTS_PER_UNIT = 256
 """Grid points in a unit. A power of two, so that the distance to the nearest one is exact."""
 LIMIT = 6
 """From here on, erf rounds to 1 in float64."""
@@ -20,8 +20,9 @@ LIMIT = 6
 
 def erf(x: Array, *, out: Array) -> None:
     size = np.minimum(np.abs(x), LIMIT)
-    nearest = np.rint(np.fmin(size, LIMIT) * STEPS)  # NaN gets a point too, and stays in `offset`
-    offset, points = size - nearest / STEPS, nearest.astype(np.intp)
+    # `fmin` gives a NaN a grid point too. The NaN itself stays in `offset`.
+    nearest = np.rint(np.fmin(size, LIMIT) * POINTS_PER_UNIT)
+    offset, points = size - nearest / POINTS_PER_UNIT, nearest.astype(np.intp)
     highest, *others = _coefficients(x.dtype)[::-1]
     total = highest.take(points)
     for coefficient in others:
@@ -35,7 +36,7 @@ def _coefficients(dtype: DType) -> Array:
     """A row for each power of the offset, and a column for each grid point."""
     # An offset is at most 2**-9, so the first term left out is below 2**-36, or 2**-63.
     degree = 3 if dtype == FLOAT32 else 6
-    grid = np.arange(LIMIT * STEPS + 1) / STEPS
+    grid = np.arange(LIMIT * POINTS_PER_UNIT + 1) / POINTS_PER_UNIT
     slope = np.array([2 / math.sqrt(math.pi) * math.exp(-x * x) for x in grid])
     rows = [np.array([math.erf(x) for x in grid]), slope]
     for n in range(1, degree):  # from the equation y'' = -2 x y'

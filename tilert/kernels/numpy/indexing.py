@@ -12,7 +12,7 @@ from tilert.region import Array, Shape, Tile
 Combiner = Literal["replace", "add", "multiply", "maximum", "minimum", "mean"]
 
 
-def checked(indices: Array, extent: int) -> Array:
+def checked_indices(indices: Array, extent: int) -> Array:
     """As int64, with negative ones counted from the end."""
     low, high = (int(indices.min()), int(indices.max())) if indices.size else (0, -1)
     if low < -extent or high >= extent:
@@ -62,7 +62,7 @@ def _address(
     free = tuple(axis for axis in every if axis not in bound)
     given = dict(zip(axes, indices, strict=True))
     cells = (
-        checked(given[axis], extents[axis]).squeeze(free)
+        checked_indices(given[axis], extents[axis]).squeeze(free)
         if axis in given
         else np.arange(counts[axis]).reshape([-1 if other == axis else 1 for other in bound])
         for axis in bound

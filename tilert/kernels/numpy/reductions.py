@@ -13,7 +13,7 @@ from tilert.dtypes import FLOAT64, DType, extremes, kind, working_type
 from tilert.region import Array, Shape
 
 
-def rows(x: Array, axes: Shape, dtype: DType) -> Array:
+def dense_rows(x: Array, axes: Shape, dtype: DType) -> Array:
     """A dense copy of `x`, with `axes` merged into one last axis."""
     moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
     kept = moved.shape[: x.ndim - len(axes)]
@@ -31,7 +31,7 @@ REDUCERS: dict[str, Callable[[Array], Array]] = {
 
 def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
     wide = working_type(x.dtype) if reducer in ("max", "min") else _accumulator(x.dtype)
-    out[...] = np.reshape(REDUCERS[reducer](rows(x, axes, wide)), out.shape)
+    out[...] = np.reshape(REDUCERS[reducer](dense_rows(x, axes, wide)), out.shape)
 
 
 def reduce_blocks(out: Array, x: Array, block: Shape, reducer: str) -> None:
@@ -47,15 +47,15 @@ def reduce_blocks(out: Array, x: Array, block: Shape, reducer: str) -> None:
 
 
 def softmax(out: Array, x: Array, axis: int) -> None:
-    values = rows(x, (axis,), working_type(x.dtype))
+    values = dense_rows(x, (axis,), working_type(x.dtype))
     values -= values.max(-1, keepdims=True)
     np.exp(values, out=values)
     values /= values.sum(-1, keepdims=True)
     out[...] = np.moveaxis(values, -1, axis)
 
 
-def locate(out: Array, x: Array, axis: int, *, largest: bool, last: bool) -> None:
-    values = rows(np.flip(x, axis) if last else x, (axis,), working_type(x.dtype))
+def arg_extreme(out: Array, x: Array, axis: int, *, largest: bool, last: bool) -> None:
+    values = dense_rows(np.flip(x, axis) if last else x, (axis,), working_type(x.dtype))
     found = values.argmax(-1) if largest else values.argmin(-1)
     out[...] = np.expand_dims(x.shape[axis] - 1 - found if last else found, axis)
 
@@ -65,7 +65,7 @@ RUNNING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "logsumexp":
 
 def accumulate(out: Array, x: Array, axis: int, reducer: str, *, exclusive: bool) -> None:
     function, out = RUNNING[reducer], np.moveaxis(out, axis, -1)
-    totals = function.accumulate(rows(x, (axis,), _accumulator(x.dtype)), -1)
+    totals = function.accumulate(dense_rows(x, (axis,), _accumulator(x.dtype)), -1)
     if exclusive:
         out[..., 0] = function.identity
         out[..., 1:] = totals[..., :-1]

@@ -45,7 +45,7 @@ def distinct(rows: Array) -> Array:
     return ranks
 
 
-def suppress(out: Array, boxes: Array, scores: Array, overlap: Array, floor: Array) -> None:
+def suppress_boxes(out: Array, boxes: Array, scores: Array, overlap: Array, floor: Array) -> None:
     """For one image and class. `boxes` is (boxes, 4)."""
     ranked = np.flatnonzero(~(scores <= floor) & ~np.isnan(scores))
     ranked = ranked[np.argsort(-scores[ranked], stable=True)]

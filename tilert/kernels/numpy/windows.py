@@ -68,7 +68,7 @@ def _depthwise(out: Array, cells: Array, filters: Array) -> None:
     np.einsum(f"...{axes},{axes}->...{axes[-1]}", cells, weights, out=out)
 
 
-def fold(out: Tile, x: Tile, window: Window, combine: np.ufunc, fill: Any) -> None:
+def pool(out: Tile, x: Tile, window: Window, combine: np.ufunc, fill: Any) -> None:
     """Combines each window's cells, in row-major order."""
     cells = taps(out, x, window, fill)
     out.data[...] = next(cells)
