@@ -1,4 +1,4 @@
-"""TILERT_DEBUG: each level shows more on stderr."""
+"""Prints plans and generated code on stderr, as far as the variable TILERT_DEBUG asks."""
 
 import os
 import sys
@@ -7,6 +7,8 @@ from enum import IntEnum
 
 
 class Level(IntEnum):
+    """The values of TILERT_DEBUG. Each level also shows all that the lower ones do."""
+
     PLANS = 1
     KERNELS = 2
     IR = 3

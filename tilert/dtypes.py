@@ -1,4 +1,4 @@
-"""Element types. NumPy's own, those of ml_dtypes (bfloat16, float8, int4), and text."""
+"""Element types: NumPy's own, those of ml_dtypes (bfloat16, float8, int4), and text."""
 
 import re
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 TEXT: DType = np.dtype(object)
-"""Strings, as Python objects."""
+"""The type of a tensor of strings, whose elements are Python objects."""
 
 
 def kind(dtype: DType) -> str:
@@ -52,7 +52,7 @@ def working_type(dtype: DType) -> DType:
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The values that nothing of this type is below, and above."""
+    """The lowest and the highest value of a type, which for floats are the infinities."""
     if kind(dtype) == "f":
         return -np.inf, np.inf
     return (False, True) if dtype == BOOL else finite_range(dtype)

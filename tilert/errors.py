@@ -23,7 +23,7 @@ class MemoryLimitError(TilertError):
     def __init__(self, message: str, smallest_limit: int | None = None) -> None:
         super().__init__(message)
         self.smallest_limit = smallest_limit
-        """The bytes that would do, where the limit is at fault."""
+        """The least limit, in bytes, that would do. None if the limit is not at fault."""
 
 
 class WorkerError(TilertError):

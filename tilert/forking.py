@@ -1,4 +1,8 @@
-"""A forked child has one thread, and a lock that another held would stay locked there for ever."""
+"""Locks and caches that stay usable in a forked child process.
+
+A child has only the thread that forked, so a lock that another thread held at that moment would
+stay locked in the child for ever.
+"""
 
 import functools
 import os
@@ -8,19 +12,20 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 WAITING_SECONDS = 0.05
-"""How often a thread that waits for a lock looks at its timeout."""
+"""The time between a waiting thread's calls of `pause`, and so how late it may notice a timeout."""
 
 
 def in_child(repair: Callable[[], object]) -> None:
-    """Has `repair` called in every forked child."""
+    """Registers `repair` to be called in every child that this process forks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=repair)
 
 
 def awaited_lock() -> "threading.RLock":
-    """A lock that `fork` waits for, around work that a child could not repair. It is never freed.
+    """Makes a lock that `fork` waits for, to guard work that a child could not repair.
 
-    No thread may wait for one of these while it holds another.
+    The lock lives as long as the process, since fork handlers cannot be removed. No thread may wait
+    for one such lock while it holds another, or a fork could deadlock.
     """
     lock = threading.RLock()
     if hasattr(os, "register_at_fork"):
@@ -38,7 +43,8 @@ def holding(lock: "threading.RLock", pause: Callable[[], object]) -> Iterator[No
             pause()
         yield
     finally:
-        with suppress(RuntimeError):  # an RLock knows whether this thread got it
+        # An RLock raises if this thread did not get it, as when `pause` gave up.
+        with suppress(RuntimeError):
             lock.release()
 
 

@@ -1,4 +1,7 @@
-"""How much of this machine the process may use."""
+"""Finds the cores, memory and disk that this process may use, within any container's limits.
+
+A `root` argument is the folder that holds /proc and /sys, so that a test can supply its own.
+"""
 
 import os
 import re
@@ -13,10 +16,15 @@ from typing import NamedTuple
 FILE_CACHES = "inactive_file", "active_file"
 """The entries of memory.stat that count cached files, which the system drops when it needs room."""
 MEMORY_LIMITS = "memory.max", "memory.high", "memory.limit_in_bytes"
-"""Beyond memory.high a process is not killed, but it is throttled almost to a halt."""
+"""The files of a cgroup that hold a limit on its memory, in bytes.
+
+Beyond memory.high a process is not killed, but it is throttled almost to a halt.
+"""
 
 
 class _Mount(NamedTuple):
+    """One mounted file system."""
+
     folder: Path
     kind: str
     """The type of file system, such as "tmpfs" or "cgroup2"."""
@@ -39,7 +47,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """The least of what the system has free and what any cgroup's limit leaves."""
+    """The bytes that the system has free, or fewer if a cgroup's limit leaves fewer."""
     import psutil
 
     free = [psutil.virtual_memory().available]
@@ -47,7 +55,8 @@ def available_memory(root: Path = Path("/")) -> int:
         entries = _records(group / "memory.stat", r"(\w+) (\d+)$")
         stats = {name: int(count) for name, count in entries}
         limits = [limit for name in MEMORY_LIMITS for limit in _numbers(group, name)]
-        if "hierarchical_memory_limit" in stats:  # it covers ancestors that a container cannot see
+        if "hierarchical_memory_limit" in stats:
+            # This limit covers the ancestors of the cgroup, which a container cannot see.
             limits.append(stats["hierarchical_memory_limit"])
         usage = sum(_numbers(group, "memory.current", "memory.usage_in_bytes"))
         # Version 1 counts the groups below this one only in its totals.
@@ -58,7 +67,7 @@ def available_memory(root: Path = Path("/")) -> int:
 
 @cache
 def cache_sizes() -> tuple[int, int]:
-    """The bytes of a core's own largest cache, and of the shared one. Typical ones if unknown."""
+    """The bytes of the CPU's second-level and third-level caches; 1 and 16 MiB if unknown."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if (size := _text(folder / "size").strip().removesuffix("K")).isdecimal():
@@ -70,7 +79,8 @@ def disk_backed_folder() -> Path:
     """The temporary folder, or another if that one is itself held in memory."""
     types = {mount.folder: mount.kind for mount in _mounts(Path("/"))}
     candidates = [Path("/var/tmp")]
-    with suppress(OSError):  # there may be no such folders
+    # There may be no temporary folder, and the current one may have been deleted.
+    with suppress(OSError):
         candidates.insert(0, Path(tempfile.gettempdir()))
         candidates.append(Path.cwd())
     for folder in (candidate.resolve() for candidate in candidates):
@@ -81,7 +91,11 @@ def disk_backed_folder() -> Path:
 
 
 def fill_standard_descriptors() -> None:
-    """Opens the null device on any that is closed, lest a stray print land in the next file."""
+    """Opens the null device on each of stdin, stdout and stderr that is closed.
+
+    The next file to be opened would otherwise get that descriptor, and a stray print would land in
+    it.
+    """
     with suppress(OSError):
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
             os.set_inheritable(descriptor, True)
@@ -96,7 +110,8 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """
     mounts = [x for x in _mounts(root) if x.kind.startswith("cgroup")] or _usual_mounts(root)
     for controllers, name in _records(root / "proc/self/cgroup", r"\d+:([^:]*):(.*)$"):
-        if not controllers:  # version 2 has one hierarchy for all controllers
+        if not controllers:
+            # Version 2 has one hierarchy for all controllers, and so names none.
             matching = [x for x in mounts if x.kind == "cgroup2"]
         elif controller in controllers.split(","):
             matching = [x for x in mounts if controller in x.options]
@@ -119,7 +134,10 @@ def _mounts(root: Path) -> Iterator[_Mount]:
 
 
 def _usual_mounts(root: Path) -> list[_Mount]:
-    """Where cgroups are by convention. Version 1 names each folder after its controllers."""
+    """The conventional mounts of cgroups, for a system whose table of mounts lists none.
+
+    Version 1 names each folder after its controllers.
+    """
     top = root / "sys/fs/cgroup"
     mounts = [_Mount(top, "cgroup2", [])]
     with suppress(OSError):
@@ -128,7 +146,7 @@ def _usual_mounts(root: Path) -> list[_Mount]:
 
 
 def _unescaped(path: str) -> str:
-    """The table of mounts writes white space in a path as a backslash and three octal digits."""
+    """Decodes a path from the table of mounts, which writes a space as an octal escape."""
     return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
 
 
@@ -144,6 +162,7 @@ def _records(path: Path, pattern: str) -> list[tuple[str, ...]]:
 
 
 def _text(path: Path) -> str:
+    """The contents of a file, or an empty string if it cannot be read."""
     try:
         return path.read_text(errors="surrogateescape")
     except OSError:

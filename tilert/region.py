@@ -1,4 +1,8 @@
-"""Half-open boxes of a tensor, and the data inside one."""
+"""Shapes, boxes within a tensor, and the tiles that hold a box's data.
+
+Throughout tilert, a cell is one element of a tensor, and a pixel is all the channels at one
+position.
+"""
 
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -10,11 +14,11 @@ Shape: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = tuple[int | None, ...]
 """A declared shape, with None for a free size."""
 Region: TypeAlias = tuple[tuple[int, int], ...]
-"""A (start, stop) pair for each axis."""
+"""A box within a tensor: a (start, stop) pair for each axis, with the stop left out."""
 
 
 class Tile(NamedTuple):
-    """A box of a tensor, as a kernel sees it."""
+    """The data in one box of a tensor, with the place of that box in the whole."""
 
     data: Array
     origin: Shape

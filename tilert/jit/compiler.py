@@ -1,4 +1,8 @@
-"""From a Kernel to machine code, and from there to an address. llvmlite loads at first use."""
+"""Turns a Kernel into machine code, through the caches, and loads that code.
+
+The calling process compiles, and workers only load. `llvm` is imported inside the functions, so
+that this module can be imported where llvmlite is missing.
+"""
 
 import os
 import threading
@@ -18,7 +22,10 @@ from tilert.jit.kernel import Kernel
 
 
 class Code(NamedTuple):
-    """An object file with one function. The caller compiles it once, for all workers."""
+    """An object file that holds one function, and that function's name.
+
+    The calling process compiles it once and sends it to every worker.
+    """
 
     symbol: str
     contents: bytes
@@ -26,11 +33,15 @@ class Code(NamedTuple):
 
 _compiled: dict[tuple[Kernel, Isa], Code] = {}
 _compiling: dict[tuple[Kernel, Isa], "threading.RLock"] = {}
+"""A lock for each kernel, which a thread holds while it compiles that kernel."""
 forking.in_child(_compiling.clear)
 
 
 def host_isa() -> Isa:
-    """The best instruction set here, or TILERT_ISA's. Raises UnsupportedError if nothing runs."""
+    """The instruction set that TILERT_ISA names, or else the best that this CPU has.
+
+    Raises UnsupportedError if generated code cannot run here at all.
+    """
     if problem := _why_not():
         raise UnsupportedError(f"native kernels cannot run here: {problem}")
     from tilert.jit import llvm
@@ -44,9 +55,11 @@ def host_isa() -> Isa:
 
 
 def compile_kernel(kernel: Kernel, isa: Isa, pause: Callable[[], object] = lambda: None) -> Code:
-    """Threads that want the same kernel compile it once; others do not wait for them.
+    """The machine code of `kernel`, from memory, from the disk cache or from LLVM.
 
-    `pause` is called during that wait and after a kernel that was new to this process.
+    Threads that want the same kernel compile it once, and threads that want another do not wait for
+    them. `pause` is called during a wait, and after a kernel that was new to this process; it may
+    raise to give up.
     """
     if (key := (kernel, isa)) not in _compiled:
         with forking.holding(_compiling.setdefault(key, threading.RLock()), pause):
@@ -57,6 +70,7 @@ def compile_kernel(kernel: Kernel, isa: Isa, pause: Callable[[], object] = lambd
 
 
 def _compile(kernel: Kernel, isa: Isa) -> Code:
+    """Reads the kernel from the disk cache, or compiles and stores it. Its symbol is its key."""
     from tilert.jit import llvm
 
     key = blake2b(repr((kernel, isa, _toolchain_digest())).encode(), digest_size=16).hexdigest()
@@ -76,7 +90,7 @@ def _compile(kernel: Kernel, isa: Isa) -> Code:
 
 
 def generate(kernel: Kernel, isa: Isa, symbol: str) -> str:
-    """The kernel's IR."""
+    """The text of the kernel's LLVM IR, as one function named `symbol`."""
     from tilert.jit import llvm
 
     builder = IrBuilder(symbol, isa, isa.architecture or llvm.host_architecture())
@@ -86,6 +100,7 @@ def generate(kernel: Kernel, isa: Isa, symbol: str) -> str:
 
 @cache
 def address_of(code: Code) -> int:
+    """Loads `code` into this process, once, and returns the address of its function."""
     from tilert.jit import llvm
 
     return llvm.load_object(code.contents, code.symbol)
@@ -93,6 +108,7 @@ def address_of(code: Code) -> int:
 
 @cache
 def _why_not() -> str:
+    """The reason why generated code cannot run here, or an empty string if it can."""
     try:
         from tilert.jit import llvm
 

@@ -1,4 +1,13 @@
-"""Emits one function, so that a generator reads as the loop nest that it makes."""
+"""Builds the LLVM IR of one function, so that a generator reads as the loops that it emits.
+
+A generator is Python code that runs once, at compile time, and by custom calls its builder `k`.
+Python's own `for` and `if` unroll and specialise the code, while `k.loop` and `k.when` emit loops
+and branches that run later. This generator doubles a row of float32:
+
+    out, x = k.tensor(FLOAT32, 1), k.tensor(FLOAT32, 1)
+    for cell, mask in k.vectors(x.sizes[0], k.lanes):
+        (out.data + cell).store((x.data + cell).load(k.lanes, mask) * 2, mask)
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,7 +22,10 @@ Held = TypeVar("Held", Number, Pointer)
 
 
 class Variable(Generic[Held]):
-    """A value that changes in a loop. It ends up in a register."""
+    """A number or pointer that generated code can assign to, through `value`.
+
+    It is emitted as a slot on the stack, which LLVM then turns into a register.
+    """
 
     def __init__(self, k: "IrBuilder", initial: Held) -> None:
         self._k, self._slot = k, k.alloca(initial.raw.type)
@@ -34,7 +46,7 @@ class Variable(Generic[Held]):
 
 
 class TensorArgument(NamedTuple):
-    """A tile's descriptor: see `kernel.py`."""
+    """A tile that is passed to a kernel, with the fields that `kernel.py` describes."""
 
     data: Pointer
     origin: list[Number]
@@ -42,7 +54,7 @@ class TensorArgument(NamedTuple):
     strides: list[Number]
 
     def at(self, index: Sequence[Number]) -> Pointer:
-        """The cell at an index into the tile's first axes."""
+        """The address of a cell of the tile. Axes beyond the end of `index` are taken at 0."""
         pointer = self.data
         for position, stride in zip(index, self.strides, strict=False):
             pointer += position * stride
@@ -50,7 +62,7 @@ class TensorArgument(NamedTuple):
 
 
 class IrBuilder:
-    """For `int64 symbol(int64 *arguments, byte *workspace)`."""
+    """Emits one function, `int64 symbol(int64 *arguments, byte *workspace)`."""
 
     def __init__(self, symbol: str, isa: Isa, architecture: str) -> None:
         self.isa, self.lanes = isa, isa.lanes
@@ -67,17 +79,18 @@ class IrBuilder:
         self._read = 0
 
     def finish(self) -> str:
+        """Ends the function with a result of 0, and returns the text of its IR."""
         self._entry.branch(self._start)
         self.ir.ret(self.lift(0).raw)
         return str(self._module)
 
     def parameters(self, count: int) -> list[Number]:
-        """The next arguments."""
+        """Reads the next `count` words of the arguments, as int64."""
         self._read += count
         return [self.arguments[word] for word in range(self._read - count, self._read)]
 
     def tensor(self, dtype: DType, rank: int) -> TensorArgument:
-        """The next descriptor."""
+        """Reads the next words of the arguments as the descriptor of a tile."""
         data = self.arguments.follow(self._read, dtype)
         self._read += 1
         return TensorArgument(
@@ -85,22 +98,22 @@ class IrBuilder:
         )
 
     def constant(self, value: Any, dtype: DType, lanes: int = 0) -> Number:
-        """A number in every lane, or a list of the lanes."""
+        """A constant scalar or vector. `value` is one number for all lanes, or a list of them."""
         plain = float if dtype.kind == "f" else int
         values = list(map(plain, value if isinstance(value, list) else [value] * max(lanes, 1)))
         raw = ir.Constant(ir_type(dtype, lanes), values if lanes else values[0])
         return Number(self, raw, dtype, lanes)
 
     def lift(self, value: Operand) -> Number:
-        """A Python number as an int64."""
+        """Turns a Python integer into an int64 constant, and leaves a Number as it is."""
         return value if isinstance(value, Number) else self.constant(value, INT64)
 
     def iota(self, lanes: int, dtype: DType = INT64) -> Number:
-        """0, 1, 2, ..."""
+        """The constant vector (0, 1, 2, ...)."""
         return self.constant(list(range(lanes)), dtype, lanes)
 
     def mask(self, count: Number, lanes: int) -> Number:
-        """The first `count` lanes."""
+        """A vector of conditions that is true in its first `count` lanes."""
         return self.iota(lanes, INT32) < count.at_most(lanes).at_least(0).to(INT32)
 
     def ceil_div(self, numerator: Number, denominator: Operand) -> Number:
@@ -118,11 +131,12 @@ class IrBuilder:
         return Variable(self, initial)
 
     def buffer(self, dtype: DType, count: int) -> Pointer:
-        """Memory on the stack."""
+        """Reserves `count` elements on the stack, aligned to a cache line."""
         return Pointer(self, self.alloca(ir.ArrayType(ir_type(dtype), count), 64), dtype)
 
     @contextmanager
     def loop(self, stop: Operand, *, start: Operand = 0, step: Operand = 1) -> Iterator[Number]:
+        """Emits its body in a loop over `range(start, stop, step)`. The step must be positive."""
         index = self.variable(self.lift(start))
         with self.when(index.value < stop):
             with self.repeat() as again:
@@ -133,13 +147,16 @@ class IrBuilder:
 
     @contextmanager
     def loops(self, stops: Sequence[Operand]) -> Iterator[list[Number]]:
-        """A nest of loops, the last innermost."""
+        """Emits its body in a nest of loops, of which the last is the innermost."""
         with ExitStack() as stack:
             yield [stack.enter_context(self.loop(stop)) for stop in stops]
 
     @contextmanager
     def repeat(self) -> Iterator[list[Number]]:
-        """Runs the body, and again while the condition that it appends holds; forever if none."""
+        """Emits a do-while loop, whose body appends the condition to the list that it is given.
+
+        If the body appends none, the loop runs until `leave`.
+        """
         body, after = self._function.append_basic_block(), self._function.append_basic_block()
         self.ir.branch(body)
         self.ir.position_at_end(body)
@@ -153,6 +170,7 @@ class IrBuilder:
 
     @contextmanager
     def when(self, condition: Number) -> Iterator[None]:
+        """Emits its body to run only if `condition` holds."""
         with self.ir.if_then(condition.raw):
             yield
 
@@ -165,7 +183,11 @@ class IrBuilder:
                 yield False
 
     def vectors(self, count: Number, lanes: int) -> Iterator[tuple[Number, Number | None]]:
-        """Covers `count` cells: emits the body for whole vectors, then for the rest, masked."""
+        """Emits its body twice, to cover `count` cells, and gives it the first cell and a mask.
+
+        With 19 cells and 8 lanes, the first copy runs at cells 0 and 8 with no mask, and the second
+        at cell 16 with a mask of 3 lanes.
+        """
         whole = count // lanes * lanes
         with self.loop(whole, step=lanes) as index:
             yield index, None
@@ -173,25 +195,27 @@ class IrBuilder:
             yield whole, self.mask(count - whole, lanes)
 
     def leave(self, result: Operand = 0) -> None:
-        """Returns from the function."""
+        """Emits a return from the function."""
         self.ir.ret(self.lift(result).raw)
         self.ir.position_at_end(self._function.append_basic_block())
 
     def call(self, function: Pointer, arguments: Pointer, workspace: Pointer) -> None:
-        """Calls a function of this signature, or one that takes fewer arguments."""
+        """Emits a call of a function that has a kernel's signature, or fewer arguments."""
         callee = copy(function.raw)
-        callee.type = ir.PointerType(self._signature)  # llvmlite looks for the signature here
+        # llvmlite reads the signature of a call from the pointer's type.
+        callee.type = ir.PointerType(self._signature)
         self.ir.call(callee, [arguments.raw, workspace.raw])
 
     def move(self, target: Pointer, source: Pointer, nbytes: Number) -> None:
-        """The two may overlap."""
+        """Emits a memmove: a copy of `nbytes` bytes between places that may overlap."""
         arguments = target.raw, source.raw, nbytes.raw, ir.IntType(1)(0)
         self.intrinsic("llvm.memmove.p0.p0.i64", ir.VoidType(), *arguments)
 
     def clobber_registers(self) -> None:
-        """Evicts every vector register, before a loop that needs them all.
+        """Makes LLVM give up every vector register, before a loop that needs them all.
 
-        LLVM hoists constants far out of loops, and would sooner spill a running sum than those.
+        LLVM hoists constants far out of loops, and would sooner spill a running sum than one of
+        those constants.
         """
         bank, count = ("v", 32) if self._architecture == "aarch64" else ("xmm", 16)
         if self._architecture in ("aarch64", "x86_64"):
@@ -200,13 +224,14 @@ class IrBuilder:
             self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
 
     def pin(self, vectors: Sequence["Variable[Number]"]) -> None:
-        """Has these computed by now, before any later load. It emits no instruction.
+        """Forces `vectors` to be computed before any later load. This costs no instruction.
 
         In unrolled code LLVM would otherwise hoist loads until it runs out of registers.
         """
         kind = {"x86_64": "v", "aarch64": "w"}.get(self._architecture)
         if kind is None or self.isa.architecture != self._architecture:
-            return  # the vectors may be wider than a register
+            # The vectors may be wider than a register here, and so cannot be tied to one.
+            return
         for vector in vectors:
             value = vector.value
             signature = ir.FunctionType(value.raw.type, [value.raw.type])
@@ -216,25 +241,26 @@ class IrBuilder:
             vector.value = Number(self, raw, value.dtype, value.lanes)
 
     def relax(self) -> None:
-        """Tells the CPU that this is a spin loop."""
+        """Emits the hint that tells the CPU that it is in a spin loop."""
         if self._architecture == "x86_64":
             self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
         elif self._architecture == "aarch64":
             self.intrinsic("llvm.aarch64.hint", ir.VoidType(), i32(1))
 
     def alloca(self, raw_type: Any, align: int | None = None) -> Any:
+        """Reserves a slot on the stack, once for the whole function, and gives its raw address."""
         slot = self._entry.alloca(raw_type)
         slot.align, slot.type = align, ir.PointerType()
         return slot
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
-        """Calls an intrinsic on raw values."""
+        """Declares one of LLVM's intrinsics if need be, and calls it on raw values."""
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = self._module.globals.get(name) or ir.Function(self._module, signature, name)
         return self.ir.call(function, arguments)
 
     def freeze(self, raw: Any) -> Any:
-        """Some fixed value where `raw` is undefined."""
+        """Emits LLVM's `freeze`, which turns an undefined value into an arbitrary fixed one."""
         instruction = ir.Instruction(self.ir.block, raw.type, "freeze", [raw])
         self.ir._insert(instruction)
         return instruction

@@ -1,20 +1,24 @@
-"""Instruction sets, as the few numbers that kernels depend on."""
+"""Describes each instruction set by the few numbers that kernels depend on."""
 
 from typing import NamedTuple
 
 
 class Isa(NamedTuple):
+    """An instruction set, such as AVX2."""
+
     name: str
     lanes: int
-    """The float32 values in a vector."""
+    """How many float32 values one vector register holds."""
     registers: int
+    """How many vector registers a kernel may fill."""
     max_vectors: int
-    """The widest register tile, in vectors."""
+    """The width of the widest register tile, in vectors."""
     has_fma: bool
+    """Whether it has a fused multiply-add, which rounds only once."""
     architecture: str = ""
-    """As LLVM names it; empty for any."""
+    """The family of CPUs, as LLVM names it. It is empty if the set runs on any."""
     features: tuple[str, ...] = ()
-    """What the CPU must have, as LLVM names it."""
+    """The features that the CPU must have, as LLVM names them."""
 
 
 _AVX2_FEATURES = ("avx", "avx2", "fma", "f16c", "bmi2")
@@ -23,7 +27,8 @@ _AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512d
 AVX512 = Isa("avx512", 16, 32, 4, True, "x86_64", _AVX512_FEATURES)
 AVX2 = Isa("avx2", 8, 16, 3, True, "x86_64", _AVX2_FEATURES)
 NEON = Isa("neon", 4, 32, 4, True, "aarch64")
-BASELINE = Isa("baseline", 4, 15, 2, False)  # one of SSE's 16 registers holds the product
+BASELINE = Isa("baseline", 4, 15, 2, False)
+"""The set for any CPU. It counts 15 of SSE's 16 registers, since one must hold each product."""
 
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, NEON, BASELINE)}
-"""The best first."""
+"""The instruction sets by name, from the most preferred to the least."""

@@ -1,7 +1,7 @@
-"""What a generated kernel is to the rest of tilert. Nothing here needs llvmlite.
+"""The interface of a generated kernel, and its calling convention.
 
 Every kernel is a function `kernel(int64 *arguments, byte *workspace)`. The arguments are its
-parameters, then a descriptor for the output and for each input:
+parameters, then a descriptor for the output tile and for each input tile:
 
     address of the tile, origin per axis, size per axis, stride per axis (in elements)
 
@@ -18,18 +18,22 @@ from tilert.jit.ir_builder import IrBuilder
 
 @dataclass(frozen=True)
 class Kernel(ABC):
-    """All that a piece of machine code is specialised on. Equal kernels are compiled once."""
+    """A generator of one function. Its fields are all that the code is specialised on.
+
+    Kernels that compare equal are compiled once.
+    """
 
     @abstractmethod
-    def emit(self, k: IrBuilder) -> None: ...
+    def emit(self, k: IrBuilder) -> None:
+        """Emits the body of the function."""
 
 
 class Launch(NamedTuple):
-    """A kernel, with what one node passes to it."""
+    """A kernel, with the parameters and the workspace that one node needs for it."""
 
     kernel: Kernel
     parameters: tuple[int, ...] = ()
     workspace: int = 0
-    """The bytes of private memory that it needs."""
+    """The bytes of scratch memory that the kernel needs in each worker."""
     operand_workspace: int = 0
-    """The further bytes for each operand of an epilogue."""
+    """The bytes that each operand of an epilogue adds to `workspace`."""

@@ -1,4 +1,4 @@
-"""Every call into LLVM itself: compiling IR, and loading the result."""
+"""Makes every call into LLVM itself: to ask about the CPU, to compile IR and to load code."""
 
 from functools import cache
 from typing import Any
@@ -10,6 +10,7 @@ from tilert import forking
 from tilert.jit.isa import ISAS, Isa
 
 _lock = forking.awaited_lock()
+"""Admits one thread at a time to LLVM, and keeps a fork from copying its state half changed."""
 
 
 def check() -> None:
@@ -25,6 +26,7 @@ def host_architecture() -> str:
 
 
 def runnable(isa: Isa) -> bool:
+    """Whether this CPU can run code for `isa`."""
     here = isa.architecture in ("", host_architecture())
     return here and all(_host_features().get(feature) for feature in isa.features)
 
@@ -34,7 +36,7 @@ def best_isa() -> Isa:
 
 
 def identity() -> str:
-    """All that machine code depends on, besides its IR and instruction set."""
+    """A text that names LLVM's version and the CPU, on which machine code also depends."""
     with _lock:
         cpu = binding.get_host_cpu_name(), sorted(_host_features().items())
         triple = binding.get_process_triple()
@@ -42,8 +44,9 @@ def identity() -> str:
 
 
 def compile_ir(text: str, isa: Isa, *, assembly: bool = False) -> Any:
-    """An object file's bytes, or assembly text. `isa` may be of another architecture."""
-    with _lock:  # also while LLVM's objects are freed
+    """Compiles IR to an object file, or to assembly text. `isa` may be another CPU's."""
+    # LLVM's objects are freed as `_compile` returns, so that happens under the lock too.
+    with _lock:
         return _compile(text, isa, assembly)
 
 
@@ -51,7 +54,8 @@ def _compile(text: str, isa: Isa, assembly: bool) -> Any:
     machine = _machine(isa)
     module = binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()  # LLVM ends the process over what this finds
+    # Invalid IR raises here; further on, LLVM would end the process over it.
+    module.verify()
     tuning = binding.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = binding.create_pass_builder(machine, tuning)
@@ -60,7 +64,7 @@ def _compile(text: str, isa: Isa, assembly: bool) -> Any:
 
 
 def load_object(code: bytes, symbol: str) -> int:
-    """The address of a function, which stays loaded as long as the process lives."""
+    """Loads an object file for the life of the process, and returns the address of `symbol`."""
     with _lock:
         engine = _engine()
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
@@ -74,12 +78,16 @@ def _host_features() -> dict[str, bool]:
     try:
         with _lock:
             return dict(binding.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot tell on some systems; the baseline needs none
+    except RuntimeError:
+        # LLVM cannot list the features on some systems. The baseline set needs none.
         return {}
 
 
 def _new_machine(isa: Isa) -> Any:
-    """For the host's own CPU if `isa` is its best; else for a CPU with that set and no more."""
+    """Makes LLVM's description of the CPU to compile for.
+
+    That is the host's own CPU if `isa` is its best set, and else a CPU with that set and no more.
+    """
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     triple = binding.get_process_triple()
@@ -97,5 +105,6 @@ _machine = cache(_new_machine)
 
 @cache
 def _engine() -> Any:
+    """The JIT linker that holds all loaded code. It takes over a machine, so it gets a new one."""
     binding.check_jit_execution()
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(best_isa()))

@@ -1,4 +1,7 @@
-"""Numbers, vectors and pointers of generated code. Using one emits an instruction."""
+"""The numbers, vectors and pointers of generated code. An operation on one emits IR.
+
+A "raw" value is llvmlite's own, which these classes wrap.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,8 +14,12 @@ if TYPE_CHECKING:
     from tilert.jit.ir_builder import IrBuilder
 
 Operand: TypeAlias = "Number | float"
+"""A value of generated code, or a Python number that becomes a constant."""
 Mask: TypeAlias = "Number | int | None"
-"""The lanes to use: those of a vector of conditions, the first so many, or all."""
+"""The lanes that a load or store touches.
+
+A vector of conditions selects its true lanes, an integer n the first n, and None all.
+"""
 
 
 class _LazyIr:
@@ -35,6 +42,7 @@ def i32(value: int) -> Any:
 
 
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
+    """The LLVM type of a vector of `dtype`, or of a scalar if `lanes` is 0."""
     if dtype.kind == "f":
         element = {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
     else:
@@ -43,15 +51,16 @@ def ir_type(dtype: DType, lanes: int = 0) -> Any:
 
 
 def suffix(dtype: DType, lanes: int) -> str:
-    """How an intrinsic's name spells a type."""
+    """A type as the name of an intrinsic spells it: "v8f32" for 8 lanes of float32."""
     element = f"{'f' if dtype.kind == 'f' else 'i'}{1 if dtype == BOOL else 8 * dtype.itemsize}"
     return f"v{lanes}{element}" if lanes else element
 
 
 class Number:
-    """A scalar, or a vector if it has `lanes`. Python numbers and scalars stretch to match.
+    """A scalar of generated code if `lanes` is 0, and else a vector.
 
-    Comparisons with NaN are false, but for `differs`. Integers wrap around.
+    A Python number or a scalar that meets a vector is copied to every lane. Comparisons with NaN
+    are false, except for `differs`. Integers wrap around.
     """
 
     def __init__(self, k: "IrBuilder", raw: Any, dtype: DType, lanes: int = 0) -> None:
@@ -80,7 +89,7 @@ class Number:
         return self.like(other) / self
 
     def __floordiv__(self, other: Operand) -> "Number":
-        """Of integers that are not negative, like `%`."""
+        """Divides as unsigned integers, as `%` does, so neither side may be negative."""
         return self._binary(other, "", "udiv")
 
     def __mod__(self, other: Operand) -> "Number":
@@ -128,25 +137,29 @@ class Number:
         return ~self.equals(other)
 
     def within(self, extent: "Number") -> "Number":
-        """0 <= self < extent, in one comparison."""
+        """Whether 0 <= self < extent. Read as unsigned, a negative number is too large."""
         unsigned = np.dtype(f"u{self.dtype.itemsize}")
         return self.bits_as(unsigned) < extent.bits_as(unsigned)
 
     def choose(self, yes: Operand, no: Operand) -> "Number":
-        """`yes` where this condition holds."""
+        """Selects `yes` in the lanes where this condition holds, and `no` in the others."""
         a, b = yes._match(no) if isinstance(yes, Number) else self.k.lift(no)._match(yes)[::-1]
         a, b = a.splat(self.lanes), b.splat(self.lanes)
         return Number(self.k, self.k.ir.select(self.raw, a.raw, b.raw), a.dtype, a.lanes)
 
     def at_least(self, bound: Operand) -> "Number":
-        """A NaN here stays; one in `bound` is ignored. That is one instruction on x86."""
+        """The maximum of the two, in the form that is one instruction on x86.
+
+        A NaN in `self` stays, and a NaN in `bound` is ignored.
+        """
         return (self < bound).choose(self.like(bound), self)
 
     def at_most(self, bound: Operand) -> "Number":
+        """The minimum of the two. It treats NaN as `at_least` does."""
         return (self > bound).choose(self.like(bound), self)
 
     def fma(self, factor: Operand, addend: Operand) -> "Number":
-        """Rounded once where the CPU can, and twice elsewhere."""
+        """`self * factor + addend`, rounded once if the CPU fuses the two, and else twice."""
         if not self.k.isa.has_fma:
             return self * factor + addend
         a, b = self._match(factor)
@@ -154,13 +167,13 @@ class Number:
         return a.intrinsic("fma", b.splat(a.lanes), c)
 
     def intrinsic(self, name: str, *others: "Number") -> "Number":
-        """One of LLVM's functions whose arguments and result all have this type."""
+        """Calls one of LLVM's intrinsics whose arguments and result all have this type."""
         full_name = f"llvm.{name}.{suffix(self.dtype, self.lanes)}"
         raw = self.k.intrinsic(full_name, self.raw.type, self.raw, *(x.raw for x in others))
         return Number(self.k, raw, self.dtype, self.lanes)
 
     def to(self, dtype: DType) -> "Number":
-        """As NumPy converts. A float too large for an integer gives some value, not a fault."""
+        """Converts to `dtype` as NumPy does. A float too large for an integer gives any value."""
         emit, target, kinds = self.k.ir, ir_type(dtype, self.lanes), self.dtype.kind + dtype.kind
         wider = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
         if dtype == self.dtype:
@@ -183,11 +196,12 @@ class Number:
         return Number(self.k, raw, dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> "Number":
+        """Reads the same bits as another type of the same size."""
         raw = self.k.ir.bitcast(self.raw, ir_type(dtype, self.lanes))
         return Number(self.k, raw, dtype, self.lanes)
 
     def splat(self, lanes: int) -> "Number":
-        """A scalar in every lane. A vector stays as it is."""
+        """Copies a scalar into every lane of a vector. A vector stays as it is."""
         if self.lanes or not lanes:
             return self
         blank = ir.Constant(ir_type(self.dtype, 1), None)
@@ -195,7 +209,7 @@ class Number:
         return single.shuffled([0] * lanes)
 
     def shuffled(self, picks: list[int], other: "Number | None" = None) -> "Number":
-        """Lanes by number, counting on into `other`."""
+        """A vector of the lanes that `picks` numbers. The lanes of `other` follow this one's."""
         mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
         raw = self.k.ir.shuffle_vector(self.raw, (other or self).raw, mask)
         return Number(self.k, raw, self.dtype, len(picks))
@@ -204,12 +218,13 @@ class Number:
         return Number(self.k, self.k.ir.extract_element(self.raw, i32(index)), self.dtype)
 
     def like(self, other: Operand) -> "Number":
-        """`other`, with this type if it is a Python number."""
+        """Turns a Python number into a constant of this type, and leaves a Number as it is."""
         if isinstance(other, Number):
             return other
         return self.k.constant(other, self.dtype, self.lanes)
 
     def _match(self, other: Operand) -> tuple["Number", "Number"]:
+        """Both operands of an operation, with one type and one number of lanes."""
         other = self.like(other)
         assert other.dtype == self.dtype, f"{self.dtype} meets {other.dtype}"
         return self.splat(other.lanes), other.splat(self.lanes)
@@ -227,7 +242,7 @@ class Number:
 
 
 class Pointer:
-    """The address of an element. Adding to it counts elements."""
+    """The address of an element in generated code. Offsets count elements, as in C."""
 
     def __init__(self, k: "IrBuilder", raw: Any, dtype: DType) -> None:
         self.k, self.raw, self.dtype = k, raw, dtype
@@ -246,20 +261,24 @@ class Pointer:
         (self + offset).store(number)
 
     def of(self, dtype: DType) -> "Pointer":
+        """The same address, as a pointer to another type."""
         return Pointer(self.k, self.raw, dtype)
 
     def address(self) -> Number:
-        """For a table in memory. `follow` reads it back; no integer is ever cast to a pointer."""
+        """This address as an int64, to store in a table from which `follow` reads it back.
+
+        Generated code never casts an integer to a pointer.
+        """
         return Number(self.k, self.k.ir.ptrtoint(self.raw, ir_type(INT64)), INT64)
 
     def follow(self, offset: "Number | int" = 0, dtype: DType = INT64) -> "Pointer":
-        """The pointer that is stored in a table of int64."""
+        """Loads the pointer to `dtype` that is stored `offset` entries into this table."""
         return Pointer(
             self.k, self.k.ir.load((self + offset).raw, typ=ir.PointerType(), align=8), dtype
         )
 
     def load(self, lanes: int = 0, mask: Mask = None, fill: float = 0) -> Number:
-        """Lanes outside `mask` are not read, and get `fill`."""
+        """Loads a scalar or a vector. Lanes outside `mask` are not read, and get `fill`."""
         stored, align = self._stored, self._stored.itemsize
         if isinstance(mask, int):
             mask = self.k.constant([lane < mask for lane in range(lanes)], BOOL, lanes)
@@ -272,18 +291,20 @@ class Pointer:
         return Number(self.k, raw, stored, lanes).to(self.dtype)
 
     def store(self, value: Number, mask: Mask = None) -> None:
+        """Stores a scalar or a vector. Lanes outside `mask` are not written."""
         assert value.dtype == self.dtype, f"{value.dtype} stored as {self.dtype}"
         raw, align = value.to(self._stored).raw, self._stored.itemsize
         if mask is None:
             self.k.ir.store(raw, self.raw, align=align)
-        elif isinstance(mask, int):  # LLVM stores a short vector in plain pieces
+        elif isinstance(mask, int):
+            # A fixed number of lanes needs no mask: LLVM stores a short vector in plain pieces.
             self.store(value.shuffled([*range(mask)]))
         else:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
             self.k.intrinsic(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
 
     def prefetch(self, level: int = 1) -> None:
-        """Into that level of cache. Any address is safe."""
+        """Asks for this address to be fetched into a level of cache. A wrong one is harmless."""
         arguments = self.raw, i32(0), i32(4 - level), i32(1)
         self.k.intrinsic("llvm.prefetch.p0", ir.VoidType(), *arguments)
 
@@ -295,13 +316,15 @@ class Pointer:
         return Number(self.k, raw, self.dtype)
 
     def release(self, value: int) -> None:
+        """An atomic store, which publishes all earlier writes to the matching `acquire`."""
         self.k.ir.atomic_rmw("xchg", self.raw, self.k.constant(value, self.dtype).raw, "release")
 
     def fetch_add(self, amount: int) -> Number:
+        """Adds `amount` atomically, and returns the value from before."""
         raw = self.k.ir.atomic_rmw("add", self.raw, self.k.lift(amount).raw, "acq_rel")
         return Number(self.k, raw, self.dtype)
 
     def swap_if(self, expected: Number, new: Number) -> Number:
-        """Compare and swap. Whether it happened."""
+        """An atomic compare-and-swap. Returns whether it found `expected` and stored `new`."""
         pair = self.k.ir.cmpxchg(self.raw, expected.raw, new.raw, "acq_rel", "acquire")
         return Number(self.k, self.k.ir.extract_value(pair, 1), BOOL)

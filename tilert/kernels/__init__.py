@@ -1,1 +1,1 @@
-"""Arrays in, arrays out. A kernel knows nothing of graphs or workers."""
+"""Kernels, which compute arrays from arrays and know nothing of graphs or workers."""

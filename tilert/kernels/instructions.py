@@ -1,4 +1,11 @@
-"""A run of elementwise functions, which both kernel sets compute in one go."""
+"""Programs of elementwise functions, which both NumPy and native kernels can run.
+
+Values live in numbered slots: first the program's inputs, then the result of each instruction. In
+relu(a * b), a and b are slots 0 and 1:
+
+    Instruction("multiply", (0, 1), FLOAT32)    fills slot 2
+    Instruction("relu", (2,), FLOAT32)          fills slot 3
+"""
 
 from typing import NamedTuple, TypeAlias
 
@@ -6,7 +13,7 @@ from tilert.dtypes import DType
 
 
 class Instruction(NamedTuple):
-    """One function call. Slots number the program's inputs first, then each step's result."""
+    """One application of an elementwise function to the values in `slots`."""
 
     function: str
     slots: tuple[int, ...]
@@ -15,4 +22,4 @@ class Instruction(NamedTuple):
 
 
 Program: TypeAlias = tuple[Instruction, ...]
-"""Its result is that of its last step."""
+"""Instructions in the order in which they run. The last one gives the program's result."""

@@ -1,4 +1,4 @@
-"""Where the cells along one axis of a resized or extended tensor come from."""
+"""Says which input cells make each output cell, along one axis of a resized or padded tensor."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -13,30 +13,31 @@ Rounding: TypeAlias = Literal["floor", "ceil", "round_prefer_floor", "round_pref
 
 
 class Taps(NamedTuple):
-    """Each output is the sum of its cells times their weights, in order."""
+    """The input cells that each output reads. An output is their weighted sum, taken in order."""
 
     cells: Array
-    """int64, (positions, taps), all within the input."""
+    """Indices into the input, all within it, as int64 of shape (outputs, taps)."""
     weights: Array | None
-    """float64, of the same shape. None where each output is a copy of its one cell."""
+    """A float64 weight for each of `cells`. None if each output is a copy of its one cell."""
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Makes `size` cells out of `extent`."""
+    """A rule that makes an axis of `size` output cells from one of `extent` input cells."""
 
     copies: ClassVar[bool] = True
-    """Whether its taps have no weights."""
+    """Whether each output is a copy of one input cell, so that the taps have no weights."""
 
     extent: int
     size: int
 
     @property
     def width(self) -> int:
-        """The taps of each output."""
+        """How many input cells each output reads."""
         return 1
 
     def taps(self, positions: Array) -> Taps:
+        """The taps of the outputs at `positions`."""
         raise NotImplementedError
 
     def reach(self, start: Any, stop: Any) -> tuple[Any, Any]:
@@ -46,7 +47,15 @@ class Sampler:
 
 @dataclass(frozen=True)
 class Extension(Sampler):
-    """The input, from output `before` on, continued on both sides as `numpy.pad` does."""
+    """Pads an axis with its own cells, as `numpy.pad` does. The input starts at output `before`.
+
+    With an input of a b c, `before` of 2 and `size` of 7, the borders give:
+
+        edge         a a a b c c c
+        reflect      c b a b c b a
+        symmetric    b a a b c c b
+        wrap         b c a b c a b
+    """
 
     before: int
     border: Border
@@ -57,16 +66,18 @@ class Extension(Sampler):
     def reach(self, start: Any, stop: Any) -> tuple[Any, Any]:
         if self.border == "wrap":
             return self._lowest(start, stop), self._highest(start, stop) + 1
-        # A mirrored border walks backwards. Counting it in from the start, and until the end,
-        # gives intervals that only advance, as a rolling buffer needs.
+        # A mirrored border walks backwards. A rolling buffer needs intervals that only advance, so
+        # this one starts low enough for all later outputs, and stops late enough for all earlier.
         return self._lowest(start, self.size), self._highest(0, stop) + 1
 
     @property
     def _period(self) -> int:
+        """The number of outputs after which a mirrored or wrapped border repeats."""
         periods = {"reflect": 2 * self.extent - 2, "symmetric": 2 * self.extent}
         return max(1, periods.get(self.border, self.extent))
 
     def _cell(self, position: Any) -> Any:
+        """The input cell that the output at `position` copies."""
         if self.border == "edge":
             return _clip(position - self.before, self.extent)
         phase = (position - self.before) % self._period
@@ -75,7 +86,10 @@ class Extension(Sampler):
         return np.minimum(phase, self._period - (self.border == "symmetric") - phase)
 
     def _includes(self, cell: int, start: Any, stop: Any) -> Any:
-        """Whether one of the outputs lies a whole number of periods from `cell`."""
+        """Whether any of the outputs `start` to `stop` copies `cell`, which is an end cell.
+
+        With an "edge" border it answers False, because the first and last outputs decide there.
+        """
         distance = (cell + self.before - start) % self._period
         return self.border != "edge" and distance < stop - start
 
@@ -89,9 +103,10 @@ class Extension(Sampler):
 
 
 class Line(NamedTuple):
-    """Output i stands at (slope * i + offset) / divisor of the input.
+    """Maps output cell i to the coordinate (slope * i + offset) / divisor in the input.
 
-    All three are whole numbers, so a coordinate that is whole, or halfway, is exactly so.
+    All three are whole numbers, so a coordinate that should be whole, or halfway between two cells,
+    is exactly so.
     """
 
     slope: float
@@ -104,7 +119,10 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class _Resizing(Sampler):
-    """Its taps are consecutive, and those beyond the input stand for its edge."""
+    """A sampler that reads consecutive cells around each output's coordinate.
+
+    A tap beyond the input reads the input's nearest end.
+    """
 
     line: Line
 
@@ -114,11 +132,14 @@ class _Resizing(Sampler):
         return _clip(self._first_tap(low), self.extent), _clip(last, self.extent) + 1
 
     def _first_tap(self, position: Any) -> Any:
+        """The first cell that the output at `position` reads, which may lie beyond the input."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Nearest(_Resizing):
+    """Resizes by copying the cell that each output's coordinate rounds to."""
+
     rounding: Rounding
 
     def taps(self, positions: Array) -> Taps:
@@ -139,14 +160,15 @@ class Interpolation(_Resizing):
     copies: ClassVar[bool] = False
 
     cubic: float | None = None
-    """The parameter `a` of Keys's cubic filter. None is linear."""
+    """The parameter `a` of Keys's cubic filter, or None for linear interpolation."""
     stretch: float = 1
-    """How many times wider the filter is made, against aliasing."""
+    """The factor by which the filter is widened, to prevent aliasing when shrinking."""
     inside_only: bool = False
     """Whether taps beyond the input weigh nothing."""
 
     @property
     def radius(self) -> float:
+        """The distance, in input cells, from which on the filter gives no weight."""
         return self.stretch * (1 if self.cubic is None else 2)
 
     @property
@@ -159,7 +181,8 @@ class Interpolation(_Resizing):
         weights = self._filter(np.abs(wanted - self.line.at(positions)[:, None]) / self.stretch)
         if self.inside_only:
             weights *= wanted == cells
-        total = np.cumsum(weights, axis=1)[:, -1:]  # unlike `sum`, in one order for any shape
+        # Unlike `sum`, `cumsum` adds in the same order for any shape.
+        total = np.cumsum(weights, axis=1)[:, -1:]
         return Taps(cells, weights / total)
 
     def _first_tap(self, position: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Python's strings, and the way from them to a heap of bytes and back.
+"""Converts tensors of Python strings to a heap of bytes, and back.
 
-A str stands for its UTF-8, in which a lone surrogate is written like any other code point.
+A heap is one array that holds the bytes of many strings, each known by its start and length. A str
+is stored as UTF-8, in which a lone surrogate is written like any other code point.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from tilert.region import Array
 String: TypeAlias = str | bytes
 
 SHORT_STRING_BYTES = 24
-"""The mean length up to which copying strings together and splitting them beats slicing each."""
+"""Up to this mean length, strings are decoded faster by one `split` than by a slice for each."""
 
 
 def to_bytes(string: String) -> bytes:
@@ -29,16 +30,20 @@ def to_str(string: String | memoryview) -> str:
 
 
 def text_array(strings: Iterable[Any], shape: Sequence[int]) -> Array:
+    """An array of `shape` whose elements are the given Python objects."""
     return np.fromiter(strings, TEXT).reshape(shape)
 
 
 def is_binary(array: Array) -> bool:
-    """Whether it is a tensor of bytes. All its strings must be of one type."""
+    """Whether `array` holds bytes objects. Only the first is looked at, so all must agree."""
     return array.dtype == TEXT and array.size > 0 and isinstance(array.flat[0], bytes)
 
 
 def spelled(array: Array, *, binary: bool) -> Array:
-    """With all strings as bytes, or all as str. Unless all are UTF-8, they can only be bytes."""
+    """`array` with every string as bytes if `binary`, and else with every string as str.
+
+    If any string is not valid UTF-8, all become bytes regardless.
+    """
     if array.dtype != TEXT or set(map(type, array.flat)) <= {bytes if binary else str}:
         return array
     if not binary:
@@ -48,7 +53,7 @@ def spelled(array: Array, *, binary: bool) -> Array:
 
 
 def joined(separator: String, strings: Sequence[Any]) -> String:
-    """Bytes if any of them is, else str."""
+    """Joins the strings. The result is bytes if any of them or the separator is, and else str."""
     with suppress(TypeError):
         return separator.join(strings)
     return to_bytes(separator).join(map(to_bytes, strings))
@@ -62,7 +67,8 @@ def encode(array: Array, heap: bytearray) -> tuple[Array, Array]:
         batch = slice(first, first + BATCH)
         strings = flat[batch].tolist()
         data = to_bytes(joined(b"\0" if isinstance(strings[0], bytes) else "\0", strings))
-        if data.count(0) < len(strings):  # so each NUL marks an end
+        if data.count(0) < len(strings):
+            # If no string holds a NUL of its own, the NULs mark where the strings end.
             ends = np.flatnonzero(np.frombuffer(data, UINT8) == 0)
             lengths[batch] = np.diff(ends, prepend=-1, append=len(data)) - 1
         else:
@@ -73,7 +79,7 @@ def encode(array: Array, heap: bytearray) -> tuple[Array, Array]:
 
 
 def decode(starts: Array, lengths: Array, heap: Array, *, binary: bool) -> Array:
-    """The strings, of the type that `spelled` gives."""
+    """Reads strings from `heap`: as bytes if `binary` or if any is not UTF-8, and else as str."""
     strings, firsts, sizes = np.empty(starts.size, TEXT), starts.reshape(-1), lengths.reshape(-1)
     try:
         for first in range(0, starts.size, BATCH):
@@ -86,6 +92,7 @@ def decode(starts: Array, lengths: Array, heap: Array, *, binary: bool) -> Array
 
 
 def _strings(starts: Array, lengths: Array, heap: Array, binary: bool) -> Iterable[String]:
+    """Decodes one batch. Short strings are joined by NULs and split, unless one holds a NUL."""
     if lengths.mean() <= SHORT_STRING_BYTES:
         ends = (lengths + 1).cumsum()
         lined = np.empty(ends[-1] - 1, UINT8)

@@ -1,4 +1,4 @@
-"""The interface of an operator."""
+"""The interface of an operator, and the checks that shape rules share."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ WHOLE = 0
 
 
 class TensorSpec(NamedTuple):
+    """The shape and element type of a tensor, without its data."""
+
     shape: Shape
     dtype: DType
 
@@ -48,7 +50,9 @@ class Layout(NamedTuple):
 class Op(ABC):
     """An operator with one output. It is an immutable, hashable record of its attributes.
 
-    Subclasses name their inputs where these signatures have `*inputs`. Axes are never negative.
+    A subclass must define `infer`, `footprint` and `compute`; the other methods have defaults. It
+    names its inputs where these signatures have `*inputs`. Those are TensorSpecs, except in
+    `compute`, which gets Tiles. Axes are never negative.
     """
 
     foldable: ClassVar[bool] = True
@@ -56,22 +60,23 @@ class Op(ABC):
     untrusted: ClassVar[bool] = False
     """Whether its kernel is the user's code, which is kept out of the caller's process."""
     takes_epilogue: ClassVar[bool] = False
-    """Whether elementwise work on its output is worth doing in the same tile."""
+    """Whether the elementwise work that follows it should be fused into it (see `Fused`)."""
 
     @abstractmethod
     def infer(self, /, *inputs: Any, **_: Any) -> TensorSpec:
-        """The output's spec, from the inputs'. Raises ModelError for all that kernels assume."""
+        """The output's spec. Raises ModelError if the inputs break anything that kernels assume."""
 
     @abstractmethod
     def footprint(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> tuple[Footprint, ...]:
-        """For each input, the part of it that a box of the output needs."""
+        """For each input, the part of it that a box of the output needs. See `footprint.py`."""
 
     @abstractmethod
     def compute(self, out: Tile, /, *inputs: Any, **_: Any) -> None:
         """The NumPy kernel: fills `out.data`, which is never empty, and writes nothing else.
 
-        Each input is a Tile of exactly its footprint, and may be empty. Any strides may occur.
-        A cell's bits must not depend on the tile that it falls in, unless `native` takes over.
+        Each input is a Tile of exactly its footprint, and may be empty. Any strides may occur. A
+        cell's bits must not depend on the tile that it falls in, except in operators that leave
+        their sums to BLAS, which native kernels normally replace.
         """
 
     def grain(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Shape:
@@ -79,43 +84,59 @@ class Op(ABC):
         return (1,) * out.rank
 
     def flops(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
-        """Arithmetic operations for each output element, by the definition."""
+        """The operations for each output element by the definition, which profiles report."""
         return 1
 
     def effort(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
-        """The operations that its kernel really spends on each output element."""
+        """The operations that the kernel really spends on each output element.
+
+        The scheduler estimates the time of a tile from this.
+        """
         return self.flops(out, *inputs)
 
     def temporaries(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> int:
-        """At least the bytes that `compute` allocates, given the specs of its tiles."""
+        """An upper bound on the bytes that `compute` allocates, given the specs of its tiles.
+
+        The default allows for three float64 copies of the largest tile.
+        """
         widest_copies = 3 * np.dtype(np.float64).itemsize
         return widest_copies * max(spec.size for spec in (out, *inputs))
 
     def native(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Launch | None:
-        """The generated kernel for these specs, if there is one."""
+        """The generated kernel for these specs, or None if `compute` must do the work."""
         return None
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout | None:
-        """Where the output already lies, if it is only another way to look at the sole input."""
+        """The layout of the output within the buffer of the only input, which lies at `layout`.
+
+        A slice, for example, then needs no copy. Returns None if the output is no view of the
+        input.
+        """
         return None
 
     def homes(self, out: Layout, /, *inputs: Any, **_: Any) -> tuple[Layout, ...] | None:
-        """Where each input ends up, if the output holds each of their cells exactly once."""
+        """The layout of each input within the buffer of the output, which lies at `out`.
+
+        The inputs of a concatenation, for example, can then be computed straight into their places.
+        Returns None unless the output holds each cell of each input exactly once.
+        """
         return None
 
     def permuted(self, order: Shape) -> "Op | None":
-        """The operator that does this one's work on tensors whose axis i is this one's order[i].
+        """The same operator for inputs and an output that are all transposed by `order`.
 
-        For operators whose inputs and output share their axes. Transposes then move through it.
+        A pass uses it to move transposes through this operator until they cancel. Under the order
+        (0, 2, 3, 1), Concat(axis=1) becomes Concat(axis=3). Returns None if there is no such
+        operator.
         """
         return None
 
     def describe(self, /, *inputs: Any, **_: Any) -> str:
-        """The attributes that a profile shows."""
+        """The operator's attributes as a profile shows them, such as "3x3 stride 2x2"."""
         return ""
 
     def evaluate(self, *inputs: Array) -> Array:
-        """The whole output, as one tile. It may be a view of an input."""
+        """Computes the whole output as one tile. The result may be a view of an input."""
         specs = [TensorSpec(array.shape, array.dtype) for array in inputs]
         spec = self.infer(*specs)
         out = np.empty(*spec)
@@ -146,6 +167,7 @@ def common_type(kinds: str, *specs: TensorSpec) -> DType:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to by NumPy's rules. Raises ModelError if there is none."""
     rank = max(map(len, shapes))
     result = [1] * rank
     for shape in shapes:
@@ -163,4 +185,5 @@ def collapsed(shape: Shape, axes: Shape) -> Shape:
 
 
 def replace_at(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
+    """A copy of `values` that has `value` at position `axis`."""
     return (*values[:axis], value, *values[axis + 1 :])

@@ -1,4 +1,4 @@
-"""A node that only has a shape."""
+"""A placeholder operator, which has a shape and computes nothing."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,13 +11,16 @@ from tilert.region import Tile
 
 @dataclass(frozen=True)
 class Dummy(Op):
-    """All zeros, or empty strings. It waits for its inputs, and reads nothing of them."""
+    """Gives zeros, or empty strings. It runs after its inputs, but reads nothing of them."""
 
     foldable: ClassVar[bool] = False
 
     spec: TensorSpec
     stands_for: str = ""
-    """The unknown operator that it replaces. A run refuses outputs that depend on such a one."""
+    """The name of the unknown operator that it replaces, if any.
+
+    A run refuses to give an output that depends on such a stand-in.
+    """
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
         require(min(self.spec.shape, default=0) >= 0, f"{self.spec.shape} is not a shape")

@@ -1,4 +1,4 @@
-"""Operators whose every output cell depends on the matching input cells alone."""
+"""The operator for all elementwise work, where an output cell reads only the matching cells."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,7 +24,10 @@ class Elementwise(Op):
     @classmethod
     @lru_cache(maxsize=1024)
     def call(cls, name: str, *inputs: TensorSpec, to: DType | None = None) -> "Elementwise":
-        """One function of the table, checked against its inputs. `to` is the type of a cast."""
+        """The operator for the function `name` of FUNCTIONS, checked against its inputs.
+
+        `to` is the type that a cast gives.
+        """
         function = FUNCTIONS[name]
         require(len(inputs) == function.arity, f"it takes {function.arity} inputs")
         values = inputs
@@ -63,4 +66,5 @@ class Elementwise(Op):
 
 
 def streamed(out: TensorSpec, *inputs: TensorSpec) -> tuple[StreamedInput, ...]:
+    """Describes to a native kernel how each of `inputs` broadcasts against `out`."""
     return tuple(StreamedInput.of(*x, out.shape) for x in inputs)

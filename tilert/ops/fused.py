@@ -1,4 +1,4 @@
-"""An operator and the elementwise work after it, in one tile."""
+"""The operator that joins another to the elementwise work after it, such as a bias and a ReLU."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,11 @@ from tilert.region import Shape, Tile
 
 @dataclass(frozen=True)
 class Fused(Op):
-    """The first `arity` inputs are the head's. The epilogue takes its output and the rest."""
+    """Computes `head` and then `epilogue` in one tile, so that the head's output is never stored.
+
+    The first `arity` inputs are the head's. The epilogue takes the head's output, then the other
+    inputs.
+    """
 
     head: Op
     arity: int
@@ -32,7 +36,7 @@ class Fused(Op):
         return self.head.grain(out, *inputs[: self.arity])
 
     def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
-        """Only the head's count, as is the custom for a bias and an activation."""
+        """Counts only the head's operations: by custom, a bias and an activation are free."""
         return self.head.flops(out, *inputs[: self.arity])
 
     def effort(self, out: TensorSpec, *inputs: TensorSpec) -> float:
@@ -52,7 +56,8 @@ class Fused(Op):
         return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
-        dtype = inputs[0].data.dtype  # every head gives the type that it takes
+        # The output of every head has the type of its first input.
+        dtype = inputs[0].data.dtype
         sums = out.data if out.data.dtype == dtype else np.empty(out.data.shape, dtype)
         self.head.compute(out._replace(data=sums), *inputs[: self.arity])
         evaluate(self.epilogue.program, out.data, sums, *(x.data for x in inputs[self.arity :]))

@@ -17,7 +17,7 @@ from tilert.region import Shape, Tile
 
 @dataclass(frozen=True)
 class Range(Op):
-    """`start + i * step` for each i below `size`, computed in 64 bits from two scalars."""
+    """The sequence `start + i * step` for each i below `size`, computed in 64 bits."""
 
     size: int
 
@@ -37,10 +37,11 @@ class Range(Op):
 
 @dataclass(frozen=True)
 class Gather(Mover):
-    """Reads its first input at the indices that one more input gives for each of `axes`.
+    """Reads its first input by index. One further input holds the indices for each of `axes`.
 
-    All inputs have one rank. The indices broadcast against each other, and against the data's
-    other axes. Negative ones count from the end.
+    All inputs have one rank. The indices broadcast against each other, and against the data's other
+    axes. Negative ones count from the end. With axes (0,), data of shape (10, 4) and indices of
+    shape (3, 1), the output is three rows of the data.
     """
 
     axes: Shape
@@ -69,11 +70,11 @@ class Gather(Mover):
 
 @dataclass(frozen=True)
 class Scatter(Op):
-    """Its first input, with each cell of its second written or combined into it.
+    """Copies its first input, and writes or combines the updates of its second into the copy.
 
-    An update keeps its position but for `axes`, for each of which one more input gives the index.
-    All inputs have one rank, and the indices stretch to the updates' shape. Updates apply in
-    row-major order, so the last of several for one cell wins. A mean counts the old value too.
+    An update keeps its own position except on `axes`, for each of which one further input gives the
+    index. All inputs have one rank, and the indices broadcast to the updates' shape. Updates apply
+    in row-major order, so the last of several for one cell wins. A mean counts the old value too.
     """
 
     axes: Shape

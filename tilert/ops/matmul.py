@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""The operator for matrix products."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,8 +11,10 @@ from tilert.ops.footprint import Follow, Footprint
 from tilert.region import Shape, Tile
 
 BLOCK = 64
-"""The order in which BLAS sums depends on the matrices' sizes and strides. No native kernel takes
-over for float64, so that goes in dense blocks of this side, which are the same in every cut.
+"""The rows and columns of the output blocks in which a float64 product is computed.
+
+The order in which BLAS sums depends on the matrices' sizes and strides, and float64 has no native
+kernel. Dense blocks of a fixed size give the same bits however the output is cut.
 """
 
 

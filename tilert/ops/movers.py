@@ -33,14 +33,17 @@ from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
 from tilert.region import Array, Shape, Tile, dense_strides
 
 SHORT_LOOP = 16
-"""A loop of fewer turns than this spends much of its time starting."""
+"""A loop over fewer cells than this spends much of its time starting.
+
+A transpose then loops innermost over its other moving axis, if that is longer.
+"""
 MAX_NATIVE_PARTS = 16
-"""A native concatenation has a loop nest for each input, and compiling takes time."""
+"""The most inputs of a native concatenation. Each adds a loop nest, which takes time to compile."""
 
 
 @dataclass(frozen=True)
 class Mover(Op):
-    """Each output cell is a copy of a cell of an input. It works on any type, text included."""
+    """An operator whose output cells are copies of input cells. It takes any type, even text."""
 
     def flops(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
         return 0
@@ -48,6 +51,12 @@ class Mover(Op):
 
 @dataclass(frozen=True)
 class Reshape(Mover):
+    """Gives the cells another shape, in the same row-major order.
+
+    It can be cut only along the first axis of each run (see `runs`), where a box of the output is
+    also a box of the input.
+    """
+
     shape: Shape
 
     def infer(self, x: TensorSpec) -> TensorSpec:
@@ -90,11 +99,18 @@ class Reshape(Mover):
         return inputs[0].reshape(self.shape)
 
     def runs(self, source: Shape) -> list[tuple[list[int], list[int]]]:
-        """The shortest runs of input and output axes that hold the same cells, without 1s."""
+        """Pairs the shortest runs of input and output axes that hold the same cells.
+
+        From (2, 3, 4) to (6, 2, 2), the pairs are ([0, 1], [0]) and ([2], [1, 2]). Axes of size 1
+        are left out.
+        """
         return _runs(source, self.shape)
 
     def _blocks(self, x: TensorSpec, sources: list[int], targets: list[int]) -> tuple[int, int]:
-        """The fewest steps along a run's first output and input axes that hold the same cells."""
+        """The shortest intervals of a run's first output and input axes that hold the same cells.
+
+        From (2, 3) to (6,) their lengths are 3 and 1: three output cells are one input row.
+        """
         written = prod(self.shape[axis] for axis in targets[1:])
         read = prod(x.shape[axis] for axis in sources[1:])
         return lcm(written, read) // written, lcm(written, read) // read
@@ -118,6 +134,8 @@ def _runs(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
 
 @dataclass(frozen=True)
 class Transpose(Mover):
+    """Reorders axes: the output's axis i is the input's axis `order[i]`."""
+
     order: Shape
 
     def infer(self, x: TensorSpec) -> TensorSpec:
@@ -192,6 +210,8 @@ class Slice(Mover):
 
 @dataclass(frozen=True)
 class Concat(Mover):
+    """Joins its inputs, in order, along `axis`."""
+
     axis: int
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
@@ -224,12 +244,13 @@ class Concat(Mover):
         return Concat(order.index(self.axis))
 
     def _starts(self, inputs: tuple[TensorSpec, ...]) -> list[int]:
+        """Where each input begins along the output's `axis`."""
         return list(accumulate((x.shape[self.axis] for x in inputs[:-1]), initial=0))
 
 
 @dataclass(frozen=True)
 class Expand(Mover):
-    """Stretches its input to `shape`, by NumPy's rules."""
+    """Broadcasts its input to `shape`, by NumPy's rules."""
 
     shape: Shape
 

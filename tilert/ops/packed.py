@@ -1,6 +1,7 @@
-"""Operators in the form that native kernels take.
+"""Operators that only native kernels compute, most of them on packed weights.
 
-A pass puts these in place of the plain operators, and rearranges the weights to suit.
+A pass puts these in place of the plain operators. It also packs the weights, which means laying
+them out in the order in which the kernel reads them.
 """
 
 import struct
@@ -26,15 +27,20 @@ from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, Tile, ceil_div
 
 THIN_DEPTH = 4
-"""Input channels up to which a convolution reads a row of its window at a time."""
+"""Up to this many input channels, a loop over one tap's channels is too short to be fast.
+
+Such a convolution reads a whole row of its window as one tap, and does not use Winograd's method.
+"""
 CHUNK_PIXELS = (48, 384)
-"""The least and the most output pixels that share one pass over the weights."""
+"""The fewest and the most output pixels in a chunk, which shares one pass over the weights."""
 CHUNK_BYTES = 128 << 10
-"""What a chunk's inputs and outputs should fit in: a quarter of a small second-level cache."""
+"""The bytes that a chunk's pixels should fit in: a quarter of a small second-level cache."""
 
 
 @dataclass(frozen=True)
 class NativeOnly(Op):
+    """An operator that has no NumPy kernel. Only passes make one."""
+
     takes_epilogue: ClassVar[bool] = True
     foldable: ClassVar[bool] = False
 
@@ -44,15 +50,18 @@ class NativeOnly(Op):
 
 @dataclass(frozen=True)
 class PackedWindowOp(NativeOnly):
+    """A native operator that computes windows of input pixels, a register tile at a time."""
+
     tile: RegisterTile
     window: Window
-    """Empty where each output pixel reads its own input pixel alone."""
+    """The window, which is empty if each output pixel reads only its own input pixel."""
 
     @property
     def taps(self) -> int:
         return prod(slide.size for slide in self.window)
 
     def pixels(self, x: TensorSpec) -> Shape:
+        """The output's shape, without its channels."""
         return window_outputs(self.window, x) if self.window else x.shape[:-1]
 
     def weights_footprint(self, out: TensorSpec) -> Footprint:
@@ -62,6 +71,7 @@ class PackedWindowOp(NativeOnly):
     def launch(
         self, kernel: WindowKernel, out: TensorSpec, x: TensorSpec, *parameters: int
     ) -> Launch:
+        """Chooses the size of a chunk, and passes it and the window before `parameters`."""
         fewest, most = CHUNK_PIXELS
         pixel_bytes = 4 * (x.shape[-1] + out.shape[-1]) + 8 * self.taps
         chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
@@ -73,9 +83,10 @@ class PackedWindowOp(NativeOnly):
 
 @dataclass(frozen=True)
 class Contraction(PackedWindowOp):
-    """A convolution or matrix product. See `kernels/native/dense.py` for its weights."""
+    """A convolution or a matrix product, with weights packed as `kernels/native/dense.py` says."""
 
     channels: int
+    """The output channels, without those that pad the last block of weights."""
     groups: int = 1
     merged: bool = False
     """Whether a row of the window is read as one tap. Its pixels must then lie end to end."""
@@ -117,7 +128,7 @@ class PerChannel(PackedWindowOp):
 
     combiner: str = "sum"
     slides: bool = False
-    """Whether its tile is a run of pixels for the SlidingKernel kernel."""
+    """Whether it uses SlidingKernel, whose register tile is a run of pixels in one row."""
 
     def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
         return x._replace(shape=(*self.pixels(x), x.shape[-1]))
@@ -145,7 +156,11 @@ class PerChannel(PackedWindowOp):
 
 @dataclass(frozen=True)
 class TableResample(NativeOnly):
-    """A Resample whose cells, and weights if any, are inputs of shape (outputs, taps)."""
+    """A Resample whose taps are computed ahead of time.
+
+    Its second input holds their cells and its third, if any, their weights, each as (outputs,
+    taps).
+    """
 
     takes_epilogue: ClassVar[bool] = False
 
@@ -185,7 +200,8 @@ class LayerNorm(NativeOnly):
         return (*[1] * (out.rank - 1), WHOLE)
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
-        return 6  # sum; subtract, square, sum; subtract, scale
+        # The mean takes one operation, the variance three, and normalising two.
+        return 6
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch:
         return Launch(LayerNormKernel(x.rank), struct.unpack("q", struct.pack("d", self.epsilon)))

@@ -1,4 +1,4 @@
-"""Operators that read some axes whole."""
+"""Operators that combine the cells along some axes: reductions and softmax."""
 
 from dataclasses import dataclass
 from math import prod
@@ -51,7 +51,10 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class BlockReduce(Op):
-    """Reduces each block to one cell: the first half of a long Reduce. Float sums are float64."""
+    """Reduces each block of the input to one cell. Sums of floats are given as float64.
+
+    A long Reduce becomes one of these, which can be cut, and a short Reduce of its result.
+    """
 
     reducer: Literal["sum", "max", "min"]
     block: Shape
@@ -83,15 +86,19 @@ class BlockReduce(Op):
 
 @dataclass(frozen=True)
 class Softmax(RowOp):
+    """Computes exp(x) / sum(exp(x)) along `axis`."""
+
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(self.axis < x.rank, f"it has no axis {self.axis}")
         return TensorSpec(x.shape, common_type("f", x))
 
     def effort(self, out: TensorSpec, x: TensorSpec) -> float:
+        # The scheduler's estimate allows for exp, which takes many instructions.
         return 40
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
-        return 5  # maximum, subtract, exp, sum, divide
+        # Each element goes through a maximum, a subtraction, exp, a sum and a division.
+        return 5
 
     def compute(self, out: Tile, x: Tile) -> None:
         reductions.softmax(out.data, x.data, self.axis)

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest."""
+"""The operator that pools over regions of interest, as object detectors do."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -25,8 +25,9 @@ class RoiAlign(Op):
 
     kind: Literal["average", "max"]
     bins: tuple[int, int]
+    """The rows and columns of bins in each box."""
     samples: int = 0
-    """Along each axis of a bin. 0 takes the bin's size, rounded up."""
+    """The samples along each axis of a bin. 0 stands for the bin's size in cells, rounded up."""
 
     def infer(self, x: TensorSpec, boxes: TensorSpec, images: TensorSpec) -> TensorSpec:
         require(x.rank == 4 and min(x.shape[1:3]) > 0, "its input must be a batch of images")
@@ -62,7 +63,7 @@ class RoiAlign(Op):
             pooled[...] = self._pool(band, columns - columns.min(), weights).swapaxes(0, 1)
 
     def _taps(self, bins: int, extent: int, start: float, length: float) -> tuple[Array, Array]:
-        """The cells along one axis, and their weights, as (taps, bins)."""
+        """The cells that each bin reads along one axis, and their weights, both as (taps, bins)."""
         size = length / bins
         samples = self.samples or ceil(size)
         if samples < 1:
@@ -81,6 +82,7 @@ class RoiAlign(Op):
         return cells, np.concatenate([weight * (1 - part), weight * part])
 
     def _pool(self, lines: Array, cells: Array, weights: Array) -> Array:
+        """Pools the first axis of `lines` into bins, by the taps that `_taps` gives."""
         combine = np.add if self.kind == "average" else np.maximum
         factors = weights.astype(lines.dtype)[..., None, None]
         total: Array = lines[cells[0]] * factors[0]

@@ -1,4 +1,4 @@
-"""The same bits as another type."""
+"""The operator that reads a tensor's bits as another type."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from tilert.region import Shape, Tile
 
 @dataclass(frozen=True)
 class Reinterpret(Op):
+    """Reads each cell of type `source` as a `target` of the same width: a bit cast."""
+
     source: DType
     target: DType
 

@@ -17,7 +17,10 @@ from tilert.ops.movers import Mover
 from tilert.region import Array, Shape, Tile
 
 ChannelOrder = Literal["DCR", "CRD"]
-"""Deep channels count as (*place in the block, channel) in DCR, and (channel, *place) in CRD."""
+"""The order of a deep tensor's channels, by ONNX's names.
+
+DCR is (*place in the block, channel), and CRD is (channel, *place in the block).
+"""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Pad(Mover):
     """Surrounds its first input with copies of its second, which has one element."""
 
     widths: tuple[tuple[int, int], ...]
-    """The cells before and after, for each axis."""
+    """For each axis, how many cells are added before and after the input."""
 
     def infer(self, x: TensorSpec, fill: TensorSpec) -> TensorSpec:
         require(len(self.widths) == x.rank, f"it needs padding for each of {x.rank} axes")
@@ -92,7 +95,8 @@ class Resample(Op):
     def compute(self, out: Tile, x: Tile) -> None:
         cells, weights = self.sampler.taps(np.arange(*out.bounds(self.axis)))
         cells = cells - x.origin[self.axis]
-        data = np.ascontiguousarray(x.data)  # or `take` would copy it for each tap
+        # Without this one copy, `take` would copy a strided array for each tap.
+        data = np.ascontiguousarray(x.data)
         out.data[...] = data.take(cells[:, 0], self.axis)
         if weights is None:
             return
@@ -111,7 +115,11 @@ class Resample(Op):
 
 @dataclass(frozen=True)
 class _BlockShuffle(Mover):
-    """Relates two channels-last tensors: each pixel of the deep one is a block of the wide one."""
+    """Moves cells between a deep and a wide tensor, which are both channels-last.
+
+    Each pixel of the deep one holds a block of pixels of the wide one. With a block of (2, 2), the
+    deep shape (1, 3, 3, 8) goes with the wide shape (1, 6, 6, 2).
+    """
 
     block: Shape
     order: ChannelOrder = "DCR"
@@ -131,7 +139,11 @@ class _BlockShuffle(Mover):
         require(self.order in ("DCR", "CRD"), f'its mode must be DCR or CRD, not "{self.order}"')
 
     def _align(self, deep: Array, wide: Array) -> tuple[Array, Array]:
-        """Both as (batch, pixel, place, pixel, place, ..., channel). Splitting never copies."""
+        """Views of both arrays as (batch, pixel, place, pixel, place, ..., channel).
+
+        Axes are only split and reordered, which never copies, so a write to a view reaches its
+        array.
+        """
         batch, *pixels, _ = deep.shape
         rank, channels = len(pixels), wide.shape[-1]
         if self.order == "DCR":
@@ -145,6 +157,8 @@ class _BlockShuffle(Mover):
 
 @dataclass(frozen=True)
 class DepthToSpace(_BlockShuffle):
+    """Spreads each pixel's channels over a block of pixels: a pixel shuffle."""
+
     def infer(self, x: TensorSpec) -> TensorSpec:
         self._check(x)
         batch, *pixels, channels = x.shape
@@ -168,6 +182,8 @@ class DepthToSpace(_BlockShuffle):
 
 @dataclass(frozen=True)
 class SpaceToDepth(_BlockShuffle):
+    """Gathers each block of pixels into the channels of one pixel."""
+
     def infer(self, x: TensorSpec) -> TensorSpec:
         self._check(x)
         batch, *pixels, channels = x.shape

@@ -1,4 +1,4 @@
-"""Operators for which the order of the cells along one axis matters."""
+"""Operators that work on whole rows along one axis: argmax, argmin and running totals."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,7 +16,7 @@ Accumulator = Literal["sum", "prod", "logsumexp"]
 
 @dataclass(frozen=True)
 class RowOp(Op):
-    """Works on each row along `axis` by itself, and on all of it at once."""
+    """An operator that treats each row along `axis` by itself, and so is never cut along it."""
 
     axis: int
 
@@ -53,7 +53,10 @@ class ArgExtreme(RowOp):
 
 @dataclass(frozen=True)
 class Cumulative(RowOp):
-    """Running totals. An exclusive one leaves its own cell out. Floats accumulate in float64."""
+    """Running totals along `axis`, which for floats accumulate in float64.
+
+    An exclusive total leaves its own cell out: the sums of (1, 2, 3) are then (0, 1, 3).
+    """
 
     reducer: Accumulator
     exclusive: bool = False

@@ -16,12 +16,15 @@ from tilert.ops.windowed import padded_size, window_outputs, window_reaches
 from tilert.region import Shape, Tile
 
 _SORTING_BYTES = 64
-"""For each cell that is sorted: its key, the steps toward that, a sorted copy and an order."""
+"""The bytes allowed for each cell that is sorted.
+
+They cover its key, the temporary arrays that make the key, a sorted copy and an index.
+"""
 
 
 @dataclass(frozen=True)
 class TopK(RowOp):
-    """Where a row's `count` most extreme values are, from the most extreme on.
+    """The indices of a row's `count` largest or smallest values, the most extreme first.
 
     Equal values keep their order, and NaN is larger than any number.
     """
@@ -49,7 +52,7 @@ class TopK(RowOp):
 
 @dataclass(frozen=True)
 class _Uncut(Op):
-    """Any cell of its output may depend on all of its input."""
+    """An operator that runs as one tile, since any output cell may depend on all of the input."""
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         return (Footprint.whole(x.rank),)
@@ -146,7 +149,7 @@ class MaxPoolIndices(Op):
 
     window: Window
     steps: Shape
-    """What one step along each spatial axis adds to a position."""
+    """For each spatial axis, what moving by one cell adds to the index that is given."""
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         common_type("fiu", x)

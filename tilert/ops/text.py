@@ -1,4 +1,7 @@
-"""Operators on strings, and those on heaps of bytes that a Session lowers them to."""
+"""Operators on strings, and the operators on heaps of bytes that a Session lowers them to.
+
+A heap is one row of bytes that holds many strings, each known by its start and its length.
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -15,12 +18,12 @@ from tilert.region import Shape, Tile
 FLOPS_PER_BYTE = 18
 """Working out a byte's place takes about as long as this many arithmetic operations."""
 TYPICAL_LENGTH = 8
-"""The bytes of a string, where a plan is made without knowing them."""
+"""The bytes that a string is assumed to have, since a plan is made without seeing any."""
 
 
 @dataclass(frozen=True)
 class ReduceJoin(Op):
-    """Joins the strings along `axes`, which keep a size of 1. The first of them varies fastest."""
+    """Joins the strings along `axes`, which keep a size of 1. The first axis varies fastest."""
 
     axes: Shape
     separator: String = ""
@@ -37,20 +40,20 @@ class ReduceJoin(Op):
         out.data[...] = text_array((joined(self.separator, row) for row in rows), out.data.shape)
 
     def order(self, rank: int) -> Shape:
-        """The order of the axes in which the strings of each result follow one another."""
+        """The transpose after which the strings of each result follow one another."""
         return (*(axis for axis in range(rank) if axis not in self.axes), *reversed(self.axes))
 
     def count(self, shape: Shape) -> int:
-        """The strings in each result."""
+        """How many strings are joined into each result."""
         return prod(shape[axis] for axis in self.axes)
 
 
 @dataclass(frozen=True)
 class LineUp(Op):
-    """A new heap: strings of another end to end, each with a separator after it, and then zeros.
+    """Makes a heap of `size` bytes: strings end to end, each followed by `separator`, then zeros.
 
-    It takes the other heap, each string's start in that, and where its separator ends in the new
-    one. A tile is any run of bytes, and looks up the strings that reach into it.
+    Its inputs are the old heap, each string's start in that, and where its separator ends in the
+    new one. A tile is any run of bytes, and looks up the strings that reach into it.
     """
 
     size: int
@@ -76,7 +79,11 @@ class LineUp(Op):
 
 @dataclass(frozen=True)
 class SameBytes(Op):
-    """Whether two stretches of a heap agree. Their starts and their one length broadcast."""
+    """Whether two strings in a heap have the same bytes.
+
+    Its inputs are the heap, the starts of both strings, and their one length. The last three
+    broadcast.
+    """
 
     def infer(self, heap: TensorSpec, *stretches: TensorSpec) -> TensorSpec:
         require(len(stretches) == 3, "it needs two starts and a length")

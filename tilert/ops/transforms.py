@@ -1,4 +1,4 @@
-"""Fourier transforms and determinants. Both are computed in float64."""
+"""Operators for Fourier transforms and determinants, which both compute in float64."""
 
 from dataclasses import dataclass
 from math import log2
@@ -41,7 +41,8 @@ class Fourier(Op):
         return (*replace_at((1,) * (out.rank - 1), self.axis, WHOLE), WHOLE)
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
-        return 2.5 * log2(self.length)  # half of the 5 log2(n) for each complex number
+        # An FFT takes 5 log2(n) operations for each complex number, which is two elements.
+        return 2.5 * log2(self.length)
 
     def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
         return 3 * super().temporaries(out, x)
@@ -63,7 +64,7 @@ class Fourier(Op):
 
 @dataclass(frozen=True)
 class Determinant(Op):
-    """Of the matrices on the last two axes."""
+    """The determinant of each matrix on the last two axes."""
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "it takes square matrices")

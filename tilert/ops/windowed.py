@@ -1,4 +1,4 @@
-"""Convolution and pooling. Tensors are channels-last: (batch, *spatial, channels)."""
+"""Operators for convolution and pooling, on tensors of shape (batch, *spatial, channels)."""
 
 from dataclasses import dataclass
 from math import prod
@@ -17,11 +17,14 @@ from tilert.region import Array, Shape, Tile
 PoolKind = Literal["max", "sum", "average", "l2"]
 
 MAX_OVERHANG = 1 << 20
-"""How far a window, a step or padding may exceed an axis. Offsets then stay well within int64."""
+"""The cells by which a window, a stride or padding may exceed the size of its axis.
+
+The bound keeps the offsets that kernels compute well within int64.
+"""
 
 
 def window_outputs(window: Window, x: TensorSpec) -> Shape:
-    """The output's shape, without its channels."""
+    """Checks `window` against `x`, and returns the output's shape without its channels."""
     require(x.rank == len(window) + 2, f"its input must have {len(window) + 2} axes, not {x.rank}")
     for slide, extent in zip(window, x.shape[1:], strict=False):
         positive = min(slide.size, slide.stride, slide.dilation) > 0
@@ -39,6 +42,7 @@ def window_outputs(window: Window, x: TensorSpec) -> Shape:
 
 
 def window_reaches(window: Window) -> dict[int, Reach | None]:
+    """The reach of each spatial axis, in the form that `Footprint.aligned` takes."""
     return {axis: slide.reach for axis, slide in enumerate(window, 1)}
 
 
@@ -54,7 +58,7 @@ def padding_bytes(window: Window, out: TensorSpec, x: TensorSpec) -> int:
 
 
 def describe_window(window: Window) -> str:
-    """Like "3x3 stride 2x2 pads 0,1,0,1", with the pads before and after each axis in turn."""
+    """A text like "3x3 stride 2x2 pads 0,1,0,1", with the pads before and after each axis."""
     text = "x".join(str(slide.size) for slide in window)
     text += " stride " + "x".join(str(slide.stride) for slide in window)
     if any(slide.dilation > 1 for slide in window):
@@ -107,7 +111,8 @@ class Conv(Op):
         depthwise = filters.shape[-1] == 1 and x.shape[-1] == out.shape[-1]
         patches = 0 if depthwise else pixels * taps * x.shape[-1]
         copies = 2 * (x.nbytes + out.nbytes) + padding_bytes(self.window, out, x)
-        buffers = min(out.size, np.getbufsize())  # in which NumPy gathers a strided operand
+        # NumPy copies a strided operand through a buffer of this many elements.
+        buffers = min(out.size, np.getbufsize())
         return copies + (patches + buffers) * x.dtype.itemsize
 
     def compute(self, out: Tile, x: Tile, filters: Tile) -> None:

@@ -1,4 +1,7 @@
-"""3x3 convolution with less arithmetic."""
+"""The operator for 3x3 convolution by Winograd's method, and the choice of when to use it.
+
+`kernels/native/winograd.py` explains the method, and its blocks, cells and batches.
+"""
 
 from dataclasses import dataclass
 from math import prod
@@ -21,24 +24,30 @@ from tilert.ops.windowed import window_reaches
 from tilert.region import Shape, ceil_div, round_up
 
 MIN_BATCH = 18
-"""The least blocks that share one pass over the weights."""
+"""The fewest blocks that share one pass over the weights, even if they exceed BATCH_BYTES."""
 BATCH_BYTES = 160 << 10
-"""What a batch's transformed inputs and products should fit in."""
+"""The bytes that a batch's transformed inputs and products should fit in, to stay in cache."""
 TRANSFORM_FLOPS = 11
-"""What a cell of a transformed block costs, per channel, in a contraction's operations."""
+"""The time to transform one channel of one cell, in operations of a matrix product."""
 FLOPS_PER_WEIGHT_BYTE = 6
-"""The arithmetic that could be done in the time lost waiting for a byte of weights."""
+"""The operations that could be done in the time lost waiting for one byte of weights."""
 FAR_BYTES = 2 << 20
-"""A map this large is not in a core's own cache."""
+"""An output of this many bytes does not fit in a core's own cache, so its pixels are prefetched."""
 MIN_PREFETCH_PRODUCTS = 32 * 32
-"""With fewer for a cell, a register tile is too brief to hide the fetching of pixels."""
+"""The fewest products for one cell of one block that make prefetching pixels worth while.
+
+With fewer, a register tile is finished too soon to hide the fetch.
+"""
 UNTRANSFORMED_SLOWDOWN = 1.35
-"""What transforming the filters on the way costs, where waiting for them would cost nothing."""
+"""The factor by which arithmetic slows down when the kernel transforms the filters itself."""
 
 
 @dataclass(frozen=True)
 class WinogradConv(PackedWindowOp):
-    """Its blocks are its grain, so they lie on one grid however it is cut."""
+    """A 3x3 convolution that is computed in square blocks of `side` output pixels a side.
+
+    A block is also its grain, so the blocks lie on one grid and give the same bits in every cut.
+    """
 
     channels: int
     side: int
@@ -85,7 +94,11 @@ def suits_winograd(window: Window, depth: int) -> bool:
 
 
 def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> WinogradConv | None:
-    """For a convolution without groups; None if the direct one is quicker."""
+    """The variant with the lowest estimated time, for a convolution without groups.
+
+    Returns None if the direct convolution is quicker. Each estimate counts operations: those of the
+    arithmetic, and those that could be done while waiting for the weights.
+    """
     if not suits_winograd(window, depth):
         return None
     images, height, width, channels = out
@@ -109,4 +122,5 @@ def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> Winog
 
 
 def _cell_flops(depth: int, channels: int, lanes: int = 1) -> int:
+    """The operations for one cell of one block: its products, and its share of the transforms."""
     return 2 * depth * channels + TRANSFORM_FLOPS * (round_up(depth, lanes) + channels)

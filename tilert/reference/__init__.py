@@ -1,7 +1,8 @@
-"""The serial reference, which every result is held against.
+"""The serial reference, which tests and `tilert verify` compare results with.
 
 It walks the graph as traced, before any pass, with whole tensors. Each operator is computed in
-float64 by the plainest NumPy that states its definition, then rounded to its declared type.
+float64 by the plainest NumPy that states its definition, then rounded to its declared type. It
+shares the importers with a Session, so it cannot reveal a mistake in those.
 """
 
 from collections.abc import Sequence

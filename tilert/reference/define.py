@@ -1,4 +1,4 @@
-"""The hook that each family of definitions registers with."""
+"""The function `define`, with which each operator's definition is registered."""
 
 from functools import singledispatch
 

@@ -1,4 +1,4 @@
-"""Walks a graph, a whole tensor at a time."""
+"""Evaluates a graph by the operators' definitions, a whole tensor at a time."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,27 +16,32 @@ from tilert.region import Array
 
 
 def apply(op: Op, *inputs: Array) -> Array:
-    """One operator by its definition, rounded to its declared type."""
+    """Computes one operator by its definition, and rounds the result to its declared type."""
     spec = op.infer(*(TensorSpec(x.shape, x.dtype) for x in inputs))
     if spec.size == 0:
         return np.empty(*spec)
     if any(isinstance(cell, bytes) for x in inputs if kind(x.dtype) == "t" for cell in x.flat):
-        inputs = tuple(spelled(x, binary=True) for x in inputs)  # so that "a" equals b"a"
+        # All strings become bytes, so that "a" equals b"a".
+        inputs = tuple(spelled(x, binary=True) for x in inputs)
     with np.errstate(all="ignore"):
         wide = (x.astype(FLOAT64) if kind(x.dtype) == "f" else x for x in inputs)
         result = np.asarray(define(op, *wide), spec.dtype if kind(spec.dtype) == "t" else None)
         assert result.shape == spec.shape, f"{op} is defined with shape {result.shape}, not {spec}"
         if result.dtype != spec.dtype and kind(result.dtype) in "iu" and result.itemsize == 1:
-            result = result.astype(np.int16)  # ml_dtypes lacks some casts between its integers
+            # ml_dtypes lacks some casts between its integers, so they go through int16.
+            result = result.astype(np.int16)
         return result.astype(spec.dtype, copy=False)
 
 
 class Interpreter:
+    """Evaluates the values of one trace, and keeps those that a later request may need."""
+
     def __init__(self, inputs: dict[str, Array]) -> None:
         self._inputs = inputs
         self._known: dict[Value, Array] = {}
 
     def evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
+        """The arrays of `values`. Other tensors are freed after their last use."""
         known = self._known
         known |= {value: self._inputs[name] for name, value in graph.inputs.items()}
         order = [x for x in ancestors(values, known, folded=False) if x not in known]

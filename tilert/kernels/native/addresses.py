@@ -1,8 +1,20 @@
-"""Tables of addresses, which take strides, dilation and padding out of the inner loops.
+"""Tables of addresses, which take strides, dilation and padding out of a kernel's inner loops.
 
-For a chunk of output pixels there is a row of addresses for each tap of the window, and one for
-each tensor that has a row per pixel. A tap in the padding points at a row of filler. So every
-pixel is computed by the same instructions, whether or not it lies at an edge or in a cut.
+This is also known as an indirection buffer. A table serves a chunk of output pixels, and has a
+column for each. It has a row for the output, for each operand of the epilogue that varies by pixel,
+and for each tap of the window. A tap that falls in the padding points at the filler: one pixel that
+holds the padding's value in every channel.
+
+For input pixels a b c d, a window of 3 and one cell of padding on each side, the table holds the
+addresses of:
+
+    output    y0      y1  y2  y3
+    tap 0     filler  a   b   c
+    tap 1     a       b   c   d
+    tap 2     b       c   d   filler
+
+So every pixel is computed by the same instructions, wherever the edges of the image or of the tile
+fall.
 """
 
 from collections.abc import Sequence
@@ -17,13 +29,13 @@ from tilert.kernels.window import Window
 from tilert.region import round_up
 
 SPARE_ENTRIES = 2 * MAX_ROWS
-"""Entries after each row of the table, for vector stores and register tiles that overshoot."""
+"""The entries after each row of the table, for stores and register tiles that overshoot it."""
 FILLER_UNIT = 64
-"""Cells. The filler row is a whole number of the widest register tile."""
+"""The filler's channels are rounded up to this many, the width of the widest register tile."""
 
 
 class AxisArguments(NamedTuple):
-    """A Slide, read at run time."""
+    """The first four fields of a Slide, as values that a kernel reads at run time."""
 
     size: Number
     stride: Number
@@ -32,15 +44,18 @@ class AxisArguments(NamedTuple):
 
 
 def window_parameters(window: Window) -> tuple[int, ...]:
+    """The parameters that a kernel reads back as one AxisArguments for each axis."""
     return tuple(number for slide in window for number in slide[: len(AxisArguments._fields)])
 
 
 def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
-    """For a table with `rows` rows."""
+    """The bytes of a float32 filler and of a table with `rows` rows for `chunk` pixels."""
     return 4 * round_up(channels, FILLER_UNIT) + 8 * rows * (chunk + SPARE_ENTRIES)
 
 
 class AddressTable:
+    """Emits the code that fills a table of addresses in the workspace, and that reads it."""
+
     def __init__(
         self,
         k: IrBuilder,
@@ -50,11 +65,12 @@ class AddressTable:
         targets: Sequence[tuple[StreamedInput, TensorArgument]],
         fill: float,
     ) -> None:
-        """The first of `targets` is the output."""
+        """`targets` are the tensors with a row of their own, of which the output is the first."""
         self._k, self._window, self._x, self._targets = k, window, x, targets
         self._out = targets[0][1]
         self._lanes = max(k.lanes // 2, 2)
         self.pitch = chunk + SPARE_ENTRIES
+        """The distance between two rows of the table, in entries."""
         self.taps = k.lift(1)
         for axis in window:
             self.taps *= axis.size
@@ -66,14 +82,19 @@ class AddressTable:
         self._table = (self._filler + cells).of(INT64)
 
     def tap_row(self, pixel: Number) -> Pointer:
-        """The first tap's entries from `pixel` on. The next tap's are `pitch` further."""
+        """The first tap's entry for `pixel`. Each further tap's entry is `pitch` further on."""
         return self._table + (self.pitch * len(self._targets) + pixel)
 
     def target(self, number: int, pixel: Number) -> Pointer:
+        """The address of `pixel` in the tensor `targets[number]`."""
         return self._table.follow(self.pitch * number + pixel, self._targets[number][0].dtype)
 
     def build(self, batch: Sequence[Number], first: Number, count: Number) -> None:
-        """For pixels `first` to `first + count` of the axes after `batch`, a run at a time."""
+        """Fills the table for `count` pixels from `first` on, one row of the image at a time.
+
+        `batch` fixes the leading axes, and pixels are numbered through the others. The taps of the
+        pixels after the last point at the filler, since a register tile may read them.
+        """
         k, (*outer, width) = self._k, self._out.sizes[len(batch) : -1]
         done = k.variable(k.lift(0))
         with k.repeat() as again:
@@ -92,7 +113,10 @@ class AddressTable:
             (self.tap_row(count) + tap * self.pitch).store(self._filler.address().splat(MAX_ROWS))
 
     def build_cells(self, index: list[Number], count: Number) -> None:
-        """Only the taps' rows, for `count` input cells in a row from under the pixel at `index`."""
+        """Fills only the taps' rows, with `count` consecutive input pixels in each.
+
+        They start under the output pixel at `index`. The sliding kernel applies the stride itself.
+        """
         self._write_taps(self.tap_row(self._k.lift(0)), index, count, self._k.lift(1))
 
     def _write_taps(
@@ -102,6 +126,7 @@ class AddressTable:
         length: Number,
         stride: Number | None = None,
     ) -> None:
+        """Writes `length` entries for every tap, starting with the output pixel at `index`."""
         k, x, window = self._k, self._x, self._window
         if not window:
             self._write(entries, length, x.at(index).address(), x.strides[-2] * 4)
@@ -132,7 +157,11 @@ class AddressTable:
         step: Number,
         bounds: tuple[Number, Number, Number] | None = None,
     ) -> None:
-        """Evenly spaced addresses. `bounds` is the first cell, the stride and the extent."""
+        """Writes `length` addresses from `start` on, `step` bytes apart.
+
+        `bounds` gives the first entry's column in the input, the columns between entries, and the
+        input's width. An entry whose column lies outside the input points at the filler.
+        """
         k, lanes = self._k, self._lanes
         addresses = k.variable(k.iota(lanes) * step + start)
         cells = k.variable(k.iota(lanes) * bounds[1] + bounds[0]) if bounds else None

@@ -1,4 +1,4 @@
-"""Depthwise convolution and pooling: each output channel reads its own input channel."""
+"""The general kernel for depthwise convolution and pooling, in which channels do not mix."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
 
 def add_tap(total: Variable[Number], cell: Number, weight: Number | None, combiner: str) -> None:
+    """Adds `cell * weight` to `total`, or without a weight combines the two by `combiner`."""
     if weight:
         total.value = cell.fma(weight, total.value)
     else:
@@ -18,8 +19,10 @@ def add_tap(total: Variable[Number], cell: Number, weight: Number | None, combin
 
 @dataclass(frozen=True)
 class ChannelwiseKernel(WindowKernel):
+    """Combines the taps of any window, channel by channel, loading each for each output."""
+
     combiner: str
-    """Either "sum" or "max"."""
+    """How the taps of a window are combined: "sum" or "max"."""
     weighted: bool
     """Whether it takes weights, packed as (channel block, tap, channels of the block)."""
 

@@ -1,6 +1,8 @@
-"""Convolution and matrix products: every output channel sums over all input channels of a group.
+"""The kernel for convolutions and matrix products, which sums over the input channels.
 
-Weights are packed as (*batch, channel block, tap and input channel, channels of the block).
+Output channels go in blocks as wide as a register tile. Weights are packed as (*batch, channel
+block, tap and input channel, channels of the block), so the kernel reads them in order. The number
+of input channels in a group is called its depth.
 """
 
 from collections.abc import Sequence
@@ -14,26 +16,34 @@ from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
 LINE_CELLS = 16
+"""The float32 values in a cache line of 64 bytes."""
 VECTORS_PER_PREFETCH = 2
-"""Of weights. So two register tiles fetch a whole block, and a tile bound by loads fetches none."""
+"""The vectors of weights that are loaded for each prefetch of the next block's weights.
+
+At this rate two register tiles fetch a whole block. A register tile that is one vector wide, and so
+already limited by its loads, prefetches nothing.
+"""
 
 
 def unroll_for(depth: int) -> int:
-    """A divisor of `depth`, so that no loop is needed for the rest."""
+    """How many times to unroll a loop over `depth` channels: a divisor, so that none are left."""
     return next(factor for factor in (4, 3, 5, 7, 2, 1) if depth % factor == 0)
 
 
 class WeightCursor(NamedTuple):
-    """Walks down one block of weights, and meanwhile fetches later ones from memory."""
+    """A kernel's place in one block of weights, and in the next one, which it prefetches."""
 
     cursor: Variable[Pointer]
     stride: Number
+    """The elements between the weights of one input channel and those of the next."""
     ahead: Variable[Pointer]
+    """The next address to prefetch."""
     pace: Number
+    """The elements by which `ahead` advances after each prefetch."""
 
 
 def prefetch_pace(k: IrBuilder, tile: RegisterTile, pixels: Number) -> Number:
-    """The cells between prefetches, for the next block to arrive while `pixels` use this one."""
+    """The elements between prefetches that bring in a block while `pixels` pixels use another."""
     prefetches = max(tile.vectors // VECTORS_PER_PREFETCH, 1)
     return k.ceil_div(k.lift(tile.width * tile.rows), pixels * prefetches).at_most(LINE_CELLS)
 
@@ -46,7 +56,10 @@ def multiply(
     depth: Number,
     unroll: int,
 ) -> None:
-    """Adds each pixel's `depth` channels times their weights to its sums, in order."""
+    """Emits the inner loop of a register tile: adds channels times weights to each pixel's sums.
+
+    The `depth` channels are taken in order, so a sum does not depend on the register tile's shape.
+    """
     lanes = sums[0][0].value.lanes
     with k.loop(depth, step=unroll) as channel:
         for offset in range(unroll):
@@ -64,11 +77,15 @@ def multiply(
 
 @dataclass(frozen=True)
 class DenseKernel(WindowKernel):
-    """Its own parameters are the input and the output channels of a group."""
+    """A direct convolution, or a matrix product if it has no window.
+
+    After the window, its parameters are the numbers of input and of output channels in a group.
+    """
 
     batch: int
     """How many leading axes have weights of their own."""
     unroll: int
+    """How many input channels one turn of the inner loop takes."""
 
     def emit(self, k: IrBuilder) -> None:
         tile, window = self.tile, self.read_window(k)

@@ -1,4 +1,4 @@
-"""A Program as one loop."""
+"""The kernel that runs a program of elementwise functions in one pass over a tile."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -14,7 +14,7 @@ from tilert.kernels.native.epilogue import StreamedInput
 
 @dataclass(frozen=True)
 class ElementwiseKernel(Kernel):
-    """An empty program copies its input."""
+    """Runs `program` on inputs that broadcast. An empty program copies the first input."""
 
     program: Program
     dtype: DType

@@ -1,4 +1,7 @@
-"""Elementwise functions on vectors. Error bounds are for float32, against the exact result."""
+"""Emits the elementwise functions, on vectors.
+
+The stated error bounds are for float32, against the exact result.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -12,16 +15,19 @@ from tilert.jit.values import Number
 from tilert.kernels.instructions import Program
 
 TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
-"""Bool, the integers of 8 to 64 bits, float32 and float64."""
+"""The types that native kernels take: bool, integers of 8 to 64 bits, float32 and float64."""
 
 ROUNDING_SHIFT = 1.5 * 2**23
-"""Adding it rounds a small float32 to a whole number, which is then the sum's low bits."""
+"""Adding this rounds a small float32 to a whole number, and leaves it in the sum's low bits.
+
+Floats of this size are exactly 1 apart.
+"""
 LN2_HIGH = 0.693359375
-"""So few bits of log(2) that a product with an exponent is exact."""
+"""The leading bits of log(2): so few that their product with any exponent is exact."""
 
 
 def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
-    """The constant term comes first."""
+    """Evaluates a polynomial by Horner's rule. The constant term is the first coefficient."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -29,24 +35,28 @@ def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
 
 
 def exp(x: Number) -> Number:
-    """Relative error below 4e-7. Results below 3e-38 are 0, since subnormal numbers are slow."""
+    """e**x, with a relative error below 4e-7.
+
+    It splits x into exponent * log(2) + rest, and multiplies 2**exponent by a Taylor series of the
+    rest. Results below 3e-38 become 0, since subnormal numbers are slow.
+    """
     lowest, bounded = -86.5, x.at_least(-86.5).at_most(89)
     shifted = bounded.fma(1 / log(2), ROUNDING_SHIFT)
     exponent = shifted - ROUNDING_SHIFT
     rest = exponent.fma(LN2_HIGH - log(2), exponent.fma(-LN2_HIGH, bounded))
-    # Twice the series times half the power, because 2**128 itself is not a float32.
+    # The series is doubled and the power halved, because 2**128 itself is not a float32.
     half_power = ((shifted.bits_as(INT32) + 126) << 23).bits_as(FLOAT32)
     result = polynomial(rest, [2 / factorial(n) for n in range(7)]) * half_power
     return (x < lowest).choose(x.like(0), result)
 
 
 def logistic(x: Number) -> Number:
-    """Relative error below 6e-7, for results above 3e-38."""
+    """1 / (1 + e**-x), with a relative error below 6e-7 for results above 3e-38."""
     return 1 / (exp(-x) + 1)
 
 
 def tanh(x: Number) -> Number:
-    """Relative error below 1e-6."""
+    """The hyperbolic tangent, with a relative error below 1e-6. Near 0 it is a Taylor series."""
     size = x.intrinsic("fabs")
     near = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
     far = (1 - 2 / (exp(size + size) + 1)).intrinsic("copysign", x)
@@ -54,7 +64,10 @@ def tanh(x: Number) -> Number:
 
 
 def erf(x: Number) -> Number:
-    """Absolute error below 7e-7. Away from 0 it is formula 7.1.26 of Abramowitz and Stegun."""
+    """The error function, with an absolute error below 7e-7.
+
+    Near 0 it is a Taylor series, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
+    """
     size, square = x.intrinsic("fabs"), x * x
     near = x * polynomial(square, [2 / sqrt(pi) * term for term in (1, -1 / 3, 1 / 10)])
     t = 1 / size.fma(0.3275911, 1)
@@ -75,7 +88,10 @@ def _clip(x: Number, low: Number, high: Number) -> Number:
 
 
 def _spread_nan(result: Number, *bounds: Number) -> Number:
-    """NaN wherever a bound is. For fixed bounds, all but one `or` moves out of the loop."""
+    """`result`, with NaN wherever one of `bounds` is NaN, as in NumPy.
+
+    If the bounds do not change in a loop, LLVM moves all but one `or` out of it.
+    """
     if result.dtype.kind != "f":
         return result
     is_nan = reduce(or_, (bound.differs(bound) for bound in bounds))
@@ -116,13 +132,18 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "tanh": tanh,
     "erf": erf,
 }
+"""The generator of each function. "cast" does nothing, since `run` converts every result."""
 FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf"})
+"""The functions whose approximations are too coarse for float64."""
 
 IDENTITIES = {"sum": 0, "max": -inf, "min": inf}
+"""For each way of combining cells, the value that changes nothing."""
 COMBINERS = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
+"""For each way of combining cells, the generator that combines two."""
 
 
 def supports(program: Program, inputs: Sequence[DType]) -> bool:
+    """Whether `run` can emit `program` for inputs of these types."""
     return TYPES.issuperset(inputs) and all(
         instruction.function in FUNCTIONS
         and instruction.dtype in TYPES
@@ -132,7 +153,7 @@ def supports(program: Program, inputs: Sequence[DType]) -> bool:
 
 
 def run(program: Program, inputs: Sequence[Number]) -> Number:
-    """The program's result; for an empty program, its first input."""
+    """Emits `program` and returns its result, or the first input if the program is empty."""
     slots = list(inputs)
     for instruction in program:
         result = FUNCTIONS[instruction.function](*(slots[slot] for slot in instruction.slots))

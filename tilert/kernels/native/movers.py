@@ -1,4 +1,7 @@
-"""Kernels that copy cells. They are specialised on the cells' size, not on their type."""
+"""Kernels that transpose, concatenate and slice.
+
+They only copy cells, so they are specialised on the size of a cell and not on its type.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,20 +15,28 @@ from tilert.jit.values import Number, Pointer
 from tilert.region import Shape
 
 TRANSPOSE_BLOCK = 64
-"""The cells of a transpose's inner loop: their cache lines stay in the first level meanwhile."""
+"""The cells in a transpose's innermost loop.
+
+Each may lie in a cache line of its own, and this many lines stay in the first-level cache until the
+next pass uses them again.
+"""
 NARROW = range(2, 5)
-"""The channel counts that a transpose shuffles in registers."""
+"""The numbers of channels for which a transpose shuffles whole vectors in registers.
+
+Its two rounds of shuffles merge at most four vectors.
+"""
 
 
 def cell_type(dtype: DType) -> DType:
-    """An integer type of the same size."""
+    """The unsigned integer type as large as `dtype`, so that types of one size share a kernel."""
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def unmasked(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, int]]:
-    """Emits its body for whole vectors, then for single cells, whose lanes are 0.
+    """Emits its body for whole vectors, then for the remaining cells as scalars (0 lanes).
 
-    For light work that beats a mask: on some CPUs a masked store takes as long as ten plain ones.
+    For light work this is faster than `k.vectors`: on some CPUs a masked store takes as long as ten
+    plain ones.
     """
     whole = count // lanes * lanes
     with k.loop(whole, step=lanes) as cell:
@@ -35,18 +46,21 @@ def unmasked(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, 
 
 
 def copy_row(k: IrBuilder, target: Pointer, source: Pointer, count: Number) -> None:
+    """Emits a copy of `count` consecutive cells."""
     for cell, lanes in unmasked(k, count, 4 * k.lanes // target.dtype.itemsize):
         (target + cell).store((source + cell).load(lanes))
 
 
 @dataclass(frozen=True)
 class TransposeKernel(Kernel):
+    """Reorders axes: the output's axis i is the input's axis `order[i]`."""
+
     dtype: DType
     order: Shape
     inner: int
     """The output axis of the innermost loop."""
     narrow: int = 0
-    """If set, the size of the other axis that moves, which is last on one side and very short."""
+    """The number of channels, if they move to or from the last axis and are NARROW; else 0."""
 
     def emit(self, k: IrBuilder) -> None:
         rank, inner = len(self.order), self.inner
@@ -74,7 +88,11 @@ class TransposeKernel(Kernel):
         index: list[Number],
         short: int,
     ) -> Number:
-        """Between planes and whole pixels, a vector at a time. Returns how many it has done."""
+        """Converts planes to pixels or back, a vector at a time: RRGGBB to RGBRGB, say.
+
+        `short` is the output's axis of channels. Returns how many pixels are done, which is 0
+        unless the tile's pixels have all their channels and lie end to end.
+        """
         count, lanes, inner, index = self.narrow, k.lanes, self.inner, list(index)
         to_pixels = short == len(index) - 1
         pixels, planes = (out, x) if to_pixels else (x, out)
@@ -104,7 +122,7 @@ class SameTypeKernel(Kernel):
 
 @dataclass(frozen=True)
 class ConcatKernel(SameTypeKernel):
-    """Concatenates."""
+    """Copies `count` inputs into the output, one after another along `axis`."""
 
     axis: int
     count: int
@@ -120,7 +138,10 @@ class ConcatKernel(SameTypeKernel):
 
 @dataclass(frozen=True)
 class SliceKernel(SameTypeKernel):
-    """Takes every nth cell, backward from the end where n is negative. The n are its parameters."""
+    """Takes every nth cell along each axis, backward from the end if n is negative.
+
+    Its parameters are the n of each axis.
+    """
 
     def emit(self, k: IrBuilder) -> None:
         steps = k.parameters(self.rank)

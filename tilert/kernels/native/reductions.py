@@ -1,4 +1,7 @@
-"""Reductions, softmax and layer norm. The order of a sum never depends on the tile."""
+"""Kernels for reductions, softmax and layer norm.
+
+The order in which they sum never depends on the tile.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +16,14 @@ from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
 from tilert.region import Shape
 
 SUM_LANES = 16
-"""The cells taken at a time: a cache line of float32, and enough independent sums."""
+"""The cells that are summed side by side, whatever the instruction set.
+
+They are a cache line of float32, and enough independent sums to keep the adders busy.
+"""
 
 
 def reduce_lanes(vector: Number, combiner: str) -> Number:
+    """Combines the lanes of a vector into one scalar, by halving it again and again."""
     while vector.lanes > 1:
         half = vector.lanes // 2
         low, high = vector.shuffled([*range(half)]), vector.shuffled([*range(half, 2 * half)])
@@ -26,7 +33,7 @@ def reduce_lanes(vector: Number, combiner: str) -> Number:
 
 @dataclass(frozen=True)
 class ReduceKernel(Kernel):
-    """Each output combines a block of the input. Sums are in float64.
+    """Combines each block of the input into one output cell. Sums are taken in float64.
 
     Its parameters are a divisor for the result, and the block's size on each of `axes`.
     """
@@ -74,7 +81,7 @@ class ReduceKernel(Kernel):
 
 @dataclass(frozen=True)
 class SoftmaxKernel(Kernel):
-    """Along the last axis, in float32."""
+    """Softmax of float32 along the last axis, in three passes: maximum, exp and sum, scale."""
 
     rank: int
 
@@ -98,7 +105,10 @@ class SoftmaxKernel(Kernel):
 
 @dataclass(frozen=True)
 class LayerNormKernel(WithEpilogue):
-    """(x - mean) / sqrt(variance + epsilon) along the last axis. It takes epsilon's bits."""
+    """Computes (x - mean) / sqrt(variance + epsilon) along the last axis.
+
+    Its one parameter holds the bits of epsilon as a float64.
+    """
 
     rank: int
 

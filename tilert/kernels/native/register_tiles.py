@@ -1,4 +1,14 @@
-"""The block of results that a kernel holds in registers."""
+"""Register tiles: the blocks of sums that a kernel keeps in vector registers.
+
+A register tile is some pixels (its rows) by some vectors of output channels. AVX2 has 16 registers
+of 8 lanes, and for 16 channels the best register tile is 6 rows by 2 vectors:
+
+    12 registers hold the sums of 6 pixels by 16 channels
+     2 hold the 16 weights of one input channel
+     1 holds one pixel's value of that input channel, in every lane
+
+Each input channel then costs 2 + 6 loads for 12 multiply-adds.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,44 +22,45 @@ from tilert.jit.values import Mask, Number, Pointer
 from tilert.region import round_up
 
 MAX_ROWS = 8
-"""Each row needs a pointer, and x86 has few registers for those."""
+"""The most pixels in a register tile. Each needs a pointer, and x86 has few registers for those."""
 SUMS_IN_FLIGHT = 8
-"""Two multiply-add units, four cycles each: with fewer independent sums they stand idle."""
+"""The independent sums that keep a core busy: two multiply-add units of four cycles each."""
 
 
 class PixelGroup(NamedTuple):
-    """The pixels of one register tile."""
+    """The pixels that one register tile computes: `size` of them, from number `first` on."""
 
     first: Number
     size: Number
     is_short: Number
-    """Whether `size` is below the tile's rows."""
+    """Whether the group has fewer pixels than the register tile has rows."""
 
 
 class RegisterTile(NamedTuple):
-    """`rows` pixels by `vectors` vectors of channels."""
+    """The shape of a register tile: `rows` pixels by `vectors` vectors of `lanes` channels."""
 
     rows: int
     vectors: int
     lanes: int
     rest: int = 0
-    """The channels of the last block, if that is not full."""
+    """The channels in the layer's last block if that is not full, and else 0."""
 
     @property
     def width(self) -> int:
+        """The output channels in one register tile, which are called a block of channels."""
         return self.vectors * self.lanes
 
     @classmethod
     @lru_cache(maxsize=256)
     def best(cls, isa: Isa, channels: int) -> "RegisterTile":
-        """The one that wastes the least on padded channels, on loads and on waiting."""
+        """The register tile that loses least time to padded channels, loads and idle units."""
 
         def cost(tile: RegisterTile) -> tuple[float, int, int]:
             sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
             slowdown = max(sums, loads, SUMS_IN_FLIGHT) / sums
             return round_up(channels, tile.width) * slowdown, -sums, -tile.rows
 
-        # Besides the sums: a register for each vector of weights, and one for a broadcast pixel.
+        # Besides the sums, each vector of weights needs a register, and so does a pixel's value.
         widths = range(1, isa.max_vectors + 1)
         tiles = [cls(min(MAX_ROWS, (isa.registers - n - 1) // n), n, isa.lanes) for n in widths]
         best = min(tiles, key=cost)
@@ -57,7 +68,11 @@ class RegisterTile(NamedTuple):
 
     @contextmanager
     def groups(self, k: IrBuilder, count: Number) -> Iterator[PixelGroup]:
-        """The last few are a row short, which wastes less than one that is nearly empty."""
+        """Emits a loop over `count` pixels, with one turn for each register tile.
+
+        The last few groups are one row short, which wastes less than one group that is nearly
+        empty. With 6 rows, 21 pixels go as 6 + 5 + 5 + 5, not as 6 + 6 + 6 + 3.
+        """
         groups = k.ceil_div(count, self.rows)
         full = (count - groups * (self.rows - 1)).at_least(0)
         with k.loop(groups) as group:
@@ -69,7 +84,7 @@ class RegisterTile(NamedTuple):
     def sums(
         self, k: IrBuilder, target: Pointer, rows: int, start: float = 0
     ) -> Iterator[list[list[Variable[Number]]]]:
-        """Accumulators, which are stored at `target` afterwards, row by row."""
+        """Gives its body the sums of `rows` pixels, and then stores them densely at `target`."""
         k.clobber_registers()
         initial = k.constant(start, FLOAT32, self.lanes)
         sums = [[k.variable(initial) for _ in range(self.vectors)] for _ in range(rows)]
@@ -78,7 +93,11 @@ class RegisterTile(NamedTuple):
             (target + number * self.lanes).store(total.value)
 
     def masks(self, k: IrBuilder, channels: Number) -> Iterator[list[Mask]]:
-        """Emits its body for a full block of channels, and for the last one if that is less."""
+        """Emits its body for a full block of channels, and again for a last block that is not full.
+
+        `channels` is the number still to do, and the body gets a mask for each vector. With 2
+        vectors of 8 lanes and a `rest` of 12, it gets [None, None] and then [None, 4].
+        """
         for whole in k.branches(channels >= self.width) if self.rest else [True]:
             count = self.width if whole else self.rest
             yield [

@@ -1,4 +1,4 @@
-"""Kernels that change the size of an image."""
+"""Kernels that resize, pad, and trade channels for pixels."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +12,10 @@ from tilert.kernels.native.movers import SameTypeKernel, copy_row, unmasked
 
 @dataclass(frozen=True)
 class ResampleKernel(SameTypeKernel):
-    """Along one axis, reads the cells that a table names. With weights too, sums their products."""
+    """Resamples one axis, by a table that names the input cells of each output.
+
+    If `weighted`, a second table holds their weights, and an output is the weighted sum.
+    """
 
     axis: int
     weighted: bool
@@ -43,18 +46,22 @@ class ResampleKernel(SameTypeKernel):
 
 @dataclass(frozen=True)
 class ShuffleKernel(SameTypeKernel):
-    """Between a deep tensor and a wide one, channels-last. The block's sizes are its parameters."""
+    """Depth-to-space if `widens`, and else space-to-depth, on channels-last tensors.
+
+    Each pixel of the deep tensor holds a block of pixels of the wide one. The parameters are the
+    block's sizes.
+    """
 
     widens: bool
     interleaved: bool
-    """Whether the deep channels count as (channel, place), not (place, channel)."""
+    """Whether deep channels are ordered as (channel, place in the block), not the reverse."""
 
     def emit(self, k: IrBuilder) -> None:
         block = k.parameters(self.rank - 2)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         deep, wide = (x, out) if self.widens else (out, x)
         channels, places = wide.sizes[-1], deep.sizes[-1] // wide.sizes[-1]
-        # The innermost loop over pixels is the long one, so the places go outside it.
+        # The loop along a row of pixels is the long one, so it goes inside those over the block.
         with k.loops(deep.sizes[:-2]) as outer, k.loops(block) as place:
             number = k.lift(0)
             for at, size in zip(place, block, strict=True):
@@ -75,12 +82,12 @@ class ShuffleKernel(SameTypeKernel):
 
 @dataclass(frozen=True)
 class PadKernel(SameTypeKernel):
-    """Pads with one value. Its parameters are the cells added before each axis."""
+    """Pads with one value. Its parameters are the cells added before the input on each axis."""
 
     def emit(self, k: IrBuilder) -> None:
         before = k.parameters(self.rank)
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
-        fill = k.tensor(self.dtype, 0)  # Only its address is read, whatever its true rank.
+        fill = k.tensor(self.dtype, 0)  # Only the fill's address is read, so any rank will do.
         shifts = [out.origin[n] - before[n] - x.origin[n] for n in range(self.rank)]
         if self.rank > 1:
             out, x = self._joined(k, out, x, shifts)
@@ -103,7 +110,11 @@ class PadKernel(SameTypeKernel):
     def _joined(
         k: IrBuilder, out: TensorArgument, x: TensorArgument, shifts: list[Number]
     ) -> list[TensorArgument]:
-        """Where whole pixels lie end to end, a row of them counts as one. Updates `shifts`."""
+        """Merges the last two axes of both tiles if their pixels are whole and lie end to end.
+
+        The copies then run along a row of pixels, not along a few channels. `shifts` is updated to
+        match.
+        """
         cells, one = out.sizes[-1], k.lift(1)
         join = (
             x.sizes[-1].equals(cells) & out.strides[-2].equals(cells) & x.strides[-2].equals(cells)

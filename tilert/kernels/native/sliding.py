@@ -1,7 +1,9 @@
-"""Depthwise convolution and pooling with a narrow window, whose neighbours share their loads.
+"""The kernel for depthwise convolution and pooling with a narrow window.
 
-A register tile is a run of pixels in one row, one vector of channels deep. Each cell under it is
-loaded once, and goes into every output whose window holds it.
+Its register tile is a run of neighbouring pixels in one row, by one vector of channels. Each input
+pixel under the run is loaded once, and goes into every output whose window holds it. With a window
+3 wide and a stride of 1, a run of 8 outputs takes 10 loads for each row of the window, where
+`ChannelwiseKernel` takes 24.
 """
 
 from collections.abc import Iterator
@@ -20,18 +22,26 @@ from tilert.kernels.window import Slide
 from tilert.region import round_up
 
 MAX_WIDTH = 7
+"""The most taps in a row of the window. Each of their weights takes a register."""
 RUN_PIXELS = (14, 8, 7)
-"""Enough sums to keep the multipliers busy. Sevens suit the sides of classifiers' maps."""
+"""The lengths that a run may have, all with enough sums to keep the multipliers busy.
+
+Multiples of 7 divide the sides of the usual classifiers' feature maps.
+"""
 CLASHING_CHANNELS = 512
-"""Pixels this far apart share two cache sets, and a run's half-used lines evict each other."""
+"""The kernel is not used if the number of channels is a multiple of this.
+
+Pixels are then a multiple of 2 KiB apart, so a run falls into two sets of the first-level cache,
+and its half-used lines evict each other.
+"""
 MAX_UNROLLED_EPILOGUE = 3
-"""An epilogue this short is written out for each pixel of a run, rather than looped over."""
+"""An epilogue of at most this many instructions is repeated for each pixel, not put in a loop."""
 CHUNK_RUNS = 16
-"""The runs that share a table of addresses."""
+"""How many runs share one table of addresses, and so the cost of filling it."""
 
 
 def sliding_tile(isa: Isa, row: Slide, width: int, channels: int) -> RegisterTile | None:
-    """For an output `width` pixels wide; None if this kernel does not suit."""
+    """The register tile for an output `width` pixels wide, or None if this kernel does not suit."""
     if row.dilation > 1 or not row.stride <= row.size <= MAX_WIDTH or width < min(RUN_PIXELS):
         return None
     if channels % CLASHING_CHANNELS == 0:
@@ -43,11 +53,16 @@ def sliding_tile(isa: Isa, row: Slide, width: int, channels: int) -> RegisterTil
 
 @dataclass(frozen=True)
 class SlidingKernel(ChannelwiseKernel):
-    """Its chunk is the input cells under CHUNK_RUNS runs."""
+    """A ChannelwiseKernel in which neighbouring outputs share their loads.
+
+    Its table of addresses has a row for each row of the window, and a column for each input pixel
+    under CHUNK_RUNS runs.
+    """
 
     size: int
+    """The taps along the window's last axis."""
     stride: int
-    """Of the window, along its last axis."""
+    """The stride along the window's last axis."""
 
     def emit(self, k: IrBuilder) -> None:
         tile, (chunk, (*outer, row)) = self.tile, self.read_window(k)
@@ -84,6 +99,7 @@ class SlidingKernel(ChannelwiseKernel):
         channel: Number,
         mask: Mask,
     ) -> list[Number]:
+        """Emits the sums of the run that starts at `pixel`, for one vector of channels."""
         run, lanes = self.tile.rows, self.tile.lanes
         identity = k.constant(IDENTITIES[self.combiner], FLOAT32, lanes)
         sums = [k.variable(identity) for _ in range(run)]
@@ -101,6 +117,7 @@ class SlidingKernel(ChannelwiseKernel):
         return [total.value for total in sums]
 
     def _pixels(self, k: IrBuilder, left: Number) -> Iterator[Number | int]:
+        """Emits its body for each pixel of a run, of which only `left` may be in the tile."""
         is_light = len(self.epilogue.program) <= MAX_UNROLLED_EPILOGUE
         for whole in k.branches(left >= self.tile.rows) if is_light else [False]:
             if whole:

@@ -1,12 +1,13 @@
-"""Winograd's convolution from filters that are stored as they are.
+"""The Winograd kernel that transforms its filters as it goes, for deep layers on small images.
 
-Transformed filters are up to four times as large, and a deep layer on a small map spends longer
-fetching them than using them. This kernel fetches the nine taps, a stretch of input channels at a
-time, and transforms them itself: down the columns into the first-level cache, and along the rows
-in registers. Its register tile is one row of cells of a few blocks, one vector of channels deep.
+Transformed filters are up to four times as large, and such a layer spends longer fetching them than
+using them. This kernel fetches the nine taps for a stretch of input channels at a time, and
+transforms them itself: down the columns into the first-level cache, and along the rows in
+registers. Its register tile is one row of cells from each of a few blocks, by one vector of
+channels. `winograd.py` explains blocks and cells.
 
 Weights are packed as (channel block, input channel and tap, channels of the block). The input
-channels are a whole number of stretches.
+channels must be a whole number of stretches.
 """
 
 from dataclasses import dataclass
@@ -21,15 +22,25 @@ from tilert.kernels.native.winograd import Prefetcher, WinogradBuffers, Winograd
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
 
 BLOCKS = 4
-"""Of a register tile."""
+"""The blocks in one register tile. With rows of 6 cells, they make 24 sums for 32 registers."""
 STRETCH = 32
-"""The input channels whose filters are transformed together."""
+"""The input channels whose filters are transformed together.
+
+Half transformed, they take at most 36 KiB, which is meant to stay in the first-level cache.
+"""
 PREFETCHES = 2
-"""Of weights, for each input channel of a register tile. One tile alone uses 1.5 lines in that."""
+"""The prefetches of weights that a register tile issues for each input channel.
+
+With AVX-512 a channel has 9 cache lines of weights. Blocks of 4x4 give at least 6 register tiles to
+fetch them, one for each row of cells, so each must fetch 1.5.
+"""
 
 
 def untransformed_tile(isa: Isa, depth: int, channels: int) -> RegisterTile | None:
-    """None if this kernel does not suit. It holds 24 sums, and a row of a filter beside them."""
+    """The register tile for this kernel, or None if the kernel does not suit.
+
+    It needs registers for 24 sums and for one transformed row of a filter.
+    """
     if isa.registers < 32 or depth % STRETCH:
         return None
     return RegisterTile(BLOCKS, 1, isa.lanes, channels % isa.lanes)
@@ -37,8 +48,11 @@ def untransformed_tile(isa: Isa, depth: int, channels: int) -> RegisterTile | No
 
 @dataclass(frozen=True)
 class UntransformedWinogradKernel(WinogradKernel):
-    """Its transformed inputs lie in the order of their use, so that one pointer serves a tile:
-    (stretch, row, register tile, cell of the row, block of the tile, channel of the stretch).
+    """A WinogradKernel whose weights are the plain 3x3 filters.
+
+    Its transformed inputs lie in the order of their use, so that one pointer serves a register
+    tile: (stretch, row, register tile, cell of the row, block of the register tile, channel of the
+    stretch).
     """
 
     def _input_transform(self) -> Transform:
@@ -54,6 +68,7 @@ class UntransformedWinogradKernel(WinogradKernel):
     def _tile_inputs(
         self, space: WinogradBuffers, channel: Number, row: Number, block: Number
     ) -> Pointer:
+        """The transformed inputs of the register tile that starts at `block`, for one stretch."""
         span = self.side + 2
         blocks_before = (channel // STRETCH * span + row) * space.rows + block
         return space.inputs + blocks_before * (span * STRETCH)
@@ -92,7 +107,8 @@ class UntransformedWinogradKernel(WinogradKernel):
                     for _ in range(PREFETCHES):
                         ahead.value.prefetch(2)
                         ahead.value += pace
-                    for offset in range(0, len(sums), LINE_CELLS):  # the next tile's inputs
+                    # These prefetches fetch the inputs of the next register tile.
+                    for offset in range(0, len(sums), LINE_CELLS):
                         (inputs + ((step + STRETCH) * len(sums) + offset)).prefetch(1)
                     taps = halfway + (row * STRETCH + step) * (3 * lanes)
                     self._add_products(k, sums, inputs + step, taps)
@@ -107,7 +123,10 @@ class UntransformedWinogradKernel(WinogradKernel):
         channel: Number,
         halfway: Pointer,
     ) -> None:
-        """Leaves (row, channel of the stretch, tap of the row)."""
+        """Transforms a stretch of filters down their columns, into `halfway`.
+
+        The result is laid out as (row, channel of the stretch, tap of the row).
+        """
         lanes = self.tile.lanes
         with k.loop(STRETCH) as step:
             for column in range(3):
@@ -119,6 +138,7 @@ class UntransformedWinogradKernel(WinogradKernel):
     def _add_products(
         self, k: IrBuilder, sums: list[Variable[Number]], inputs: Pointer, taps: Pointer
     ) -> None:
+        """Transforms one row of one filter, and adds its products with the inputs to `sums`."""
         lanes = self.tile.lanes
         weights = WINOGRAD_VARIANTS[self.side].taps(
             [(taps + n * lanes).load(lanes) for n in range(3)]

@@ -1,7 +1,8 @@
-"""The frame that convolution, matrix products and pooling share.
+"""The loops that the kernels for convolution, matrix products and pooling share.
 
-The output is walked a chunk of pixels at a time, and each chunk a register tile at a time. A
-subclass computes one register tile; the frame finds its inputs, then runs the epilogue and writer.
+The output tile is walked a chunk of pixels at a time, and each chunk a register tile at a time. A
+kernel computes the sums of one register tile. `PixelWalk` finds the inputs for it, runs the
+epilogue and stores the results.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,10 @@ from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
 
 @dataclass(frozen=True)
 class WindowKernel(WithEpilogue):
-    """Its parameters start with the chunk size and the window."""
+    """A kernel that reads a window of input pixels for each output pixel.
+
+    Its parameters start with the number of pixels in a chunk, and the window.
+    """
 
     rank: int
     spatial: int
@@ -26,11 +30,12 @@ class WindowKernel(WithEpilogue):
     tile: RegisterTile
 
     def read_window(self, k: IrBuilder) -> tuple[Number, list[AxisArguments]]:
+        """Reads the first parameters: the pixels in a chunk, and the window's axes."""
         return k.parameters(1)[0], [AxisArguments(*k.parameters(4)) for _ in range(self.spatial)]
 
 
 class PixelWalk:
-    """The loops and stores of one WindowKernel."""
+    """Emits one WindowKernel's loops over chunks and taps, and its stores."""
 
     def __init__(
         self,
@@ -45,11 +50,14 @@ class PixelWalk:
         self._writer = EpilogueWriter(k, kernel.epilogue, out)
         self.addresses = AddressTable(k, *window, x, self._writer.row_tensors, fill)
         self.results = k.buffer(FLOAT32, kernel.tile.rows * kernel.tile.width)
-        """Where `store` expects a register tile's sums."""
+        """The buffer in which `store` expects a register tile's sums."""
 
     @contextmanager
     def chunks(self, batch: Sequence[Number] = ()) -> Iterator[Number]:
-        """Builds the table for each chunk, and gives its number of pixels. All are about equal."""
+        """Emits a loop over chunks of about equal size, and gives its body the number of pixels.
+
+        Each turn first fills the table of addresses for its chunk.
+        """
         k, pixels = self._k, self._k.lift(1)
         for size in self._out.sizes[len(batch) : -1]:
             pixels *= size
@@ -62,13 +70,14 @@ class PixelWalk:
 
     @contextmanager
     def taps(self, rows: PixelGroup, count: int) -> Iterator[list[Pointer]]:
-        """For each tap, where its channels begin for each of `count` pixels."""
+        """Emits a loop over the taps, and gives its body the input pixel of `count` outputs."""
         entries = self._k.variable(self.addresses.tap_row(rows.first))
         with self._k.loop(self.addresses.taps):
             yield [entries.value.follow(row, FLOAT32) for row in range(count)]
             entries.value += self.addresses.pitch
 
     def store(self, rows: PixelGroup, channel: Number, masks: Sequence[Mask]) -> None:
+        """Runs the epilogue on `results`, and stores them from `channel` on in each pixel."""
         write = self._writer.for_channels(channel, masks, self._tile.lanes)
         with self._k.loop(rows.size) as row:
             targets = range(len(self._writer.row_tensors))

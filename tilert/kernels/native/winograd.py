@@ -1,9 +1,15 @@
-"""3x3 convolution by WinogradKernel's minimal filtering: F(4x4, 3x3) and F(2x2, 3x3).
+"""The kernel for 3x3 convolution by Winograd's minimal filtering: F(4x4, 3x3) or F(2x2, 3x3).
 
-Each block of outputs comes from a transformed block of inputs, with one product for each of its
-cells in place of nine for each output. Blocks go through in batches small enough that the
-transformed inputs and the products stay in cache. Weights are transformed beforehand, and packed
-as (channel block, cell and input channel, channels of the block).
+The output is cut into square blocks of `side` pixels a side, each of which reads a square of `side
++ 2`, its span. That square and the filter are both transformed, multiplied cell by cell, summed
+over the input channels, and transformed back. A 4x4 block thus takes 36 products for each pair of
+channels, where the direct way takes 16 * 9 = 144. `winograd_transforms.py` works through an
+example.
+
+Blocks go in batches, small enough for the transformed inputs and the products to stay in cache. For
+each cell, a batch is one matrix product, in which blocks take the place of pixels. Weights are
+transformed beforehand, and packed as (channel block, cell and input channel, channels of the
+block).
 """
 
 from dataclasses import dataclass
@@ -18,23 +24,29 @@ from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transfo
 from tilert.region import round_up
 
 MAX_BATCH = 48
-"""The blocks that may share one pass over the weights."""
+"""The most blocks in a batch, which shares one pass over the weights. It sizes a stack buffer."""
 
 
 def workspace_bytes(side: int, tile: RegisterTile, batch: int, depth: int) -> int:
+    """The bytes that `WinogradBuffers` lays out, for `batch` blocks of `depth` input channels."""
     row, planes, rows = round_up(depth, LINE_CELLS), (side + 2) ** 2, batch + tile.rows
     return 4 * (row + planes * (rows * (row + tile.width) + 2 * LINE_CELLS))
 
 
 @dataclass(frozen=True)
 class WinogradKernel(WithEpilogue):
-    """Its parameters are the blocks of a batch, and the padding above and to the left."""
+    """A 3x3 convolution with a stride of 1, whose filters are already transformed.
+
+    Its parameters are the blocks in a batch, and the padding above and to the left.
+    """
 
     side: int
+    """The output pixels along each side of a block: 2 or 4."""
     tile: RegisterTile
     unroll: int
+    """How many input channels one turn of the inner loop takes."""
     looks_ahead: bool = False
-    """Whether it fetches the next inputs, and the places of its outputs, while it multiplies."""
+    """Whether it prefetches the next batch's inputs, and this one's outputs, as it multiplies."""
 
     def emit(self, k: IrBuilder) -> None:
         side, tile = self.side, self.tile
@@ -47,10 +59,12 @@ class WinogradKernel(WithEpilogue):
         space = WinogradBuffers(k, self, step, x.sizes[3])
 
         def corner(block: Number) -> list[Number]:
+            """The index of a block's first pixel in the output tile."""
             image, row, column = k.unravel(block, counts)
             return [image, row * side, column * side]
 
         def under(corner: list[Number]) -> list[Number]:
+            """The index, in the input tile, of the first pixel that a block reads."""
             image, *cell = corner
             return [
                 image,
@@ -81,9 +95,11 @@ class WinogradKernel(WithEpilogue):
         corner: list[Number],
         block: Number,
     ) -> None:
+        """Transforms the square of `x` at `corner` into the inputs of the batch's `block`."""
         image, *starts = corner
         span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
-        columns = k.iota(8) + starts[1]  # a vector holds a row of the block
+        # One vector of 8 addresses covers a row of the block, which has at most 6 pixels.
+        columns = k.iota(8) + starts[1]
         with k.loop(span) as row:
             extent = (starts[0] + row).within(x.sizes[1]).choose(x.sizes[2], 0)
             first = x.at([image, starts[0] + row, starts[1]]).address()
@@ -108,7 +124,7 @@ class WinogradKernel(WithEpilogue):
     def _input_places(
         self, space: "WinogradBuffers", block: Number, channel: Number, row: Number
     ) -> list[Pointer]:
-        """For a vector of channels, of each cell in one row of a transformed block."""
+        """Where each cell in one row of a transformed block keeps a vector of channels."""
         span = self.side + 2
         first = space.inputs + (block * space.row + channel + row * span * space.input_plane)
         return [first + space.input_plane * cell for cell in range(span)]
@@ -123,6 +139,7 @@ class WinogradKernel(WithEpilogue):
         depth: Number,
         lookahead: "Prefetcher | None",
     ) -> None:
+        """Computes the products of `count` blocks, for the block of output channels `number`."""
         tile, stride = self.tile, packed.strides[1]
         pace = prefetch_pace(k, tile, count)
         with k.loop((self.side + 2) ** 2) as cell:
@@ -140,6 +157,7 @@ class WinogradKernel(WithEpilogue):
                         multiply(k, sums, pixels, weights, depth, self.unroll)
 
     def _transform_outputs(self, k: IrBuilder, space: "WinogradBuffers", block: Number) -> None:
+        """Transforms one block's products back into pixels, in `space.results`."""
         side, span, tile = self.side, self.side + 2, self.tile
         lanes, transform = tile.lanes, WINOGRAD_VARIANTS[side].outputs
         with k.loop(tile.width, step=lanes) as channel:
@@ -165,6 +183,7 @@ class WinogradKernel(WithEpilogue):
         channel: Number,
         masks: list[Mask],
     ) -> None:
+        """Runs the epilogue on those pixels of a block that lie in the tile, and stores them."""
         image, top, left = corner
         write = writer.for_channels(channel, masks, self.tile.lanes)
         with k.loop((out.sizes[1] - top).at_most(self.side)) as row:
@@ -174,8 +193,10 @@ class WinogradKernel(WithEpilogue):
 
 
 class Prefetcher:
-    """Spreads the fetching over the multiplications, which need no memory: a pixel of each block
-    for each cell. The transforms would otherwise wait for every line of a large map.
+    """Emits prefetches of a Winograd kernel's pixels during its multiplications.
+
+    The multiplications work from cache, while the transforms of a large image would wait for every
+    line. So while one cell is multiplied, the matching pixel of each block is fetched.
     """
 
     def __init__(
@@ -185,10 +206,12 @@ class Prefetcher:
         self._corners = k.buffer(INT64, 2 * MAX_BATCH)
 
     def note(self, block: Number, source: list[Number], target: list[Number]) -> None:
+        """Records the corners of a block of the next batch's input and this batch's output."""
         self._corners[2 * block] = self._x.at(source).address()
         self._corners[2 * block + 1] = self._out.at(target).address()
 
     def fetch(self, cell: Number, rows: PixelGroup, channel: Number) -> None:
+        """Prefetches the pixel that matches `cell`, in each of the blocks `rows`."""
         k, x, out, side = self._k, self._x, self._out, self._kernel.side
         down, across = cell // (side + 2), cell % (side + 2)
         is_last = channel + self._kernel.tile.width >= out.sizes[3]
@@ -205,7 +228,15 @@ class Prefetcher:
 
 
 class WinogradBuffers:
-    """The workspace. Planes are a line longer than they need be, or they would share cache sets."""
+    """The scratch memory of a Winograd kernel.
+
+    The workspace holds a pixel of `zeros` for the padding, then the transformed `inputs`, then the
+    `products`. The last two have a plane for each cell, with a row for each block of the batch.
+    Planes are one cache line longer than they need be, or they would fall into the same cache sets.
+
+    The stack holds what one block needs: the addresses of its input pixels (`cells`), its values
+    between the two axes of a transform (`halfway`), and its output pixels (`results`).
+    """
 
     def __init__(self, k: IrBuilder, kernel: WinogradKernel, rows: Number, depth: Number) -> None:
         span, tile = kernel.side + 2, kernel.tile
@@ -223,6 +254,6 @@ class WinogradBuffers:
             (self.zeros + cell).store(k.constant(0, FLOAT32, tile.lanes))
 
     def halfway_row(self, number: Number) -> list[Number]:
-        """What the transform along the first axis left for the one along the second."""
+        """Loads one line of `halfway`, as the input of the transform along the second axis."""
         row = self.halfway + number * (self._span * self._lanes)
         return [(row + cell * self._lanes).load(self._lanes) for cell in range(self._span)]

@@ -1,4 +1,16 @@
-"""The transforms of Winograd's minimal filtering, along one axis."""
+"""The transforms of Winograd's minimal filtering, along one axis.
+
+As in the literature, d is the input, g the filter and m their products. F(2, 3) gets two outputs
+from four multiplications instead of six. For d = (1, 2, 3, 4) and g = (1, 2, 3):
+
+    inputs      d0 - d2, d1 + d2, d2 - d1, d1 - d3                 -2   5  1  -2
+    filter      g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2      1   3  1   3
+    products    m                                                  -2  15  1  -6
+    outputs     m0 + m1 + m2, m1 - m2 - m3                         14  20
+
+The direct sums are 1 + 4 + 9 = 14 and 2 + 6 + 12 = 20. A block of an image is transformed along its
+columns and along its rows.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,23 +21,29 @@ from tilert.jit.values import Number
 from tilert.region import Array
 
 Transform = Callable[[Sequence[Number]], list[Number]]
+"""Emits a linear map from one line of a block to one line of the result."""
 
 
 class WinogradVariant(NamedTuple):
+    """The transforms of the filter, the inputs and the outputs, for one size of block."""
+
     points: tuple[int, ...]
-    """Where three taps, as a polynomial, are evaluated: 0, pairs of opposites, then infinity."""
+    """Where a filter's three taps, read as a polynomial, are evaluated.
+
+    They are 0, then pairs of opposites. A last point, infinity, is implied.
+    """
     scales: tuple[float, ...]
-    """A factor for each point. It may go with either the filters or the inputs."""
+    """A factor for each point, which may be applied to either the filter or the inputs."""
     inputs: Transform
     outputs: Transform
 
     def filter_matrix(self) -> Array:
-        """With the scales."""
+        """The matrix that transforms three taps ahead of time, with the scales included."""
         powers = [*([1, point, point**2] for point in self.points), [0, 0, 1]]
         return np.asarray(np.diag(self.scales) @ powers)
 
     def taps(self, g: Sequence[Number]) -> list[Number]:
-        """Without the scales."""
+        """Emits the transform of three taps without the scales, to go with `scaled_inputs`."""
         results = [g[0]]
         for point in self.points[1::2]:
             if point == 1:
@@ -37,6 +55,7 @@ class WinogradVariant(NamedTuple):
         return [*results, g[2]]
 
     def scaled_inputs(self, d: Sequence[Number]) -> list[Number]:
+        """Emits the transform of the inputs, times the scales."""
         return [x * scale for x, scale in zip(self.inputs(d), self.scales, strict=True)]
 
 
@@ -63,4 +82,4 @@ WINOGRAD_VARIANTS = {
         (0, 1, -1, 2, -2), (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1), _inputs_4, _outputs_4
     ),
 }
-"""By the side of a block of outputs."""
+"""The variants, by the number of output pixels along a side of their block."""

@@ -1,4 +1,4 @@
-"""The table of elementwise functions, and the evaluation of a Program."""
+"""The elementwise functions in NumPy, and the evaluation of a program of them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,24 +12,30 @@ from tilert.kernels.numpy.erf import erf
 from tilert.region import Array, Shape
 
 NUMBERS = "fiu"
+"""The kinds of type that arithmetic takes, in the letters of `dtypes.kind`."""
 BITS = "iub"
+"""The kinds of type that bitwise functions take."""
 ANYTHING = "fiubt"
+"""All kinds of type, text included."""
 
 
 class NumpyFunction(NamedTuple):
+    """An elementwise function, with the types that it takes and gives."""
+
     apply: Callable[..., object]
-    """Called as `apply(*arguments, out=result)`. `out` may be one of the arguments."""
+    """The function, called as `apply(*arguments, out=result)`. `out` may be an argument too."""
     arity: int
     kinds: str
     """The kinds of type that it takes (see `dtypes.kind`). Its arguments share one type."""
     gives_bool: bool = False
     exact: bool = True
-    """False where NumPy's last bit depends on the memory layout; it then gets dense arrays."""
+    """Whether NumPy gives the same bits for any memory layout. If not, it gets dense copies."""
 
 
 def _cast(x: Array, *, out: Array) -> None:
     if not np.can_cast(x.dtype, out.dtype, "unsafe"):
-        x = x.astype(FLOAT32)  # ml_dtypes lacks some casts between its types, which all fit in this
+        # ml_dtypes lacks some casts between its types, but all of them fit in float32.
+        x = x.astype(FLOAT32)
     np.copyto(out, x, casting="unsafe")
 
 
@@ -46,6 +52,8 @@ def _logistic(x: Array, *, out: Array) -> None:
 
 
 def _dividing(function: np.ufunc) -> NumpyFunction:
+    """Wraps a division, so that an integer divided by zero raises InputError."""
+
     def apply(a: Array, b: Array, *, out: Array) -> None:
         if b.dtype.kind in "iu" and not b.all():
             raise InputError("an integer is divided by zero")
@@ -65,6 +73,7 @@ def _power(base: Array, exponent: Array, *, out: Array) -> None:
 
 
 def _approximate(function: Callable[..., object], arity: int = 1) -> NumpyFunction:
+    """Wraps a function of floats whose last bit may depend on the memory layout."""
     return NumpyFunction(function, arity, "f", exact=False)
 
 
@@ -87,8 +96,9 @@ FUNCTIONS: dict[str, NumpyFunction] = {
     "ceil": NumpyFunction(np.ceil, 1, "f"),
     "sign": NumpyFunction(np.sign, 1, NUMBERS),
     "floor_divide": _dividing(np.floor_divide),
-    "mod": _dividing(np.mod),  # with the sign of the divisor
-    "fmod": _dividing(np.fmod),  # with the sign of the dividend
+    # The result of "mod" has the sign of the divisor, and that of "fmod" the sign of the dividend.
+    "mod": _dividing(np.mod),
+    "fmod": _dividing(np.fmod),
     "power": NumpyFunction(_power, 2, NUMBERS, exact=False),
     "erf": NumpyFunction(erf, 1, "f"),
     "exp": _approximate(np.exp),
@@ -140,7 +150,7 @@ def evaluate(program: Program, out: Array, *inputs: Array) -> None:
 def _apply(
     function: NumpyFunction, arguments: list[Array], out: Array | None, shape: Shape, dtype: DType
 ) -> Array:
-    """The result, in `out` if that suits. Narrow floats are computed in float32, then rounded."""
+    """Applies a function, in `out` if possible. Narrow floats go through float32 and back."""
     wide = dtype
     if function.apply not in (_cast, _where):
         wide = working_type(dtype)

@@ -13,9 +13,12 @@ from tilert.dtypes import FLOAT32, DType
 from tilert.region import Array
 
 POINTS_PER_UNIT = 256
-"""Grid points in a unit. A power of two, so that the distance to the nearest one is exact."""
+"""The grid points between two whole numbers.
+
+It is a power of two, so that the distance to the nearest point is computed exactly.
+"""
 LIMIT = 6
-"""From here on, erf rounds to 1 in float64."""
+"""The end of the grid. From this argument on, erf rounds to 1 in float64."""
 
 
 def erf(x: Array, *, out: Array) -> None:
@@ -33,12 +36,14 @@ def erf(x: Array, *, out: Array) -> None:
 
 @cache
 def _coefficients(dtype: DType) -> Array:
-    """A row for each power of the offset, and a column for each grid point."""
-    # An offset is at most 2**-9, so the first term left out is below 2**-36, or 2**-63.
+    """The Taylor coefficients: a row for each power, and a column for each grid point."""
+    # An offset is at most 2**-9, so the first term left out is below 2**-36 for float32,
+    # and below 2**-63 for float64.
     degree = 3 if dtype == FLOAT32 else 6
     grid = np.arange(LIMIT * POINTS_PER_UNIT + 1) / POINTS_PER_UNIT
     slope = np.array([2 / math.sqrt(math.pi) * math.exp(-x * x) for x in grid])
     rows = [np.array([math.erf(x) for x in grid]), slope]
-    for n in range(1, degree):  # from the equation y'' = -2 x y'
+    # The higher coefficients follow from the equation y'' = -2 x y', which erf satisfies.
+    for n in range(1, degree):
         rows.append(-2 * (n * grid * rows[n] + (n - 1) * rows[n - 1]) / (n * (n + 1)))
     return np.array(rows, dtype)

@@ -1,4 +1,7 @@
-"""Reading and writing cells by index. All arrays have one rank, and indices broadcast."""
+"""NumPy kernels that read and write cells by index.
+
+The data and the indices have one rank, and the indices broadcast.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,7 +16,10 @@ Combiner = Literal["replace", "add", "multiply", "maximum", "minimum", "mean"]
 
 
 def checked_indices(indices: Array, extent: int) -> Array:
-    """As int64, with negative ones counted from the end."""
+    """The indices as int64, with negative ones counted from the end.
+
+    Raises InputError if one lies outside an axis of `extent` cells.
+    """
     low, high = (int(indices.min()), int(indices.max())) if indices.size else (0, -1)
     if low < -extent or high >= extent:
         wrong = low if low < -extent else high
@@ -23,6 +29,7 @@ def checked_indices(indices: Array, extent: int) -> Array:
 
 
 def gather(out: Array, x: Array, axes: Shape, indices: Sequence[Array]) -> None:
+    """Fills `out` with the cells of `x` that `indices` name along `axes`."""
     order, cells = _address(x.shape, x.shape, axes, indices)
     out.transpose(order)[...] = x.transpose(order)[cells]
 
@@ -52,10 +59,11 @@ def scatter(
 def _address(
     extents: Shape, counts: Shape, axes: Shape, indices: Sequence[Array]
 ) -> tuple[list[int], tuple[Array, ...]]:
-    """An order of the axes, and an index array for each of its first few.
+    """Prepares NumPy's advanced indexing: an order of the axes, and indices for the first few.
 
-    No index varies along the others, so whole runs of cells are moved there. An axis that is not
-    among `axes` counts up to its entry in `counts`.
+    No index varies along the remaining axes, so whole runs of cells are moved there. `extents` is
+    the shape that is indexed. An axis that needs an index but is not among `axes` gets 0, 1, 2, ...
+    up to its entry in `counts`.
     """
     every = range(len(extents))
     bound = [a for a in every if a in axes or any(index.shape[a] != 1 for index in indices)]
@@ -71,7 +79,10 @@ def _address(
 
 
 def _average(target: Array, places: tuple[Array, ...], updates: Array) -> None:
-    """Divides before it adds, so that no sum overflows. Integers round down."""
+    """Replaces each cell by the mean of itself and its updates. Integers round down.
+
+    It divides before it adds, so that no sum overflows.
+    """
     wide = {"f": FLOAT64, "i": INT64, "u": np.dtype(np.uint64)}[kind(target.dtype)]
     counts = np.ones(target.shape[: len(places)] + (1,) * (target.ndim - len(places)), wide)
     np.add.at(counts, places, wide.type(1))

@@ -1,7 +1,7 @@
-"""Kernels that read whole rows of a tensor.
+"""NumPy kernels that read whole rows of a tensor: reductions, softmax and running totals.
 
-They all work on dense rows, because NumPy's order of summation follows the memory layout, and a
-row's result must not depend on which other rows share its tile.
+They all work on dense copies of the rows, because NumPy's order of summation follows the memory
+layout, and a row's result must not depend on which other rows share its tile.
 """
 
 from collections.abc import Callable
@@ -27,6 +27,7 @@ REDUCERS: dict[str, Callable[[Array], Array]] = {
     "max": lambda x: x.max(-1, initial=extremes(x.dtype)[0]),
     "min": lambda x: x.min(-1, initial=extremes(x.dtype)[1]),
 }
+"""For each reduction, the function that reduces an array's last axis."""
 
 
 def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
@@ -35,7 +36,7 @@ def reduce(out: Array, x: Array, axes: Shape, reducer: str) -> None:
 
 
 def reduce_blocks(out: Array, x: Array, block: Shape, reducer: str) -> None:
-    """Blocks at the end are filled up with what changes nothing."""
+    """Reduces each block of `x` to a cell. Partial blocks are padded with a neutral value."""
     neutral = 0 if reducer == "sum" else extremes(x.dtype)[reducer == "min"]
     wide = FLOAT64 if kind(x.dtype) == "f" else x.dtype
     full = np.full(
@@ -55,15 +56,18 @@ def softmax(out: Array, x: Array, axis: int) -> None:
 
 
 def arg_extreme(out: Array, x: Array, axis: int, *, largest: bool, last: bool) -> None:
+    """Finds the index of the largest or smallest value in each row: its first, or its `last`."""
     values = dense_rows(np.flip(x, axis) if last else x, (axis,), working_type(x.dtype))
     found = values.argmax(-1) if largest else values.argmin(-1)
     out[...] = np.expand_dims(x.shape[axis] - 1 - found if last else found, axis)
 
 
 RUNNING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "logsumexp": np.logaddexp}
+"""For each kind of running total, the function that takes in one more cell."""
 
 
 def accumulate(out: Array, x: Array, axis: int, reducer: str, *, exclusive: bool) -> None:
+    """Computes running totals along `axis`. An `exclusive` total leaves its own cell out."""
     function, out = RUNNING[reducer], np.moveaxis(out, axis, -1)
     totals = function.accumulate(dense_rows(x, (axis,), _accumulator(x.dtype)), -1)
     if exclusive:

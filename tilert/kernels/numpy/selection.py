@@ -1,4 +1,4 @@
-"""Choosing cells by their values."""
+"""NumPy kernels that choose cells by their values: top-k, unique, suppression and argmax pools."""
 
 import numpy as np
 
@@ -8,16 +8,20 @@ from tilert.kernels.window import Window
 from tilert.region import Array, Shape, Tile
 
 BOXES_AT_ONCE = 64
-"""Enough to hide the cost of a NumPy call; few enough that most pairs are worth comparing."""
+"""How many candidate boxes non-maximum suppression compares in one NumPy call.
+
+They are enough to hide the cost of the call, and few enough that most pairs are worth comparing.
+"""
 _HIGHEST = np.iinfo(INT64).max
 
 
 def sort_keys(x: Array) -> Array:
-    """int64 in the order of `x`, and equal where it is. NaN is above all numbers."""
+    """Maps `x` to int64 keys that sort and tie as its values do. NaN is above all numbers."""
     if kind(x.dtype) == "t":
         return np.unique(x, return_inverse=True)[1].reshape(x.shape)
     if kind(x.dtype) == "f":
-        wide = x.astype(FLOAT64) + 0.0  # which makes -0 into 0
+        # Adding zero turns -0 into 0, so that the two get one key.
+        wide = x.astype(FLOAT64) + 0.0
         bits = wide.view(INT64)
         return np.where(np.isnan(wide), _HIGHEST, np.where(bits < 0, bits ^ _HIGHEST, bits))
     keys: Array = x.astype(INT64) ^ (~_HIGHEST if x.dtype == np.uint64 else 0)
@@ -25,7 +29,10 @@ def sort_keys(x: Array) -> Array:
 
 
 def top_k(rows: Array, count: int, *, largest: bool) -> Array:
-    """Along the last axis, in time linear in its length but for sorting the few chosen."""
+    """The indices of the `count` most extreme values along the last axis, the most extreme first.
+
+    Only the chosen values are sorted, so the time is otherwise linear in the length of a row.
+    """
     keys = ~sort_keys(rows) if largest else sort_keys(rows)
     last = np.partition(keys, count - 1)[..., count - 1 : count]
     ahead, level = keys < last, keys == last
@@ -37,6 +44,7 @@ def top_k(rows: Array, count: int, *, largest: bool) -> Array:
 
 
 def distinct(rows: Array) -> Array:
+    """For each row of a matrix, the number of different rows that sort before it."""
     keys = sort_keys(rows)
     order = np.lexsort(keys.T[::-1]) if keys.size else np.arange(len(rows))
     ordered = keys[order]
@@ -46,7 +54,10 @@ def distinct(rows: Array) -> Array:
 
 
 def suppress_boxes(out: Array, boxes: Array, scores: Array, overlap: Array, floor: Array) -> None:
-    """For one image and class. `boxes` is (boxes, 4)."""
+    """Non-maximum suppression for one image and one class. `boxes` has the shape (boxes, 4).
+
+    `out` gets the indices of the boxes that are kept, from the highest score down, and then -1.
+    """
     ranked = np.flatnonzero(~(scores <= floor) & ~np.isnan(scores))
     ranked = ranked[np.argsort(-scores[ranked], stable=True)]
     kept: list[int] = []
@@ -78,7 +89,11 @@ def _overlaps(these: Array, those: Array) -> Array:
 
 
 def locate_maxima(out: Tile, x: Tile, window: Window, steps: Shape) -> None:
-    """Sums, over the spatial axes, the position of each window's maximum times the axis's step."""
+    """Finds where each window has its maximum, as one number.
+
+    That number is the sum, over the spatial axes, of the position times the axis's entry in
+    `steps`.
+    """
     numbers = np.zeros((1, *x.data.shape[1:-1], 1), INT64)
     for axis, step in enumerate(steps, 1):
         numbers += step * np.arange(*x.bounds(axis))[:, *[None] * (numbers.ndim - 1 - axis)]

@@ -1,4 +1,4 @@
-"""Strings as stretches of a heap of bytes. A stretch has a start and a length."""
+"""NumPy kernels for strings that lie in a heap: an array of bytes, with starts and lengths."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,31 +9,38 @@ from tilert.dtypes import INT64, UINT8
 from tilert.region import Array
 
 BATCH = 1 << 14
-"""The most bytes, and the most strings, that are handled at once. Their indices fit the cache."""
+"""The most bytes, and the most strings, that are handled at once.
+
+Each byte needs an int64 index, and this many indices fit in the cache.
+"""
 BATCH_BYTES = 12 * BATCH * INT64.itemsize
-"""At least what one batch allocates."""
+"""An upper bound on the bytes that one batch allocates."""
 
 
 class _Batch(NamedTuple):
-    """Consecutive bytes of strings that are laid end to end."""
+    """Bytes `start` to `stop` of a sequence of strings that are laid end to end."""
 
     start: int
     stop: int
     strings: slice
+    """The strings that have bytes in the batch."""
     begins: Array
-    """Where each of the strings begins. The first may do so before `start`."""
+    """Where each of those strings begins. The first may begin before `start`."""
     counts: Array
-    """How many bytes each has between `start` and `stop`."""
+    """How many bytes each of those strings has between `start` and `stop`."""
 
     def sources(self, starts: Array) -> Array:
-        """Where the bytes lie in a heap that has the strings at `starts`."""
+        """The index of each of the batch's bytes, in a heap that has the strings at `starts`."""
         places = np.repeat(starts[self.strings] - self.begins, self.counts)
         places += np.arange(self.start, self.stop)
         return places
 
 
 def _batches(ends: Array, start: int, stop: int) -> Iterator[_Batch]:
-    """Covers bytes `start` to `stop`, as far as there are any. Runs of empty strings are leapt."""
+    """Cuts bytes `start` to `stop` of the strings that end at `ends` into batches.
+
+    It stops at the last string's end, and skips runs of empty strings.
+    """
     stop = min(stop, int(ends[-1])) if ends.size else 0
     while start < stop:
         limit = min(stop, start + BATCH)
@@ -48,9 +55,11 @@ def _batches(ends: Array, start: int, stop: int) -> Iterator[_Batch]:
 def line_up(
     out: Array, origin: int, heap: Array, starts: Array, ends: Array, separator: bytes
 ) -> None:
-    """Gives the bytes from `origin` on of all strings end to end, each with a separator after it.
+    """Lays strings end to end, each followed by `separator`, and gives the bytes from `origin` on.
 
-    `ends` says where each separator ends. Zeros follow the last.
+    `starts` says where each string lies in `heap`, and `ends` where its separator ends in the
+    result. Zeros follow the last. For the heap b"abcde", starts (3, 0), ends (3, 7) and the
+    separator b",", the result is b"de,abc,".
     """
     out[max(int(ends[-1]) - origin, 0) if ends.size else 0 :] = 0
     marks = np.frombuffer(separator, UINT8)
@@ -68,7 +77,7 @@ def line_up(
 
 
 def same_bytes(heap: Array, starts: Array, others: Array, lengths: Array) -> Array:
-    """For each length, whether the stretches at the two starts agree. All are flat."""
+    """For each i, whether `heap` has the same `lengths[i]` bytes at `starts[i]` and `others[i]`."""
     same, ends = np.ones(lengths.shape, bool), lengths.cumsum()
     for batch in _batches(ends, 0, int(lengths.sum())):
         differ = np.flatnonzero(heap[batch.sources(starts)] != heap[batch.sources(others)])

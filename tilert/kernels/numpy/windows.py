@@ -1,4 +1,4 @@
-"""Convolution and pooling of channels-last tiles."""
+"""NumPy kernels for the convolution and pooling of channels-last tiles."""
 
 from collections.abc import Iterator
 from string import ascii_lowercase
@@ -12,7 +12,10 @@ from tilert.region import Array, Tile
 
 
 def patches(out: Tile, x: Tile, window: Window, fill: Any) -> Array:
-    """The window under each output, as a view of shape (batch, *outputs, *taps, channels)."""
+    """The window under each output, as a view of shape (batch, *outputs, *taps, channels).
+
+    If a window reaches beyond `x`, the view is of a copy that is padded with `fill`.
+    """
     shape, inside = list(x.data.shape), [slice(None)]
     for axis, slide in enumerate(window, 1):
         low, high = slide.reach(*out.bounds(axis))
@@ -38,14 +41,18 @@ def patches(out: Tile, x: Tile, window: Window, fill: Any) -> Array:
 
 
 def taps(out: Tile, x: Tile, window: Window, fill: Any) -> Iterator[Array]:
-    """For each tap of the window, the cell that it meets at every output."""
+    """For each tap of the window, an array of the input cell that it reads for every output."""
     cells = patches(out, x, window, fill)
     for tap in np.ndindex(*(slide.size for slide in window)):
         yield cells[..., *tap, :]
 
 
 def convolve(out: Tile, x: Tile, filters: Array, window: Window) -> None:
-    """`filters` is (outputs, *taps, inputs of a group), and the tiles hold whole groups."""
+    """Convolves by copying out the patches and multiplying them with the filters (im2col).
+
+    `filters` has the shape (output channels, *taps, input channels of a group), and the tiles hold
+    whole groups.
+    """
     cells = patches(out, x, window, 0)
     channels, depth = filters.shape[0], filters.shape[-1]
     groups = x.data.shape[-1] // depth
@@ -69,7 +76,7 @@ def _depthwise(out: Array, cells: Array, filters: Array) -> None:
 
 
 def pool(out: Tile, x: Tile, window: Window, combine: np.ufunc, fill: Any) -> None:
-    """Combines each window's cells, in row-major order."""
+    """Combines each window's cells in row-major order. Padded cells count as `fill`."""
     cells = taps(out, x, window, fill)
     out.data[...] = next(cells)
     for cell in cells:

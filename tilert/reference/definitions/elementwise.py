@@ -1,4 +1,4 @@
-"""Elementwise functions."""
+"""The definitions of the elementwise functions."""
 
 import math
 from collections.abc import Callable
@@ -74,5 +74,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 
 @define.register
 def _(op: Elementwise, *inputs: Array) -> Any:
-    (step,) = op.program  # only passes make longer ones
+    # Only passes make longer programs, and the reference runs before them.
+    (step,) = op.program
     return FORMULAS[step.function](*(inputs[slot] for slot in step.slots))

@@ -1,4 +1,4 @@
-"""Operators that move cells."""
+"""The definitions of the operators that move cells."""
 
 import numpy as np
 

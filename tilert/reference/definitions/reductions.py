@@ -1,4 +1,4 @@
-"""Sums over whole axes."""
+"""The definitions of matrix products, reductions and softmax."""
 
 from math import prod
 from typing import Any

@@ -1,4 +1,4 @@
-"""Positions of extremes, and running totals."""
+"""The definitions of argmax, argmin and running totals."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Choosing cells, with Python's own sorting."""
+"""The definitions of the operators that choose cells, using Python's own sorting."""
 
 from typing import Any
 

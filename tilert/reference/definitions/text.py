@@ -1,4 +1,4 @@
-"""Strings, and heaps of bytes."""
+"""The definitions of the operators on strings and on heaps of bytes."""
 
 from itertools import pairwise
 

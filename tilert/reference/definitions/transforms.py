@@ -1,4 +1,4 @@
-"""Fourier transforms, determinants, and reinterpreted bits."""
+"""The definitions of Fourier transforms, determinants and bit casts."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ def _fourier(op: Fourier, x: Array) -> Any:
     signal = np.moveaxis(x @ np.array([1, 1j])[: x.shape[-1]], op.axis, -1)
     signal = signal[..., : length // 2 + 1 if mirrored else length]
     times = np.arange(signal.shape[-1])
-    if mirrored:  # each frequency stands for its negative too, unless it is its own
+    if mirrored:
+        # Each frequency stands for its negative too, unless it is its own negative.
         signal = signal * np.where(2 * times % length == 0, 1, 2)
     turn = (2j if op.inverse else -2j) * np.pi / length
     count = length // 2 + 1 if op.one_sided and not op.inverse else length
@@ -30,7 +31,8 @@ def _determinant(op: Determinant, x: Array) -> Any:
     result = np.ones(x.shape[:-2])
     for index in np.ndindex(result.shape):
         matrix = x[index]
-        while matrix.size and result[index] != 0:  # Gaussian elimination, by the largest pivot
+        while matrix.size and result[index] != 0:
+            # Each turn is one step of Gaussian elimination, by the largest pivot.
             row = np.abs(matrix[:, 0]).argmax()
             pivot, others = matrix[row], np.delete(matrix, row, 0)
             result[index] *= (-1) ** row * pivot[0]
