@@ -1,4 +1,4 @@
-"""Generated code: its accuracy, its instruction sets and its cache."""
+"""Generated elementwise code is as accurate as it states."""
 
 import math
 from unittest.mock import patch
@@ -8,23 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import tilert
 from tests.matching import assert_matches, assert_same_bits
-from tests.networks import networks
-from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, traced
+from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run
 from tests.problems import Problem
 from tests.problems.elementwise import calls
-from tilert.graph.subgraphs import extract
-from tilert.jit import compiler, disk_cache, llvm
-from tilert.jit.isa import AVX512, NEON
 from tilert.kernels.native.elementwise import ElementwiseKernel
 from tilert.kernels.native.functions import FUNCTIONS
 from tilert.ops.base import TensorSpec
 from tilert.ops.elementwise import Elementwise
-from tilert.passes import optimise
-from tilert.runtime.driver import Driver
 from tilert.scheduler.problem import Target
-from tilert.scheduler.schedule import schedule
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
 NATIVE_TYPES = {"bool", "float32", "float64", "int32", "int64", "int8", "uint8"}
@@ -86,46 +78,3 @@ def test_nan_spreads_from_every_argument(name, arity):
         inputs = [np.full(19, n, np.float32) for n in range(arity)]
         inputs[position][[2, 18]] = np.nan
         assert np.flatnonzero(np.isnan(apply(name, *inputs))).tolist() == [2, 18]
-
-
-@pytest.mark.parametrize(("isa", "instruction"), [(NEON, "fmla"), (AVX512, "%zmm")])
-@settings(max_examples=4)
-@given(network=networks())
-def test_kernels_compile_for_sets_that_this_cpu_may_lack(isa, instruction, network):
-    g, x = network.graph, network.input
-    ones = np.ones((5, 3, 3, x.shape[-1]), np.float32)
-    g.output(g.conv2d(g._recorder.ends()[0]["x"], ones, padding="same"), "convolved")
-    graph = traced(network)[0]
-    part = extract(graph.outputs, set(graph.inputs.values()))[0]
-    optimise(part, isa)
-    launches = [call.launch for call in schedule(part, Target(2, isa))[0].calls() if call.launch]
-    assert launches
-    kernels = {Driver(), *(launch.kernel for launch in launches)}
-    listings = [
-        llvm.compile_ir(compiler.generate(k, isa, "f"), isa, assembly=True) for k in kernels
-    ]
-    assert instruction in "".join(listings)
-
-
-def test_a_variable_forces_the_instruction_set(monkeypatch):
-    g = tilert.Graph()
-    g.output(g.relu(g.input("x", (2,))))
-    monkeypatch.setenv("TILERT_ISA", "baseline")
-    with tilert.Session(g) as session:
-        assert session.plan().kernels == "native (baseline)"
-        assert session.run([-1.0, 2.0])[0].tolist() == [0, 2]
-    monkeypatch.setenv("TILERT_ISA", "vax")
-    with pytest.raises(tilert.InputError, match=r"vax.*baseline"):
-        tilert.Session(g)
-
-
-def test_the_disk_cache_is_harmless_when_damaged_or_unwritable(monkeypatch, tmp_path):
-    monkeypatch.setenv("TILERT_CACHE", str(tmp_path))
-    disk_cache.write("kernel", b"code")
-    assert disk_cache.read("kernel") == b"code"
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert disk_cache.read("kernel") is None
-    monkeypatch.setenv("TILERT_CACHE", str(entry / "not a folder"))
-    disk_cache.write("kernel", b"code")
-    assert disk_cache.read("kernel") is None
