@@ -32,9 +32,9 @@ def test_a_daemonic_process_takes_a_pickled_session():
 def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     text = """
     import signal, threading, time
-    from tilert.kernels.native import llvm
+    from tilert.jit import llvm
     from tilert.ops.custom import Portable
-    from tilert.pool import process
+    from tilert.pool import group, process
 
     def fork_during(owner, name, **settings):
         def slowly(*arguments):
@@ -60,7 +60,7 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     llvm.check()
     fork_during(llvm.binding, "parse_assembly", workers=0)
     fork_during(process, "_start", workers=1)
-    fork_during(tilert.pool.group.Crew, "listen", workers=1)
+    fork_during(group.WorkerGroup, "listen", workers=1)
     fork_during(tilert.runtime.executor.Executor, "drive", workers=0, kernels="numpy")
     g = tilert.Graph()
     g.output(g.apply(tilert.custom_op(lambda x: x + 1), g.input("x", (2,))))

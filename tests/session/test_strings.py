@@ -40,9 +40,9 @@ def run(make, x, **settings):
 
 def observed(session, *inputs):
     """The plans that a run goes through."""
-    watch = RunContext(observations=[])
-    session._walk(list(inputs), tuple(port.name for port in session.outputs), watch)
-    return [observation.plan for observation in watch.observations]
+    context = RunContext(timed_plans=[])
+    session._walk(list(inputs), tuple(port.name for port in session.outputs), context)
+    return [timed.plan for timed in context.timed_plans]
 
 
 @pytest.fixture(scope="module")

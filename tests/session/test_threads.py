@@ -35,7 +35,7 @@ def stall(monkeypatch, owner, name, when=lambda *_: True):
 
 def making_a_constant(_):
     """Tracing reads constants too, but not beneath a Program."""
-    return any(frame.function == "_complete" for frame in inspect.stack(0))
+    return any(frame.function == "_make" for frame in inspect.stack(0))
 
 
 @pytest.mark.parametrize("work", ["compiling", "making constants"])

@@ -27,9 +27,10 @@ from tilert.ops.resampling import Pad
 from tilert.passes import specialise
 from tilert.region import Array, Region, Shape
 from tilert.runtime.blas import ONE_BLAS_THREAD
+from tilert.runtime.constants import ConstantStore
 from tilert.runtime.context import RunContext
 from tilert.runtime.inline import InlineRunner
-from tilert.runtime.program import ConstantStore, Program
+from tilert.runtime.program import Program
 from tilert.scheduler.candidate import CandidatePlan
 from tilert.scheduler.chain_estimate import ChainCut, ChainEstimate
 from tilert.scheduler.chain_search import ChosenChain

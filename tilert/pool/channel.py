@@ -10,7 +10,8 @@ import struct
 import sys
 from typing import Any, NamedTuple
 
-from tilert.runtime.program import Extent, PickledProgram
+from tilert.runtime.memory import Extent
+from tilert.runtime.program import PickledProgram
 
 HEADER = struct.Struct("<q")
 """The length of a pickle, or a bare number negated."""

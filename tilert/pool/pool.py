@@ -1,7 +1,6 @@
 """The process's one pool. It owns the shared arena, and runs one Program at a time."""
 
 import threading
-from collections.abc import Sequence
 from time import perf_counter_ns
 from typing import Any
 
@@ -13,7 +12,7 @@ from tilert.pool.group import IDLE_SECONDS, WorkerGroup
 from tilert.pool.shared_arena import SharedArena
 from tilert.pool.uploads import Uploads
 from tilert.runtime.context import RunContext, TimedPlan
-from tilert.runtime.ports import Input, Output
+from tilert.runtime.ports import Inputs, Into
 from tilert.runtime.program import Program
 
 
@@ -38,12 +37,7 @@ class WorkerPool:
         return [worker.process.pid for worker in list(self._group.workers)]
 
     def run(
-        self,
-        user: int,
-        program: Program,
-        inputs: Sequence[Input],
-        context: RunContext,
-        into: Sequence[Output | None] = (),
+        self, user: int, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any]:
         """Workers stay until every `user` has left."""
         try:
@@ -92,11 +86,7 @@ class WorkerPool:
         self._reset()
 
     def _run(
-        self,
-        program: Program,
-        inputs: Sequence[Input],
-        context: RunContext,
-        into: Sequence[Output | None],
+        self, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any] | None:
         """None if the run was to be timed, and a worker took its timings to the grave."""
         started = perf_counter_ns()

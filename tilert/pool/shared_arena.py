@@ -1,14 +1,16 @@
 """The shared memory that the pool keeps between runs, and how each Program lies in it."""
 
-from collections.abc import Sequence
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
-from tilert.pool.transfer import Transfer, files_behind
+from tilert.pool.transfer import Transfer
 from tilert.pool.uploads import Uploads
 from tilert.runtime.context import RunContext
 from tilert.runtime.memory import MemoryBlock
-from tilert.runtime.ports import HUGE_BYTES, Input, Output
+from tilert.runtime.ports import HUGE_BYTES, Inputs, Into, locate_ports
 from tilert.runtime.program import Program
+
+_FILE = attrgetter("file")
 
 
 class SharedArena:
@@ -19,17 +21,13 @@ class SharedArena:
         """For runs that copy every port through the block, and return new arrays."""
 
     def transfer(
-        self,
-        program: Program,
-        inputs: Sequence[Input],
-        into: Sequence[Output | None],
-        context: RunContext,
+        self, program: Program, inputs: Inputs, into: Into, context: RunContext
     ) -> Transfer:
-        files = files_behind(program, inputs, into)
-        is_usual = not into and not files
+        locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), True)
+        is_usual = not into and not any(map(_FILE, locations))
         if is_usual and (transfer := self._usual.get(program)):
             return transfer
-        transfer = Transfer(program, files, into, self._reserve, context)
+        transfer = Transfer(program, locations, self._reserve, context)
         if is_usual and len(transfer.blocks) == 1:
             self._usual[program] = transfer
         return transfer

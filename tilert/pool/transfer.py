@@ -2,101 +2,60 @@
 
 import mmap
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tilert.region import Array
 from tilert.runtime.context import RunContext
-from tilert.runtime.memory import MemoryBlock
-from tilert.runtime.ports import (
-    Access,
-    ByteRange,
-    Input,
-    Output,
-    check_room,
-    copy_in,
-    copy_out,
-    shareable,
-)
-from tilert.runtime.program import Extent, Program, pack, typed
-from tilert.runtime.user_files import Shared, UserFile
-
-Files: TypeAlias = dict[int, tuple[UserFile, int]]
-"""For each port that workers can reach where it lies: its file, and where it starts there."""
-
-
-def files_behind(program: Program, inputs: Sequence[Input], into: Sequence[Output | None]) -> Files:
-    return {
-        port: file
-        for port, value in enumerate((*inputs, *into))
-        if (file := shareable(value, program.port_specs[port], writable=port >= len(inputs)))
-    }
+from tilert.runtime.memory import Extent, MemoryBlock, allocate
+from tilert.runtime.ports import ByteRange, Inputs, Into, Location, check_room, copy_in, copy_out
+from tilert.runtime.program import Program
+from tilert.runtime.user_files import Shared
 
 
 class Transfer:
-    """It keeps none of the caller's arrays, so it can serve one run after another."""
-
     def __init__(
         self,
         program: Program,
-        files: Files,
-        into: Sequence[Output | None],
+        locations: Sequence[Location],
         reserve: Callable[[int], MemoryBlock],
         context: RunContext,
     ) -> None:
-        """`reserve` gives the pool's own block, of at least so many bytes."""
-        plan, specs = program.plan, program.port_specs
-        kinds = [Access.COPIED] * len(plan.inputs) + [
-            Access.EITHER if x is None else Access.COPIED
-            for x in into or [None] * len(plan.outputs)
-        ]
-        layout = program.memory_map(
-            tuple(Access.DIRECT if port in files else kind for port, kind in enumerate(kinds))
-        )
+        plan, specs, layout = program.plan, program.port_specs, program.memory_map(locations)
         self._specs, self._first_output = specs, len(plan.inputs)
         memory = reserve(layout.memory_bytes)
-        disk = (
-            MemoryBlock.on_disk(layout.disk_bytes, context.spill_folder())
-            if layout.disk_bytes
-            else memory
-        )
-        own = {memory.name: memory, disk.name: disk}
+        disk = context.spill_file(layout.disk_bytes) if layout.disk_bytes else memory
 
-        def extent(stretch: ByteRange) -> Extent:
-            return Extent((disk if stretch.on_disk else memory).name, stretch.start, stretch.stop)
+        def extent(part: ByteRange) -> Extent:
+            return Extent((disk if part.on_disk else memory).name, part.start, part.stop)
 
-        ports = {port: extent(stretch) for port, stretch in enumerate(layout.ports) if stretch}
-        self._copies: dict[int, Array] = {
-            port: typed(place.within(own), specs[port]) for port, place in ports.items()
-        }
-        """The ports that lie beside the arena or in the spill file."""
-        self.blocks: dict[str, Shared] = {**own}
-        """All but the first last for one run only."""
-        for port, (file, start) in files.items():
-            self.blocks[file.name] = file
-            ports[port] = Extent(file.name, start, start + specs[port].nbytes)
+        ports = {port: extent(part) for port, part in layout.copies.items()}
+        self._copies = program.port_copies(layout, memory.data, disk.data)
+        self.blocks: dict[str, Shared] = {memory.name: memory, disk.name: disk}
+        for port, (_, file) in enumerate(locations):
+            if file:
+                self.blocks[file.name] = file
+                ports[port] = Extent(file.name, file.start, file.nbytes)
         self._results: dict[int, tuple[MemoryBlock, int]] = {}
-        """The outputs that are too large to be held twice, and where each starts in their block."""
         if large := [port for port in range(len(specs)) if port not in ports]:
             names = [*plan.inputs, *plan.outputs]
             for port in large:
                 check_room(names[port], specs[port])
-            bounds = pack([specs[port].nbytes for port in large], mmap.ALLOCATIONGRANULARITY)
-            block = MemoryBlock.in_memory(bounds[-1][1])
+            block, extents = allocate([specs[x].nbytes for x in large], mmap.ALLOCATIONGRANULARITY)
             self.blocks[block.name] = block
-            for port, (start, stop) in zip(large, bounds, strict=True):
-                self._results[port], ports[port] = (block, start), Extent(block.name, start, stop)
+            for port, place in zip(large, extents, strict=True):
+                self._results[port], ports[port] = (block, place.start), place
         self.extents = [extent(layout.done), extent(layout.arena), extent(layout.spill)]
         self.extents += [ports[port] for port in range(len(specs))]
-        self.done = self.extents[0].within(own)
+        self.done: Array = memory.data[: layout.done.stop]
 
-    def copy_in(self, inputs: Sequence[Input]) -> None:
+    def copy_in(self, inputs: Inputs) -> None:
         for port, value in enumerate(inputs):
             if port in self._copies:
                 copy_in(value, self._copies[port])
 
-    def copy_out(self, into: Sequence[Output | None]) -> list[Any]:
+    def copy_out(self, into: Into) -> list[Any]:
         outputs = []
         for port in range(self._first_output, len(self._specs)):
             output = into[port - self._first_output] if into else None

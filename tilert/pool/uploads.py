@@ -28,7 +28,7 @@ class Uploads:
         number = program.number
         if all(number in x.programs and x.blocks.issuperset(blocks) for x in workers):
             return None
-        load = channel.encode(channel.Load(number, program.pickled(), import_paths()))
+        load = channel.encode(channel.Load(number, program.pickled, import_paths()))
         blocks = blocks | program.blocks
         self._programs[number] = program
         self._blocks.update(blocks)

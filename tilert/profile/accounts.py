@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tilert.runtime.context import TimedPlan
 from tilert.runtime.executor import Timing
+from tilert.runtime.ports import runs_in_workers
 from tilert.scheduler.plan import Label, Plan
 
 NANOSECOND = 1e-9
@@ -101,9 +102,8 @@ class Accounts:
 
 
 def named_lanes(segment: TimedPlan) -> Iterator[tuple[str, list[Timing]]]:
-    in_workers = segment.plan.workers and segment.plan.stages
     for number, lane in enumerate(segment.lanes):
-        yield f"worker {number}" if in_workers else CALLER, lane
+        yield f"worker {number}" if runs_in_workers(segment.plan) else CALLER, lane
 
 
 def stage_numbers(plan: Plan) -> list[int]:

@@ -9,6 +9,7 @@ from traceback import format_exception
 from tilert.errors import InputError, MemoryLimitError, RunTimeout, TilertError, WorkerError
 from tilert.host import disk_backed_folder
 from tilert.runtime.executor import TileFailure, Timing
+from tilert.runtime.memory import MemoryBlock
 from tilert.runtime.program import Program
 from tilert.scheduler.plan import Plan
 
@@ -51,8 +52,8 @@ class RunContext:
         if self.progress:
             self.progress(*program.work_done(int(finished_tiles)))
 
-    def spill_folder(self) -> Path:
-        return self.spill_dir or disk_backed_folder()
+    def spill_file(self, nbytes: int) -> MemoryBlock:
+        return MemoryBlock.on_disk(nbytes, self.spill_dir or disk_backed_folder())
 
     def expired(self) -> RunTimeout:
         return RunTimeout(f"the run did not finish within its timeout of {self.timeout:g} s")

@@ -12,9 +12,10 @@ import numpy as np
 
 from tilert.jit.compiler import address_of
 from tilert.region import Array, Shape, Tile
+from tilert.runtime.constants import Pause
 from tilert.runtime.driver import Driver, Frame, Invoke, Outcome
 from tilert.runtime.memory import MemoryBlock
-from tilert.runtime.program import Pause, WorkerProgram
+from tilert.runtime.program import WorkerProgram
 from tilert.runtime.records import DriverRecords
 from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
 
@@ -29,7 +30,7 @@ LONG_TILE_SECONDS = 0.1
 _RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))
 _STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
 _ENDS = int(Outcome.LAST), int(Outcome.OVER)
-_NOTHING = np.empty(0, np.uint8)
+_NOTHING: Array = np.empty(0, np.uint8)
 _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -61,12 +62,8 @@ class Executor:
         self._jobs = list(plan.numbered())
         self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
         self._firsts = [job.first for job in self._jobs]
-        self._constants = {
-            key: extent.within(blocks) for key, extent in worker_program.constants.items()
-        }
-        self._buffers: list[Array] = [_NOTHING] * (
-            FIRST_PORT + len(plan.inputs) + len(plan.outputs)
-        )
+        self._constants = {key: x.within(blocks) for key, x in worker_program.constants.items()}
+        self._buffers = [_NOTHING] * (FIRST_PORT + len(plan.inputs) + len(plan.outputs))
         self._bases = _words(len(self._buffers))
         self.has_driver = Driver() in worker_program.code
         if self.has_driver:
@@ -95,12 +92,8 @@ class Executor:
         `pause` is called every so often, and may raise.
         """
         frame = self._frame
-        frame[_RUN], frame[_JOB], frame[_COMPLETED], frame[_SPINS] = (
-            run,
-            self._records.jobs,
-            -1,
-            SPINS,
-        )
+        frame[_RUN], frame[_JOB] = run, self._records.jobs
+        frame[_COMPLETED], frame[_SPINS] = -1, SPINS
         frame[_STEPPED] = self.timings is not None or (pause is not None and self._has_long_tiles)
         while (outcome := self._drive(frame, self._bases[SCRATCH])) not in _ENDS:
             frame[_SPINS] = 0 if outcome == Outcome.WAITING else SPINS

@@ -1,6 +1,5 @@
 """Runs Programs in the calling thread, on the caller's own arrays."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from time import perf_counter_ns
 from typing import Any
@@ -15,18 +14,18 @@ from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.context import RunContext, TimedPlan, explain
 from tilert.runtime.driver import Control
 from tilert.runtime.executor import Executor, TileFailure
-from tilert.runtime.memory import MemoryBlock, private_bytes
+from tilert.runtime.memory import private_bytes
 from tilert.runtime.ports import (
     HUGE_BYTES,
-    Access,
-    Input,
-    Output,
+    Inputs,
+    Into,
+    MemoryMap,
     check_room,
     copy_in,
     copy_out,
-    is_dense,
+    locate_ports,
 )
-from tilert.runtime.program import Program, typed
+from tilert.runtime.program import Program
 from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, show_bytes
 
 _FINISHED = int(Control.FINISHED)
@@ -41,31 +40,27 @@ class InlineRunner:
         self._executors: WeakKeyDictionary[Program, Executor] = WeakKeyDictionary()
 
     def run(
-        self,
-        program: Program,
-        inputs: Sequence[Input],
-        context: RunContext,
-        into: Sequence[Output | None] = (),
+        self, program: Program, inputs: Inputs, context: RunContext, into: Into = ()
     ) -> list[Any]:
         plan, started = program.plan, perf_counter_ns()
+        locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), False)
+        layout = program.memory_map(locations)
         given = zip(into or [None] * len(plan.outputs), plan.outputs.items(), strict=True)
-        outputs = [_fresh(*port) if output is None else output for output, port in given]
+        outputs = [_new_output(*port) if output is None else output for output, port in given]
         ports: list[Any] = [*inputs, *outputs]
-        dense = map(is_dense, ports, program.port_specs)
-        layout = program.memory_map(tuple([Access.DIRECT if x else Access.COPIED for x in dense]))
-        executor = self._executor(program, layout.memory_bytes)
+        executor = self._executor(program, layout)
         try:
-            disk = self._memory[:0]
+            disk = self._memory
             if layout.disk_bytes:
-                spill = MemoryBlock.on_disk(layout.disk_bytes, context.spill_folder())
+                spill = context.spill_file(layout.disk_bytes)
                 disk = spill.data
                 executor.bind(SPILL, [disk])
-            for port, stretch in enumerate(layout.ports):
-                if stretch:
-                    data = (disk if stretch.on_disk else self._memory)[stretch.start : stretch.stop]
-                    ports[port] = typed(data, program.port_specs[port])
+            if layout.copies:
+                for port, copy in program.port_copies(layout, self._memory, disk).items():
+                    ports[port] = copy
                     if port < len(inputs):
-                        copy_in(inputs[port], ports[port])
+                        copy_in(inputs[port], copy)
+            self._memory[: layout.done.stop] = 0
             executor.bind(FIRST_PORT, ports)
             executor.timings = None if context.timed_plans is None else []
             with ONE_BLAS_THREAD if program.uses_numpy else nullcontext():
@@ -80,8 +75,8 @@ class InlineRunner:
             if self._memory.size >= HUGE_BYTES:
                 self._reserve(0)
         if context.timed_plans is not None:
-            lanes = [executor.timings or []]
-            context.timed_plans.append(TimedPlan(plan, started, perf_counter_ns(), lanes))
+            timings = [executor.timings or []]
+            context.timed_plans.append(TimedPlan(plan, started, perf_counter_ns(), timings))
         return outputs
 
     def _compute(self, program: Program, executor: Executor, context: RunContext) -> None:
@@ -92,7 +87,6 @@ class InlineRunner:
             context.report(program, control[_FINISHED])
 
         control.fill(0)
-        self._memory[: program.plan.tiles] = 0  # the done bytes
         if executor.has_driver:
             executor.drive(0, pause)
         else:
@@ -101,14 +95,13 @@ class InlineRunner:
                 control[_FINISHED] += 1
         context.report(program, control[_FINISHED])
 
-    def _executor(self, program: Program, nbytes: int) -> Executor:
-        """Scratch lies at the end of memory, where it stays however the ports are arranged."""
-        if self._memory.size < nbytes + program.plan.scratch_bytes:
-            self._reserve(nbytes + program.plan.scratch_bytes)
+    def _executor(self, program: Program, layout: MemoryMap) -> Executor:
+        done, arena, scratch_bytes = layout.done, layout.arena, program.plan.scratch_bytes
+        if self._memory.size < layout.memory_bytes + scratch_bytes:
+            self._reserve(layout.memory_bytes + scratch_bytes)
         if (executor := self._executors.get(program)) is None:
             executor = self._executors[program] = Executor(program.worker_program, program.blocks)
-            done, arena, *_ = program.memory_map((Access.DIRECT,) * len(program.port_specs))
-            scratch = self._memory[self._memory.size - program.plan.scratch_bytes :]
+            scratch = self._memory[self._memory.size - scratch_bytes :]
             executor.bind(ARENA, [self._memory[arena.start : arena.stop], scratch])
             if executor.has_driver:
                 executor.attach(self._control, self._memory[done.start : done.stop])
@@ -120,7 +113,7 @@ class InlineRunner:
         self._memory = private_bytes(nbytes)
 
 
-def _fresh(name: str, spec: TensorSpec) -> Array:
+def _new_output(name: str, spec: TensorSpec) -> Array:
     check_room(name, spec)
     try:
         return np.empty(*spec)

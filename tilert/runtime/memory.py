@@ -8,10 +8,12 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -20,7 +22,7 @@ from tilert import forking
 from tilert.errors import MemoryLimitError
 from tilert.host import disk_backed_folder, fill_standard_descriptors
 from tilert.ops.base import TensorSpec
-from tilert.region import Array
+from tilert.region import Array, round_up
 from tilert.scheduler.plan import ALIGNMENT, show_bytes
 from tilert.storage.mapping import map_file, map_over
 
@@ -132,7 +134,7 @@ class MemoryBlock:
         """
         shared = self.data[start : start + spec.nbytes]
         if sys.platform == "win32":  # it has no fork, and no way to give a piece back
-            return shared.view(spec.dtype).reshape(spec.shape)
+            return typed(shared, spec)
         with memory_for("an output"):
             result = np.empty(*spec)
         private = result.reshape(-1).view(np.uint8)
@@ -160,6 +162,29 @@ class MemoryBlock:
         self._keep(os.dup(twin._descriptor))
         self.seal()
         return os.dup(twin._descriptor)
+
+
+class Extent(NamedTuple):
+    """Some bytes of a MemoryBlock."""
+
+    block: str
+    start: int
+    stop: int
+
+    def within(self, blocks: Mapping[str, MemoryBlock]) -> Array:
+        return blocks[self.block].data[self.start : self.stop]
+
+
+def allocate(sizes: Sequence[int], alignment: int = ALIGNMENT) -> tuple[MemoryBlock, list[Extent]]:
+    """A new block with an aligned extent of each size in bytes. There must be at least one size."""
+    starts = list(accumulate((round_up(size, alignment) for size in sizes[:-1]), initial=0))
+    block = MemoryBlock.in_memory(starts[-1] + sizes[-1])
+    return block, [Extent(block.name, x, x + size) for x, size in zip(starts, sizes, strict=True)]
+
+
+def typed(data: Array, spec: TensorSpec) -> Array:
+    """A view of bytes as a dense tensor."""
+    return data.view(spec.dtype).reshape(spec.shape)
 
 
 @contextmanager

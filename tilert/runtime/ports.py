@@ -7,6 +7,7 @@ while the memory limit allows, and through the spill file beyond that.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
+from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,9 @@ from tilert.storage.piecewise import Sink, Source
 Input: TypeAlias = Array | Source
 """Of the plan's shape. Its type may differ, if its values convert."""
 Output: TypeAlias = Array | Sink
+Inputs: TypeAlias = Sequence[Input]
+Into: TypeAlias = Sequence[Output | None]
+"""Where each output of a plan goes. None asks for a new array, and an empty sequence for all."""
 Destination: TypeAlias = Callable[[TensorSpec], Output]
 """Called once an output's spec is known, before it is computed."""
 
@@ -33,7 +37,31 @@ HUGE_BYTES = 256 << 20
 class Access(IntEnum):
     DIRECT = auto()  # the kernels can reach it
     COPIED = auto()
-    EITHER = auto()  # copied if there is memory for that; else it is a file, or made to be shared
+    COPIED_IF_ROOM = (
+        auto()
+    )  # copied if there is memory for that; else it is a file, or made to be shared
+
+
+class Location(NamedTuple):
+    """What `locate` decides for one port."""
+
+    access: Access
+    file: UserFile | None = None
+    """The caller's file that workers map in order to reach the port directly, if there is one."""
+
+
+# A run uses these for nearly every port. Making them anew would slow a small model's call.
+_DIRECT, _COPIED, _COPIED_IF_ROOM = map(Location, Access)
+
+
+class FutureSlot(NamedTuple):
+    """Stands for an output's place in a file that does not exist yet, and that a run would make."""
+
+    is_mapped: bool
+    """Whether the place will be a dense mapping of the file, with cells of the output's type."""
+
+
+PortValue: TypeAlias = Input | Output | FutureSlot | None
 
 
 class ByteRange(NamedTuple):
@@ -48,13 +76,57 @@ class MemoryMap(NamedTuple):
     done: ByteRange
     arena: ByteRange
     spill: ByteRange
-    ports: tuple[ByteRange | None, ...]
-    """None where there is no copy."""
+    copies: dict[int, ByteRange]
+    """The place of each port that is copied, by the port's number."""
     memory_bytes: int
     disk_bytes: int
 
 
-def map_memory(plan: Plan, kinds: Sequence[Access]) -> MemoryMap:
+def runs_in_workers(plan: Plan) -> bool:
+    """Whether worker processes run the plan. One that has no tiles never needs them."""
+    return bool(plan.workers and plan.stages)
+
+
+def port_specs(plan: Plan) -> tuple[TensorSpec, ...]:
+    """The shape and type of each port, by number."""
+    return (*plan.inputs.values(), *plan.outputs.values())
+
+
+def locate(value: PortValue, spec: TensorSpec, in_workers: bool, is_output: bool) -> Location:
+    """Decides whether kernels use one port where it lies, or through a copy.
+
+    | value                                         | in the calling thread | in workers     |
+    |-----------------------------------------------|-----------------------|----------------|
+    | None: a new output, or an input's shape alone | DIRECT                | COPIED_IF_ROOM |
+    | a dense memmap of LARGE_BYTES or more         | DIRECT                | DIRECT         |
+    | any other dense array                         | DIRECT                | COPIED         |
+    | a strided or converted array, Source or Sink  | COPIED                | COPIED         |
+
+    A FutureSlot counts as a dense memmap if it will be mapped, and otherwise as a Sink.
+    """
+    if value is None:
+        return _COPIED_IF_ROOM if in_workers else _DIRECT
+    if in_workers and spec.nbytes < LARGE_BYTES:
+        return _COPIED
+    if not isinstance(value, np.ndarray):
+        return _DIRECT if isinstance(value, FutureSlot) and value.is_mapped else _COPIED
+    if value.dtype != spec.dtype or not (value.flags.c_contiguous and value.flags.aligned):
+        return _COPIED
+    if not in_workers:
+        return _DIRECT
+    file = file_behind(value, writable=is_output)
+    return Location(Access.DIRECT, file) if file else _COPIED
+
+
+def locate_ports(
+    specs: Sequence[TensorSpec], values: Sequence[PortValue], first_output: int, in_workers: bool
+) -> list[Location]:
+    """Calls `locate` for every port. Ports beyond the end of `values` count as None."""
+    ports = enumerate(zip_longest(values, specs))
+    return [locate(value, spec, in_workers, port >= first_output) for port, (value, spec) in ports]
+
+
+def map_memory(plan: Plan, accesses: Sequence[Access]) -> MemoryMap:
     ends = {False: 0, True: 0}
 
     def take(nbytes: int, *, on_disk: bool = False) -> ByteRange:
@@ -63,39 +135,25 @@ def map_memory(plan: Plan, kinds: Sequence[Access]) -> MemoryMap:
         return ByteRange(on_disk, start, start + nbytes)
 
     fixed = take(plan.tiles), take(plan.arena_bytes), take(plan.spill_bytes, on_disk=True)
-    sizes = [spec.nbytes for spec in (*plan.inputs.values(), *plan.outputs.values())]
-    ports: list[ByteRange | None] = [None] * len(sizes)
-    spare = plan.spare_bytes
-    for port in sorted(range(len(sizes)), key=lambda n: (kinds[n] is Access.EITHER, sizes[n])):
-        if kinds[port] is not Access.DIRECT and sizes[port] <= spare:
-            if kinds[port] is Access.COPIED or sizes[port] < HUGE_BYTES:
-                ports[port], spare = take(sizes[port]), spare - sizes[port]
-        elif kinds[port] is Access.COPIED:
-            ports[port] = take(sizes[port], on_disk=True)
-    return MemoryMap(*fixed, tuple(ports), ends[False], ends[True])
+    sizes = [spec.nbytes for spec in port_specs(plan)]
+    copies, spare = {}, plan.spare_bytes
+    # The order of Access puts the copies that cannot be avoided first.
+    for access, size, port in sorted(zip(accesses, sizes, range(len(sizes)), strict=True)):
+        is_required = access is Access.COPIED
+        is_wanted = is_required or (access is Access.COPIED_IF_ROOM and size < HUGE_BYTES)
+        if is_wanted and size <= spare:
+            copies[port], spare = take(size), spare - size
+        elif is_required:
+            copies[port] = take(size, on_disk=True)
+    return MemoryMap(*fixed, dict(sorted(copies.items())), ends[False], ends[True])
 
 
-def with_copies(plan: Plan, kinds: Sequence[Access]) -> Plan:
-    """The plan, with its figures counting the copies that ports of these kinds take."""
-    memory_map = map_memory(plan, kinds)
-    copies = sum(x.stop - x.start for x in memory_map.ports if x and not x.on_disk)
-    return replace(plan, peak_bytes=plan.peak_bytes + copies, disk_bytes=memory_map.disk_bytes)
-
-
-def is_dense(value: Input | Output | None, spec: TensorSpec) -> bool:
-    """Whether kernels in this process could use it as it is."""
-    if not isinstance(value, np.ndarray) or value.dtype != spec.dtype:
-        return False
-    return value.flags.c_contiguous and value.flags.aligned
-
-
-def shareable(
-    value: Input | Output | None, spec: TensorSpec, *, writable: bool
-) -> tuple[UserFile, int] | None:
-    """A file through which workers can reach it, and where it starts there."""
-    if spec.nbytes >= LARGE_BYTES and isinstance(value, np.ndarray) and is_dense(value, spec):
-        return file_behind(value, writable=writable)
-    return None
+def with_copies(plan: Plan, values: Sequence[PortValue]) -> Plan:
+    """The plan, with its memory and disk figures counting the copies that these ports need."""
+    locations = locate_ports(port_specs(plan), values, len(plan.inputs), runs_in_workers(plan))
+    layout = map_memory(plan, [location.access for location in locations])
+    copied = sum(x.stop - x.start for x in layout.copies.values() if not x.on_disk)
+    return replace(plan, peak_bytes=plan.peak_bytes + copied, disk_bytes=layout.disk_bytes)
 
 
 def copy_in(value: Input, target: Array) -> None:

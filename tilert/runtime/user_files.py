@@ -23,6 +23,7 @@ class UserFile:
 
     path: Path
     inode: int
+    start: int
     nbytes: int
     writable: bool
     name: str
@@ -42,7 +43,7 @@ Shared: TypeAlias = MemoryBlock | UserFile
 """What workers can map."""
 
 
-def file_behind(array: Array, *, writable: bool) -> tuple[UserFile, int] | None:
+def file_behind(array: Array, *, writable: bool) -> UserFile | None:
     """The file that a dense array provably is a shared mapping of, and the array's offset there."""
     base: object = array
     while isinstance(base, np.ndarray | memoryview):
@@ -55,8 +56,8 @@ def file_behind(array: Array, *, writable: bool) -> tuple[UserFile, int] | None:
             span, mode, offset, _, inode, *path = line.split(maxsplit=5)
             start, stop = (int(edge, 16) for edge in span.split(b"-"))
             if start <= address and address + array.nbytes <= stop and mode.endswith(b"s") and path:
-                first, name = int(offset, 16) + address - start, new_name()
-                found = Path(os.fsdecode(path[0])), int(inode), first + array.nbytes
-                with (file := UserFile(*found, writable, name)).shared():
-                    return file, first
+                first = int(offset, 16) + address - start
+                found = Path(os.fsdecode(path[0])), int(inode), first, first + array.nbytes
+                with (file := UserFile(*found, writable, new_name())).shared():
+                    return file
     return None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tilert.errors import InputError
 from tilert.model.arguments import quoted
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
-from tilert.runtime.ports import LARGE_BYTES, Access, Output, is_dense, shareable
+from tilert.runtime.ports import Destination, FutureSlot, Output
 from tilert.storage.chunked import ChunkSink, is_chunked, shard_write_bytes
 from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
@@ -35,6 +36,10 @@ class FileDestination:
         """Where the output goes. A subclass may convert it on its way to the file."""
         return writer.slot(self.path, self.name, *spec)
 
+    def future_slot(self, spec: TensorSpec) -> FutureSlot:
+        """What `slot` will give, told without making the file."""
+        return FutureSlot(is_mapped=storage.is_mapped(self.path, spec.dtype))
+
 
 class Destinations:
     """Making one checks all that can be known without the outputs' shapes, and creates nothing."""
@@ -46,32 +51,24 @@ class Destinations:
         self.reserved_bytes = max(map(shard_write_bytes, self._given.values()), default=0)
         """The part of the memory limit that writing takes. Outputs are written one at a time."""
 
-    def kind(self, name: str, spec: TensorSpec, *, pooled: bool) -> Access:
-        """How a run would reach an output, in workers or in the calling thread."""
+    def expected(self, name: str, spec: TensorSpec) -> Output | FutureSlot | None:
+        """What a run would write an output to, or None for a new array. No file is made."""
         place = self._given.get(name)
         if isinstance(place, FileDestination):
-            is_shared = spec.nbytes >= LARGE_BYTES or not pooled
-            is_direct = is_shared and storage.is_mapped(place.path, spec.dtype)
-            return Access.DIRECT if is_direct else Access.COPIED
-        output = None if place is None else _fitted(name, place, spec)
-        return kind_of(output, spec, pooled=pooled, writable=True)
+            return place.future_slot(spec)
+        return None if place is None else _fitted(name, place, spec)
 
     @contextmanager
-    def opened(self, pause: Callable[[Array], object]) -> Iterator[dict[str, Any]]:
+    def opened(self, pause: Callable[[Array], object]) -> Iterator[dict[str, Destination]]:
         """A Destination for each name. Files appear if the block succeeds."""
 
-        def destination(name: str, place: Any) -> Callable[[TensorSpec], Output]:
-            def output(spec: TensorSpec) -> Output:
-                if isinstance(place, FileDestination):
-                    slot = place.slot(writer, spec)
-                else:
-                    slot = _fitted(name, place, spec)
-                return slot.watched(pause) if isinstance(slot, Sink) else slot
-
-            return output
+        def output(name: str, place: Any, spec: TensorSpec) -> Output:
+            is_file = isinstance(place, FileDestination)
+            slot = place.slot(writer, spec) if is_file else _fitted(name, place, spec)
+            return slot.watched(pause) if isinstance(slot, Sink) else slot
 
         with storage.Writer() as writer:
-            yield {name: destination(name, place) for name, place in self._given.items()}
+            yield {name: partial(output, name, place) for name, place in self._given.items()}
             writer.publish()
 
     def results(self) -> dict[str, Any]:
@@ -84,14 +81,6 @@ class Destinations:
         for path, members in files.items():
             results.update(zip(members, storage.reopen(path, list(members.values())), strict=True))
         return results
-
-
-def kind_of(value: Any, spec: TensorSpec, *, pooled: bool, writable: bool = False) -> Access:
-    """How a run would reach an input or an output. None stands for one that is not given."""
-    if value is None:
-        return Access.EITHER if pooled else Access.DIRECT
-    is_direct = shareable(value, spec, writable=writable) if pooled else is_dense(value, spec)
-    return Access.DIRECT if is_direct else Access.COPIED
 
 
 def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:

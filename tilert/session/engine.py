@@ -1,7 +1,6 @@
 """Turns graphs into programs, and runs those in workers or in the calling thread."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakSet, finalize
 
@@ -11,11 +10,12 @@ from tilert.jit.isa import Isa
 from tilert.passes import optimise
 from tilert.pool.pool import POOL
 from tilert.runtime.blas import ONE_BLAS_THREAD
+from tilert.runtime.constants import ConstantStore, Pause
 from tilert.runtime.context import RunContext
 from tilert.runtime.inline import InlineRunner
 from tilert.runtime.memory import memory_for
-from tilert.runtime.ports import Input, Output
-from tilert.runtime.program import ConstantStore, Pause, Program
+from tilert.runtime.ports import Inputs, Into, runs_in_workers
+from tilert.runtime.program import Program
 from tilert.scheduler.problem import Target
 from tilert.session.shards import schedule_beside_shards
 
@@ -34,15 +34,11 @@ class Engine:
         _engines.add(self)
 
     def execute(
-        self,
-        program: Program,
-        inputs: Sequence[Input],
-        context: RunContext,
-        into: Sequence[Output | None],
+        self, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any]:
         """Returns each output's array, or what `into` has for it."""
         try:
-            if program.plan.workers and program.plan.stages:
+            if runs_in_workers(program.plan):
                 return POOL.run(id(self), program, inputs, context, into)
             try:
                 inline = self._idle.pop()

@@ -23,9 +23,9 @@ from tilert.model.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
 from tilert.profile import Profile, measure
 from tilert.runtime.context import RunContext
-from tilert.runtime.ports import Destination, Input, copy_out, with_copies
+from tilert.runtime.ports import Destination, Input, PortValue, copy_out, with_copies
 from tilert.scheduler.plan import Plan
-from tilert.session.destinations import Destinations, kind_of
+from tilert.session.destinations import Destinations
 from tilert.session.engine import Engine
 from tilert.session.progress import ProgressTotal, Report, reporting
 from tilert.session.segments import RunSignature, Segment, SegmentCache, StringSegment
@@ -140,20 +140,15 @@ class Session:
         given = planned_inputs(self._model if inputs is None else segments.model, inputs)
         values = [value for _, value in given]
         destinations = self._destinations(into, names, tuple(values), values)
-        input_specs = tuple(spec for spec, _ in given)
-        segment = segments.first(
-            RunSignature(input_specs, names, False, destinations.reserved_bytes)
-        )
+        specs = tuple(spec for spec, _ in given)
+        segment = segments.first(RunSignature(specs, names, False, destinations.reserved_bytes))
         plan = segment.compiled.plan
-        pooled = bool(plan.workers and plan.stages)
-        specs = [*plan.inputs.values(), *plan.outputs.values()]
-        kinds = [kind_of(None, spec, pooled=pooled) for spec in specs]
+        ports: list[PortValue] = []  # With strings, the plan's ports are not the caller's arrays.
         if not isinstance(segment.compiled, StringSegment):
-            for port, number in enumerate(segment.reads):
-                kinds[port] = kind_of(given[number][1], specs[port], pooled=pooled)
-            for port, name in enumerate(plan.outputs if segment.final else (), len(plan.inputs)):
-                kinds[port] = destinations.kind(name, specs[port], pooled=pooled)
-        plan = with_copies(plan, kinds)
+            ports += [values[number] for number in segment.reads]
+            if segment.final:
+                ports += [destinations.expected(name, spec) for name, spec in plan.outputs.items()]
+        plan = with_copies(plan, ports)
         return plan if segment.final else replace(plan, complete=False)
 
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
