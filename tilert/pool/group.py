@@ -4,20 +4,18 @@ import selectors
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tilert import forking
 from tilert.errors import RunTimeout
 from tilert.pool import channel
 from tilert.pool.process import Death, Worker
 from tilert.runtime.context import RunContext
 from tilert.runtime.executor import Timing
+from tilert.runtime.locks import STARTING_WORKERS
 
 IDLE_SECONDS = 0.1
 SETTLING_SECONDS = 0.5
 """Outside a run, workers that take longer than this to answer are replaced."""
 
 _PARK = channel.encode(channel.Park())
-_starting = forking.awaited_lock()
-"""A child forked in the middle of a start would keep pipes open that it does not know of."""
 
 
 class WorkerDied(Exception):
@@ -46,7 +44,7 @@ class WorkerGroup:
             if not key.data.loading:  # an idle worker has nothing to say but goodbye
                 self._dismiss(key.data)
         while len(self.workers) < count:
-            with _starting:
+            with STARTING_WORKERS:
                 self.workers.append(worker := Worker())
             self._selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
         return self.workers[:count]

@@ -4,9 +4,7 @@ import threading
 from typing import Any
 
 from tilert import forking
-
-_searching = forking.awaited_lock()
-"""Finding BLAS takes the locks of the importer and of the dynamic loader."""
+from tilert.runtime.locks import FINDING_BLAS
 
 
 class _OneThread:
@@ -21,7 +19,7 @@ class _OneThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._controller is None:
-                with _searching:
+                with FINDING_BLAS:
                     from threadpoolctl import ThreadpoolController
 
                     self._controller = ThreadpoolController().select(user_api="blas")

@@ -18,11 +18,11 @@ from weakref import WeakSet
 
 import numpy as np
 
-from tilert import forking
 from tilert.errors import MemoryLimitError
 from tilert.host import disk_backed_folder, fill_standard_descriptors
 from tilert.ops.base import TensorSpec
 from tilert.region import Array, round_up
+from tilert.runtime.locks import DESCRIPTORS
 from tilert.scheduler.plan import ALIGNMENT, show_bytes
 from tilert.storage.mapping import map_file, map_over
 
@@ -31,8 +31,6 @@ KEPT_DESCRIPTORS = 32
 PRIVATE_COPY_BYTES = 2 << 20
 """The piece by which a result moves to private memory. It is whole pages on every system."""
 
-_descriptors = forking.awaited_lock()
-"""Held while a block's descriptor is duplicated or given up."""
 _sealed: WeakSet["MemoryBlock"] = WeakSet()
 """The sealed blocks that still have their descriptor."""
 
@@ -100,7 +98,7 @@ class MemoryBlock:
         if sys.platform == "win32":
             yield None
             return
-        with _descriptors:
+        with DESCRIPTORS:
             descriptor = None if self._descriptor is None else os.dup(self._descriptor)
         descriptor = self._move() if descriptor is None else descriptor
         try:
@@ -114,7 +112,7 @@ class MemoryBlock:
         A process has a block for every plan with constants of its own. Only the newest and the
         largest keep their descriptors, since those would cost the most to move.
         """
-        with _descriptors:
+        with DESCRIPTORS:
             if len(others := list(_sealed)) >= KEPT_DESCRIPTORS:
                 smallest = min(others, key=attrgetter("nbytes"))
                 _sealed.remove(smallest)

@@ -1,23 +1,26 @@
 """Turns graphs into programs, and runs those in workers or in the calling thread."""
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, finalize
 
 from tilert import debug, forking
 from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes import optimise
-from tilert.pool.pool import POOL
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.constants import ConstantStore, Pause
 from tilert.runtime.context import RunContext
 from tilert.runtime.inline import InlineRunner
+from tilert.runtime.locks import STARTING_WORKERS
 from tilert.runtime.memory import memory_for
 from tilert.runtime.ports import Inputs, Into, runs_in_workers
 from tilert.runtime.program import Program
 from tilert.scheduler.problem import Target
 from tilert.session.shards import schedule_beside_shards
+
+if TYPE_CHECKING:
+    from tilert.pool.pool import WorkerPool
 
 _engines: WeakSet["Engine"] = WeakSet()
 
@@ -30,7 +33,7 @@ class Engine:
         """Held only for a moment, while a cache of plans is touched."""
         self._idle: list[InlineRunner] = []
         self._is_closed = False
-        finalize(self, POOL.leave, id(self))
+        self._pool: WorkerPool | None = None
         _engines.add(self)
 
     def execute(
@@ -39,7 +42,7 @@ class Engine:
         """Returns each output's array, or what `into` has for it."""
         try:
             if runs_in_workers(program.plan):
-                return POOL.run(id(self), program, inputs, context, into)
+                return self._joined_pool().run(id(self), program, inputs, context, into)
             try:
                 inline = self._idle.pop()
             except IndexError:
@@ -53,14 +56,24 @@ class Engine:
                 self.close()
 
     def program(self, compiled: "CompiledGraph", context: RunContext) -> Program:
-        if compiled.is_new and compiled.plan.stages:
-            POOL.warm(id(self), compiled.plan.workers)
+        if compiled.is_new and runs_in_workers(compiled.plan):
+            self._joined_pool().warm(id(self), compiled.plan.workers)
         return compiled.program(context.remaining)
 
     def close(self) -> None:
         self._is_closed = True
         self._idle.clear()
-        POOL.leave(id(self))
+        if self._pool:
+            self._pool.leave(id(self))
+
+    def _joined_pool(self) -> "WorkerPool":
+        """The process's pool. It is imported here, so that `workers=0` never loads it."""
+        if self._pool is None:
+            with STARTING_WORKERS:
+                from tilert.pool.pool import POOL
+            finalize(self, POOL.leave, id(self))
+            self._pool = POOL
+        return self._pool
 
 
 class CompiledGraph:
