@@ -1,10 +1,13 @@
 """Turns graphs into programs, and runs those in workers or in the calling thread."""
 
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, finalize
 
 from tilert import debug, forking
+from tilert.errors import MemoryLimitError
+from tilert.graph.constant import Constant
 from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes import optimise
@@ -16,8 +19,9 @@ from tilert.runtime.locks import STARTING_WORKERS
 from tilert.runtime.memory import memory_for
 from tilert.runtime.ports import Inputs, Into, runs_in_workers
 from tilert.runtime.program import Program
+from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import Target
-from tilert.session.shards import schedule_beside_shards
+from tilert.scheduler.schedule import schedule
 
 if TYPE_CHECKING:
     from tilert.pool.pool import WorkerPool
@@ -79,9 +83,7 @@ class Engine:
 class CompiledGraph:
     """A graph's plan. Its constants are made, and its kernels compiled, only for a run."""
 
-    def __init__(
-        self, engine: Engine, graph: Graph, *, isolated: bool, reserved_bytes: int = 0
-    ) -> None:
+    def __init__(self, engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> None:
         """`isolated` asks for a worker however small the work, if the user left the choice."""
         self._store, self._isa = engine.store, engine.isa
         self._program: Program | None = None
@@ -90,14 +92,14 @@ class CompiledGraph:
             target = target._replace(min_workers=1)
         with memory_for("planning"):
             optimise(graph, target.isa, winograd=engine.winograd)
-            self.plan, self._recipes = schedule_beside_shards(graph, target, reserved_bytes)
+            self.plan, self._recipes = _schedule_with_reserve(graph, target, reserved_bytes)
         debug.show(debug.Level.PLANS, lambda: self.plan)
 
     @property
     def is_new(self) -> bool:
         return self._program is None
 
-    def program(self, pause: Pause = lambda: None) -> Program:
+    def program(self, pause: Pause) -> Program:
         """Threads may race to make it: they share its kernels and constants, and one wins."""
         recipes = self._recipes  # read first, since the winner drops them after it has won
         if self._program is None:
@@ -106,6 +108,30 @@ class CompiledGraph:
                 program = Program(self.plan, recipes, self._store, self._isa, pause)
             self._program, self._recipes = self._program or program, {}
         return self._program
+
+
+def _schedule_with_reserve(
+    graph: Graph, target: Target, reserved_bytes: int
+) -> tuple[Plan, dict[bytes, Constant]]:
+    """Like `schedule`, with `reserved_bytes` of the limit kept free and counted in the peak."""
+    if not reserved_bytes:
+        return schedule(graph, target)
+    rest = target.memory_limit - reserved_bytes
+    try:
+        plan, constants = schedule(graph, target._replace(memory_limit=max(rest, 1)))
+    except MemoryLimitError as error:
+        needed = (error.smallest_limit or 1) + reserved_bytes
+    else:
+        if rest > 0:
+            return replace(plan, peak_bytes=plan.peak_bytes + reserved_bytes), constants
+        needed = 1 + reserved_bytes
+    raise MemoryLimitError(
+        f"a memory_limit of {show_bytes(int(target.memory_limit))} is too small: the smallest "
+        f"that works is {needed} bytes ({show_bytes(needed)}). Writing a shard of the destination "
+        f"takes {show_bytes(reserved_bytes)} of that; smaller shards take less, and those of up "
+        "to 2 MiB take nothing.",
+        needed,
+    )
 
 
 def _unlock_after_fork() -> None:

@@ -7,9 +7,8 @@ deterministic, so a segment is known by the one before it and the values read th
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import proxy
 
 import numpy as np
@@ -17,15 +16,13 @@ import numpy as np
 from tilert.graph.constant import Literal
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.subgraphs import extract, stand_ins, still_needed, worth_keeping
-from tilert.kernels.strings import is_binary
 from tilert.model.arguments import loaded
 from tilert.model.base import Model
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
-from tilert.session.engine import CompiledGraph, Engine
-from tilert.session.string_lowering import StringFreeModel, holds_text
+from tilert.session.engine import Engine
 
 CACHED_SEGMENTS = 64
 """Each holds a plan and the constants that only its shapes need."""
@@ -43,9 +40,16 @@ class RunSignature(NamedTuple):
     """The part of the memory limit that is kept for writing the outputs."""
 
 
+class Planned(Protocol):
+    """A segment's graph once it has a plan. The run's `Execute` function knows how to run it."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+
 class Segment(NamedTuple):
     number: int
-    compiled: "CompiledGraph | StringSegment"
+    compiled: Planned
     reads: tuple[int, ...]
     """The arrays that are its inputs."""
     picks: tuple[int, ...]
@@ -57,16 +61,18 @@ class Segment(NamedTuple):
     """The unknown operators that it depends on."""
 
 
+Planner = Callable[[Engine, Graph, bool, int], Planned]
+"""Plans a segment's graph, given a RunSignature's `isolated` and the bytes to keep free."""
 Execute = Callable[[Segment, list[Input]], list[Any]]
 """Gives arrays. For the last segment, it may give the Sinks that they went to."""
 
 
 class SegmentCache:
-    def __init__(self, model: Model, engine: Engine) -> None:
+    def __init__(self, model: Model, engine: Engine, planner: Planner) -> None:
         # Attributes are freed in this order. The plans go first, so that the engine's finalizer
         # finds them gone and has the workers forget them.
         self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
-        self.model, self.engine = model, engine
+        self.model, self.engine, self.planner = model, engine, planner
 
     def run(self, request: RunSignature, inputs: Sequence[Input], execute: Execute) -> list[Any]:
         progress = _RunState(request, list(inputs), execute)
@@ -106,34 +112,6 @@ class SegmentCache:
             if segment := self._cache.get(key):
                 self._cache.move_to_end(key)
             return segment
-
-
-class StringSegment:
-    """A segment with strings. It is lowered to a model of numbers, with segments of its own."""
-
-    def __init__(self, engine: Engine, graph: Graph, *, isolated: bool) -> None:
-        self._model, self._isolated = StringFreeModel(graph), isolated
-        self._segments = SegmentCache(self._model, engine)
-
-    @property
-    def plan(self) -> Plan:
-        """As far as it is known without the strings."""
-        first = self._segments.first(self._request(self._model.typical_specs()))
-        if not first.final:
-            return replace(first.compiled.plan, complete=False)
-        outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
-        return replace(first.compiled.plan, outputs=outputs)
-
-    def run(self, given: list[Input], execute: Execute) -> list[Array]:
-        sources = zip(given, self._model.source.inputs.values(), strict=True)
-        inputs = [loaded(value, source.dtype) for value, source in sources]
-        arrays = self._model.encode(inputs)
-        request = self._request([TensorSpec(array.shape, array.dtype) for array in arrays])
-        outputs = self._segments.run(request, arrays, execute)
-        return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
-
-    def _request(self, specs: list[TensorSpec]) -> RunSignature:
-        return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
 
 
 class _Stop(Exception):
@@ -207,11 +185,7 @@ class _SegmentTracer:
             return [progress.arrays[number].copy() for number in picks]
         unknown = stand_ins(ancestors(part.outputs.values()))
         engine, (*_, isolated, reserved) = self._segments.engine, progress.request
-        compiled = (
-            StringSegment(engine, part, isolated=isolated)
-            if holds_text(part)
-            else CompiledGraph(engine, part, isolated=isolated, reserved_bytes=reserved * final)
-        )
+        compiled = self._segments.planner(engine, part, isolated, reserved * final)
         segment = Segment(next(_numbers), compiled, reads, picks, spent, final, unknown)
         self._segments.remember(progress.key, segment)
         results = progress.advance(segment)

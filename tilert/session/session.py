@@ -26,10 +26,11 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.ports import Destination, Input, PortValue, copy_out, with_copies
 from tilert.scheduler.plan import Plan
 from tilert.session.destinations import Destinations
-from tilert.session.engine import Engine
+from tilert.session.engine import CompiledGraph, Engine
 from tilert.session.progress import ProgressTotal, Report, reporting
-from tilert.session.segments import RunSignature, Segment, SegmentCache, StringSegment
+from tilert.session.segments import RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
+from tilert.session.strings import StringSegment, plan_segment
 from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source
 
@@ -186,7 +187,8 @@ class Session:
             raise InputError("this Session is closed; make a new one")
         if (key := (bool(pad), bool(dequantize))) not in self._variants:
             model: Model = Dequantised(self._model) if dequantize else self._model
-            self._variants[key] = SegmentCache(Padded(model) if pad else model, self._engine)
+            model = Padded(model) if pad else model
+            self._variants[key] = SegmentCache(model, self._engine, plan_segment)
         return self._variants[key]
 
     def _destinations(
@@ -239,6 +241,7 @@ class Session:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, StringSegment):
             return segment.compiled.run(inputs, partial(self._execute, context, {}))
+        assert isinstance(segment.compiled, CompiledGraph)
         program = self._engine.program(segment.compiled, context)
         outputs = program.plan.outputs.items() if pending and segment.final else ()
         targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]

@@ -1,0 +1,53 @@
+"""Runs a segment that has strings, by wrapping it as a Model of numbers.
+
+Strings are encoded on the way in and decoded on the way out, both in the calling thread.
+`string_lowering.py` defines the encoding, and rewrites the operators to work on it.
+"""
+
+from dataclasses import replace
+
+from tilert.graph.core import Graph
+from tilert.kernels.strings import is_binary
+from tilert.model.arguments import loaded
+from tilert.ops.base import TensorSpec
+from tilert.region import Array
+from tilert.runtime.ports import Input
+from tilert.scheduler.plan import Plan
+from tilert.session.engine import CompiledGraph, Engine
+from tilert.session.segments import Execute, Planned, RunSignature, SegmentCache
+from tilert.session.string_lowering import StringFreeModel, holds_text
+
+
+def plan_segment(engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> Planned:
+    """Wraps a segment that has strings, and plans any other as it is."""
+    if holds_text(graph):
+        return StringSegment(engine, graph, isolated)
+    return CompiledGraph(engine, graph, isolated, reserved_bytes)
+
+
+class StringSegment:
+    """A segment with strings. It is lowered to a model of numbers, with segments of its own."""
+
+    def __init__(self, engine: Engine, graph: Graph, isolated: bool) -> None:
+        self._model, self._isolated = StringFreeModel(graph), isolated
+        self._segments = SegmentCache(self._model, engine, CompiledGraph)
+
+    @property
+    def plan(self) -> Plan:
+        """As far as it is known without the strings."""
+        first = self._segments.first(self._request(self._model.typical_specs()))
+        if not first.final:
+            return replace(first.compiled.plan, complete=False)
+        outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
+        return replace(first.compiled.plan, outputs=outputs)
+
+    def run(self, given: list[Input], execute: Execute) -> list[Array]:
+        sources = zip(given, self._model.source.inputs.values(), strict=True)
+        inputs = [loaded(value, source.dtype) for value, source in sources]
+        arrays = self._model.encode(inputs)
+        request = self._request([TensorSpec(array.shape, array.dtype) for array in arrays])
+        outputs = self._segments.run(request, arrays, execute)
+        return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
+
+    def _request(self, specs: list[TensorSpec]) -> RunSignature:
+        return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
