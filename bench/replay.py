@@ -62,7 +62,7 @@ class Rehearsal:
         (observation,) = self._observations
         keys = [list(map(_key, job.calls)) for job, _, _ in self.plan.numbered()]
         recording = Recording(np.zeros(self.plan.tiles), defaultdict(float))
-        for timing in observation.lanes[0]:
+        for timing in observation.timings[0]:
             duration = (timing.stop - timing.start) / 1e9
             recording.tiles[timing.tile] += duration
             recording.calls[keys[timing.job][timing.call]] += duration

@@ -60,7 +60,7 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     llvm.check()
     fork_during(llvm.binding, "parse_assembly", workers=0)
     fork_during(process, "_start", workers=1)
-    fork_during(group.WorkerGroup, "listen", workers=1)
+    fork_during(group.WorkerGroup, "receive", workers=1)
     fork_during(tilert.runtime.executor.Executor, "drive", workers=0, kernels="numpy")
     g = tilert.Graph()
     g.output(g.apply(tilert.custom_op(lambda x: x + 1), g.input("x", (2,))))

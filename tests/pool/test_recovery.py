@@ -92,9 +92,9 @@ def test_a_profile_has_every_tile_though_a_worker_dies(doom):
     with stages() as session:
         plan, timed_plans = session.plan(), []
         doom("computed")
-        session._walk([X], (session.outputs[0].name,), RunContext(timed_plans=timed_plans))
+        session._run_segments([X], (session.outputs[0].name,), RunContext(timed_plans=timed_plans))
     (observation,) = timed_plans
-    assert {x.tile for lane in observation.lanes for x in lane} == set(range(plan.tiles))
+    assert {x.tile for lane in observation.timings for x in lane} == set(range(plan.tiles))
 
 
 @settings(max_examples=12)
@@ -109,7 +109,9 @@ def test_any_tile_can_be_computed_twice(network, cap):
         expected = session.run(x)["y"]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Executor, "compute", twice)
-            actual = session._walk([x], ("y",), RunContext(timed_plans=[]))["y"]  # a tile at a time
+            actual = session._run_segments([x], ("y",), RunContext(timed_plans=[]))[
+                "y"
+            ]  # a tile at a time
     assert_same_bits(actual, expected)
 
 

@@ -23,7 +23,7 @@ def test_idle_workers_are_never_woken():
 
     with tilert.Session(model(), workers=2) as session:
         session.run(X)
-        POOL._group.settle(POOL._group.park)
+        POOL._group.do_or_stop(POOL._group.park)
         while any(psutil.Process(pid).status() != psutil.STATUS_SLEEPING for pid in POOL.pids):
             time.sleep(0.01)
         before = switches()

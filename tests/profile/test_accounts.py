@@ -45,7 +45,7 @@ def usual(plan, at=0):
 
 
 def run_of(*segments, start=0):
-    return TimedRun(start * MS, segments, segments[-1].gathered)
+    return TimedRun(start * MS, segments, segments[-1].fetched)
 
 
 def milliseconds(*runs):
@@ -72,7 +72,7 @@ def test_segments_that_repeat_a_node_share_its_row(plan):
 
 
 def test_fetching_the_timings_is_left_out_but_not_the_work_after_it(plan):
-    run = TimedRun(0, [replace(usual(plan), gathered=50 * MS)], 53 * MS)
+    run = TimedRun(0, [replace(usual(plan), fetched=50 * MS)], 53 * MS)
     assert milliseconds(run) == {"a": 6, "b": 2, "c": 5, BEFORE: 2, AFTER: 8}
 
 

@@ -41,7 +41,7 @@ def run(make, x, **settings):
 def observed(session, *inputs):
     """The plans that a run goes through."""
     context = RunContext(timed_plans=[])
-    session._walk(list(inputs), tuple(port.name for port in session.outputs), context)
+    session._run_segments(list(inputs), tuple(port.name for port in session.outputs), context)
     return [timed.plan for timed in context.timed_plans]
 
 

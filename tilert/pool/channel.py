@@ -99,7 +99,7 @@ class Channel:
         if connection.family in (socket.AF_INET, socket.AF_INET6):  # a pair on Windows
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def allow(self, seconds: float | None) -> None:
+    def set_timeout(self, seconds: float | None) -> None:
         """After so long, sending or receiving raises TimeoutError."""
         if seconds != self.socket.gettimeout():
             self.socket.settimeout(seconds)
@@ -111,8 +111,8 @@ class Channel:
             self.socket.sendmsg([b"\0"], [rights], _FLAGS)
 
     def receive(self) -> Any:
-        (size,) = HEADER.unpack(self._exactly(HEADER.size))
-        return -size if size < 0 else pickle.loads(self._exactly(size))
+        (size,) = HEADER.unpack(self._read_exactly(HEADER.size))
+        return -size if size < 0 else pickle.loads(self._read_exactly(size))
 
     def receive_descriptor(self) -> int | None:
         if sys.platform == "win32":
@@ -122,7 +122,7 @@ class Channel:
             raise EOFError
         return descriptors[0]
 
-    def _exactly(self, size: int) -> bytes:
+    def _read_exactly(self, size: int) -> bytes:
         parts = []
         while size:
             if not (part := self.socket.recv(min(size, 1 << 20))):

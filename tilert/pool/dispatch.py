@@ -19,7 +19,7 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.driver import TileState
 from tilert.runtime.program import Program
 
-STRIKES = 3
+MAX_DEATHS = 3
 """So many deaths over one tile, or in a row before any tile, are no accident."""
 
 
@@ -39,30 +39,30 @@ class Dispatch:
         """The first tile that is not done, and how many are, as of the last recovery."""
         self._is_open = False
         """Whether workers may hold tiles."""
-        self._struck: list[int] = []
-        self._false_starts = 0
+        self._deaths_by_tile: Counter[int] = Counter()
+        self._failed_starts = 0
         self.recovered = False
 
     def complete(self) -> None:
         """However it ends, no worker holds a tile afterwards."""
         self._transfer.done.fill(0)
         try:
-            failure = self._persist()
+            failure = self._run_with_recovery()
         except RunTimeout:
-            self._call_off()
+            self._cancel()
             raise
         except BaseException:  # perhaps in the middle of a message
             self._group.stop()
             raise
         if failure:
             if failure.is_worker_usable:
-                self._call_off()
+                self._cancel()
             else:
                 self._group.stop()
             raise failure.error
         self._context.report(self._program, self._transfer.done.size)
 
-    def _persist(self) -> channel.Failed | None:
+    def _run_with_recovery(self) -> channel.Failed | None:
         while True:
             try:
                 return self._attempt()
@@ -89,15 +89,14 @@ class Dispatch:
             unbound = [worker for worker in workers if worker.binding != binding]
         self._is_open = True
         run = self._claims.open(self._first, self._finished)
-        has_driver = bool(program.worker_program.code)
-        start = channel.encode_number(run) if has_driver else b""
+        start = channel.encode_number(run) if program.has_driver else b""
         bind = channel.encode(binding) if unbound else b""
         for worker in workers:
-            group.tell(worker, bind + start if worker in unbound else start, context)
+            group.send(worker, bind + start if worker in unbound else start, context)
             worker.binding = binding
-        return self._await(1) if has_driver else self._deal_out(workers)
+        return self._await_answers(1) if program.has_driver else self._run_in_shares(workers)
 
-    def _deal_out(self, workers: list[Worker]) -> channel.Failed | None:
+    def _run_in_shares(self, workers: list[Worker]) -> channel.Failed | None:
         """Without atomics, each worker gets a fixed share of each stage, and a message for it."""
         end = 0
         for stage in self._program.plan.stages:
@@ -105,15 +104,15 @@ class Dispatch:
             busy = workers[: max(end - first, 0)]
             for tile, worker in enumerate(busy, first):
                 share = channel.Share(range(tile, end, len(busy)))
-                self._group.tell(worker, channel.encode(share), self._context)
-            if failure := self._await(len(busy)):
+                self._group.send(worker, channel.encode(share), self._context)
+            if failure := self._await_answers(len(busy)):
                 return failure
             self._report()
         return None
 
-    def _await(self, answers: int) -> channel.Failed | None:
+    def _await_answers(self, answers: int) -> channel.Failed | None:
         while answers:
-            _, message = self._group.listen(self._context, self._report)
+            _, message = self._group.receive(self._context, self._report)
             if isinstance(message, channel.Failed):
                 return message
             answers -= isinstance(message, int)
@@ -121,53 +120,49 @@ class Dispatch:
 
     def _report(self) -> None:
         if self._context.progress:
-            finished = self._claims.finished if self._program.worker_program.code else self._count()
+            finished = self._claims.finished if self._program.has_driver else self._count_done()
             self._context.report(self._program, finished)
 
-    def _count(self) -> int:
+    def _count_done(self) -> int:
         return int(np.count_nonzero(self._transfer.done == TileState.DONE))
 
-    def _call_off(self) -> None:
+    def _cancel(self) -> None:
         """Keeps the workers if they soon finish the tiles that they hold, or are still loading."""
         if self._is_open:
             self._claims.close()
-            self._group.settle(self._group.park)
+            self._group.do_or_stop(self._group.park)
 
     def _recover(self, deaths: list[Death]) -> None:
         """Finds where to go on, now that the survivors are parked. Raises if there is no hope."""
         done, before = self._transfer.done, self._finished
+        causes = "; ".join(dict.fromkeys(f"a worker {death.cause}" for death in deaths))
         lost = self._lost_tiles()
         done[lost] = 0
-        self._first, self._finished = int(done.argmin()), self._count()
+        self._first, self._finished = int(done.argmin()), self._count_done()
         self._is_open, self.recovered = False, True
-        self._struck += lost
-        for tile, strikes in Counter(self._struck).items():
-            if strikes >= STRIKES:
-                raise WorkerError(
-                    f"a tile of {self._name(tile)} has killed {STRIKES} workers: {_tell(deaths)}"
-                )
+        self._deaths_by_tile.update(lost)
+        for tile, count in self._deaths_by_tile.items():
+            if count >= MAX_DEATHS:
+                nodes = self._node_names(tile)
+                raise WorkerError(f"a tile of {nodes} has killed {MAX_DEATHS} workers: {causes}")
         if lost or self._finished > before:
-            self._false_starts = 0
-        elif any(death.born >= self._context.started for death in deaths):
-            self._false_starts += 1
-        if self._false_starts >= STRIKES:
+            self._failed_starts = 0
+        elif any(death.started >= self._context.started for death in deaths):
+            self._failed_starts += 1
+        if self._failed_starts >= MAX_DEATHS:
             raise WorkerError(
-                f"new workers died {STRIKES} times in a row before their first tile: "
-                f"{_tell(deaths)}. See their standard error; workers=0 needs none."
+                f"new workers died {MAX_DEATHS} times in a row before their first tile: "
+                f"{causes}. See their standard error; workers=0 needs none."
             )
 
     def _lost_tiles(self) -> list[int]:
         """Those that were in the hands of the dead."""
         done = self._transfer.done
-        if self._is_open and self._program.worker_program.code:
+        if self._is_open and self._program.has_driver:
             return np.flatnonzero(done[: self._claims.claimed] == 0).tolist()
         return np.flatnonzero(done == TileState.BEGUN).tolist()
 
-    def _name(self, tile: int) -> str:
+    def _node_names(self, tile: int) -> str:
         """Any call of a chain may have been the one."""
         job = next(x.job for x in self._program.plan.numbered() if tile < x.first + x.job.tiles)
         return " or ".join(dict.fromkeys(str(call.label) for call in job.calls))
-
-
-def _tell(deaths: list[Death]) -> str:
-    return "; ".join(dict.fromkeys(f"a worker {death.cause}" for death in deaths))

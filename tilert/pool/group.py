@@ -11,8 +11,8 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.executor import Timing
 from tilert.runtime.locks import STARTING_WORKERS
 
-IDLE_SECONDS = 0.1
-SETTLING_SECONDS = 0.5
+POLL_SECONDS = 0.1
+ANSWER_SECONDS = 0.5
 """Outside a run, workers that take longer than this to answer are replaced."""
 
 _PARK = channel.encode(channel.Park())
@@ -28,7 +28,7 @@ class WorkerDied(Exception):
 class ParkResult(NamedTuple):
     """What came of parking the crew."""
 
-    lanes: dict[Worker, list[Timing]]
+    timings: dict[Worker, list[Timing]]
     deaths: list[Death]
     failures: list[channel.Failed]
 
@@ -42,7 +42,7 @@ class WorkerGroup:
         """The first `count` workers. Any that are missing, or died while idle, are started."""
         for key, _ in self._selector.select(0) if self.workers else ():
             if not key.data.loading:  # an idle worker has nothing to say but goodbye
-                self._dismiss(key.data)
+                self._remove(key.data)
         while len(self.workers) < count:
             with STARTING_WORKERS:
                 self.workers.append(worker := Worker())
@@ -57,31 +57,31 @@ class WorkerGroup:
         for worker in workers:
             worker.stop()
 
-    def tell(
+    def send(
         self, worker: Worker, encoded: bytes, context: RunContext, descriptor: int | None = None
     ) -> None:
-        worker.channel.allow(context.remaining())
+        worker.channel.set_timeout(context.remaining())
         try:
             worker.channel.send(encoded, descriptor)
         except OSError as error:
-            raise self._lose(worker, error, context) from None
+            raise self._remove_broken(worker, error, context) from None
 
-    def listen(
+    def receive(
         self, context: RunContext, idle: Callable[[], None] | None = None
     ) -> tuple[Worker, Any]:
         """The next message from any worker. Until it comes, `idle` is called now and then."""
-        while not (events := self._selector.select(min(context.remaining() or 1, IDLE_SECONDS))):
+        while not (events := self._selector.select(min(context.remaining() or 1, POLL_SECONDS))):
             for worker in self.workers:
                 if worker.process.poll() is not None:  # a child of its own holds the socket open
-                    raise self._lose(worker, EOFError(), context)
+                    raise self._remove_broken(worker, EOFError(), context)
             if idle:
                 idle()
         worker = events[0][0].data
-        worker.channel.allow(context.remaining())
+        worker.channel.set_timeout(context.remaining())
         try:
             message = worker.channel.receive()
         except (EOFError, OSError) as error:
-            raise self._lose(worker, error, context) from None
+            raise self._remove_broken(worker, error, context) from None
         if isinstance(message, channel.Loaded):
             worker.loading.remove(message.program)
             worker.programs.add(message.program)
@@ -96,37 +96,37 @@ class WorkerGroup:
             raise
 
     def _park(self, context: RunContext) -> ParkResult:
-        parked, untold = ParkResult({}, [], []), list(self.workers)
-        while any(worker not in parked.lanes for worker in self.workers):
+        parked, unsent = ParkResult({}, [], []), list(self.workers)
+        while any(worker not in parked.timings for worker in self.workers):
             try:
-                while untold:
-                    self.tell(untold.pop(), _PARK, context)
-                worker, message = self.listen(context)
+                while unsent:
+                    self.send(unsent.pop(), _PARK, context)
+                worker, message = self.receive(context)
             except WorkerDied as died:
                 parked.deaths.append(died.death)
                 continue
             if isinstance(message, channel.Parked):
-                parked.lanes[worker] = message.timings
+                parked.timings[worker] = message.timings
             elif isinstance(message, channel.Failed):
                 parked.failures.append(message)
         return parked
 
-    def settle(self, errand: Callable[[RunContext], object]) -> None:
+    def do_or_stop(self, action: Callable[[RunContext], object]) -> None:
         """Housekeeping. If it does not go through at once, the workers are replaced instead."""
         try:
-            errand(RunContext(SETTLING_SECONDS))
+            action(RunContext(ANSWER_SECONDS))
         except BaseException as error:
             self.stop()
             if not isinstance(error, WorkerDied | RunTimeout):
                 raise
 
-    def _lose(self, worker: Worker, error: Exception, context: RunContext) -> Exception:
+    def _remove_broken(self, worker: Worker, error: Exception, context: RunContext) -> Exception:
         """A message has broken off, so the worker is of no more use even if it lives."""
         lost = context.expired() if isinstance(error, TimeoutError) else WorkerDied(worker.death())
-        self._dismiss(worker)
+        self._remove(worker)
         return lost
 
-    def _dismiss(self, worker: Worker) -> None:
+    def _remove(self, worker: Worker) -> None:
         worker.process.kill()
         self._selector.unregister(worker.channel.socket)
         self.workers.remove(worker)

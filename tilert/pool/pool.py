@@ -8,7 +8,7 @@ from tilert import forking
 from tilert.errors import InputError
 from tilert.pool.claims import Claims
 from tilert.pool.dispatch import Dispatch
-from tilert.pool.group import IDLE_SECONDS, WorkerGroup
+from tilert.pool.group import POLL_SECONDS, WorkerGroup
 from tilert.pool.shared_arena import SharedArena
 from tilert.pool.uploads import Uploads
 from tilert.runtime.context import RunContext, TimedPlan
@@ -21,12 +21,12 @@ class WorkerPool:
         self._reset()
 
     def _reset(self) -> None:
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         """It knows its owner, so it can be released wherever a Ctrl-C strikes."""
         self._is_busy = False
         """Whether the owner of the turn is using it. The same thread may come in again."""
         self._users: set[int] = set()
-        self._is_untidy = False
+        self._needs_clean_up = False
         self._group = WorkerGroup()
         self._uploads = Uploads(self._group)
         self._shared_arena = SharedArena(self._uploads)
@@ -41,7 +41,7 @@ class WorkerPool:
     ) -> list[Any]:
         """Workers stay until every `user` has left."""
         try:
-            while not self._turn.acquire(timeout=min(context.remaining() or 1, IDLE_SECONDS)):
+            while not self._lock.acquire(timeout=min(context.remaining() or 1, POLL_SECONDS)):
                 pass
             if self._is_busy:
                 raise InputError("a run in workers cannot begin inside another, as in a callback")
@@ -55,28 +55,28 @@ class WorkerPool:
                 self._is_busy = False
         finally:
             try:  # noqa: SIM105 - no Python call may come first, or a Ctrl-C could strike in it
-                self._turn.release()
+                self._lock.release()
             except RuntimeError:
                 pass
-            self._tidy()
+            self._clean_up()
 
     def warm(self, user: int, workers: int) -> None:
         """Starts workers ahead of a run, so that they import while the caller compiles."""
-        if len(self._group.workers) < workers and not self._is_busy and self._turn.acquire(False):
+        if len(self._group.workers) < workers and not self._is_busy and self._lock.acquire(False):
             try:
                 self._is_busy = True
                 self._users.add(user)
                 self._group.ensure_workers(workers)
             finally:
                 self._is_busy = False
-                self._turn.release()
+                self._lock.release()
 
     def leave(self, user: int) -> None:
         """Never waits for a run, since the garbage collector may call it in the middle of one."""
         if user in self._users:
             self._users.discard(user)
-            self._is_untidy = True
-            self._tidy()
+            self._needs_clean_up = True
+            self._clean_up()
 
     def disown(self) -> None:
         """In a forked child: the workers and the arena stay the parent's."""
@@ -102,24 +102,24 @@ class WorkerPool:
                 parked = self._group.park(context)
                 if dispatch.recovered or parked.deaths:
                     return None
-                lanes = [parked.lanes[worker] for worker in workers]
-                context.timed_plans.append(TimedPlan(program.plan, started, stopped, lanes))
+                timings = [parked.timings[worker] for worker in workers]
+                context.timed_plans.append(TimedPlan(program.plan, started, stopped, timings))
             return outputs
         finally:
-            self._shared_arena.give_back(program, transfer)
+            self._shared_arena.release(program, transfer)
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         """Frees what departed users had. If a run is under way, it does this when it ends."""
-        while self._is_untidy and not self._is_busy and self._turn.acquire(blocking=False):
+        while self._needs_clean_up and not self._is_busy and self._lock.acquire(blocking=False):
             try:
-                self._is_busy, self._is_untidy = True, False
+                self._is_busy, self._needs_clean_up = True, False
                 if not self._users:
                     self._group.stop()
                     self._claims = None
                 self._shared_arena.clear()
             finally:
                 self._is_busy = False
-                self._turn.release()
+                self._lock.release()
 
 
 POOL = WorkerPool()

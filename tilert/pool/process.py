@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -27,7 +28,7 @@ DYING_SECONDS = 0.5
 
 class Death(NamedTuple):
     cause: str
-    born: float
+    started: float
     """By `time.monotonic`."""
 
 
@@ -40,7 +41,7 @@ class Worker:
         self.blocks: set[str] = set()
         self.binding: channel.Bind | None = None
         """These four are what it has been sent."""
-        self._born = monotonic()
+        self._started = monotonic()
         try:
             fill_standard_descriptors()
             ours, theirs = socket.socketpair()
@@ -68,7 +69,7 @@ class Worker:
         """How it ended, once its socket has closed."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(DYING_SECONDS)
-        return Death(describe_exit(self.process.returncode), self._born)
+        return Death(describe_exit(self.process.returncode), self._started)
 
 
 def describe_exit(code: int | None) -> str:
@@ -97,23 +98,14 @@ def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
     arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
+    launch = partial(subprocess.Popen, bufsize=0, stdin=subprocess.PIPE, env=environment)
     if sys.platform == "win32":
         # A virtual environment's python.exe only launches another process, which lacks the socket.
-        process = subprocess.Popen(
-            [python.base, *arguments],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            env=environment | {"__PYVENV_LAUNCHER__": python.path},
-            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+        environment["__PYVENV_LAUNCHER__"] = python.path
+        process = launch(
+            [python.base, *arguments], creationflags=subprocess.CREATE_NEW_PROCESS_GROUP
         )
         assert process.stdin
         process.stdin.write(connection.share(process.pid).hex().encode() + b"\n")
         return process
-    return subprocess.Popen(
-        [python.path, *arguments],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        env=environment,
-        pass_fds=[connection.fileno()],
-        process_group=0,
-    )
+    return launch([python.path, *arguments], pass_fds=[connection.fileno()], process_group=0)

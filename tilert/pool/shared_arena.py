@@ -17,39 +17,39 @@ class SharedArena:
     def __init__(self, uploads: Uploads) -> None:
         self._uploads = uploads
         self._block: MemoryBlock | None = None
-        self._usual: WeakKeyDictionary[Program, Transfer] = WeakKeyDictionary()
+        self._reusable: WeakKeyDictionary[Program, Transfer] = WeakKeyDictionary()
         """For runs that copy every port through the block, and return new arrays."""
 
     def transfer(
         self, program: Program, inputs: Inputs, into: Into, context: RunContext
     ) -> Transfer:
         locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), True)
-        is_usual = not into and not any(map(_FILE, locations))
-        if is_usual and (transfer := self._usual.get(program)):
+        is_reusable = not into and not any(map(_FILE, locations))
+        if is_reusable and (transfer := self._reusable.get(program)):
             return transfer
         transfer = Transfer(program, locations, self._reserve, context)
-        if is_usual and len(transfer.blocks) == 1:
-            self._usual[program] = transfer
+        if is_reusable and len(transfer.blocks) == 1:
+            self._reusable[program] = transfer
         return transfer
 
-    def give_back(self, program: Program, transfer: Transfer) -> None:
+    def release(self, program: Program, transfer: Transfer) -> None:
         """Ends the hold of workers on files, on outputs, and on the memory of a large run."""
         assert self._block
         plan = program.plan
         is_large = self._block.nbytes + plan.workers * plan.scratch_bytes >= HUGE_BYTES
         if is_large or len(transfer.blocks) > 1:
-            passing = [name for name in transfer.blocks if is_large or name != self._block.name]
+            names = [name for name in transfer.blocks if name != self._block.name]
             transfer.release()
             if is_large:
-                self._usual.clear()
-                self._block = None
-            self._uploads.recall(passing)
+                self.clear(*names)
+            else:
+                self._uploads.revoke(names)
 
-    def clear(self) -> None:
-        names = [self._block.name] if self._block else []
-        self._usual.clear()
+    def clear(self, *others: str) -> None:
+        names = [self._block.name, *others] if self._block else []
+        self._reusable.clear()
         self._block = None
-        self._uploads.recall(names)
+        self._uploads.revoke(names)
 
     def _reserve(self, nbytes: int) -> MemoryBlock:
         if self._block and self._block.nbytes < nbytes:

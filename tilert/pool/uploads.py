@@ -37,24 +37,24 @@ class Uploads:
             for block in (block for name, block in blocks.items() if name not in worker.blocks):
                 attach = channel.Attach(block.name, block.nbytes, block.writable)
                 with block.shared() as descriptor:
-                    self._group.tell(worker, channel.encode(attach), context, descriptor)
+                    self._group.send(worker, channel.encode(attach), context, descriptor)
                 worker.blocks.add(block.name)
             if number not in worker.programs and number not in worker.loading:
-                self._group.tell(worker, load, context)
+                self._group.send(worker, load, context)
                 worker.loading.add(number)
         while any(worker.loading for worker in workers):
-            _, message = self._group.listen(context)
+            _, message = self._group.receive(context)
             if isinstance(message, channel.Failed):
                 return message
         return None
 
-    def recall(self, names: list[str]) -> None:
+    def revoke(self, names: list[str]) -> None:
         """Returns once no worker has these blocks."""
         for name in names:
             self._blocks.pop(name, None)
-        self._group.settle(self.prune)
+        self._group.do_or_stop(self.prune)
         if not any(worker.loading for worker in self._group.workers):
-            self._group.settle(self._group.park)
+            self._group.do_or_stop(self._group.park)
 
     def prune(self, context: RunContext) -> None:
         """Makes workers let go of what the caller no longer has."""
@@ -62,7 +62,7 @@ class Uploads:
         for worker in self._group.workers:
             stale = channel.Forget(worker.programs - programs, worker.blocks - blocks)
             if stale.programs or stale.blocks:
-                self._group.tell(worker, channel.encode(stale), context)
+                self._group.send(worker, channel.encode(stale), context)
                 worker.programs -= stale.programs
                 worker.blocks -= stale.blocks
                 worker.binding = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilert.errors import TilertError, WorkerError
 from tilert.host import fill_standard_descriptors
-from tilert.pool import channel, lifeline
+from tilert.pool import channel, watchdog
 from tilert.pool.claims import Claims
 from tilert.runtime.context import explain
 from tilert.runtime.driver import TileState
@@ -20,8 +20,8 @@ from tilert.scheduler.plan import ARENA
 
 
 class WorkerLoop:
-    def __init__(self, link: channel.Channel) -> None:
-        self._link = link
+    def __init__(self, connection: channel.Channel) -> None:
+        self._channel = connection
         self._blocks: dict[str, MemoryBlock] = {}
         self._executors: dict[int, Executor] = {}
         self._scratch = private_bytes(0)
@@ -31,7 +31,7 @@ class WorkerLoop:
 
     def serve(self) -> None:
         while True:
-            message = self._link.receive()
+            message = self._channel.receive()
             try:
                 self._handle(message)
             except TileFailure as failure:
@@ -43,29 +43,26 @@ class WorkerLoop:
                 self._answer(channel.Failed(report, is_worker_usable=False))
 
     def _answer(self, message: object) -> None:
-        self._link.send(channel.encode(message))
+        self._channel.send(channel.encode(message))
 
     def _handle(self, message: object) -> None:
         match message:
             case int():
                 assert self._bound
                 if self._bound[0].drive(message):
-                    self._link.send(channel.FINISHED)
+                    self._channel.send(channel.FINISHED)
             case channel.Share(tiles):
-                self._compute(tiles)
-                self._link.send(channel.FINISHED)
+                self._compute_share(tiles)
+                self._channel.send(channel.FINISHED)
             case channel.Bind():
                 self._bind(message)
             case channel.Attach(name, nbytes, writable):
-                self._blocks[name] = MemoryBlock(
-                    nbytes, self._link.receive_descriptor(), name, writable
-                )
+                descriptor = self._channel.receive_descriptor()
+                self._blocks[name] = MemoryBlock(nbytes, descriptor, name, writable)
                 self._blocks[name].close_descriptor()
-            case channel.Load(program, worker_program, paths):
+            case channel.Load(program, pickled, paths):
                 sys.path += [path for path in paths if path not in sys.path]
-                self._executors[program] = Executor(
-                    worker_program.unpack(self._blocks), self._blocks
-                )
+                self._executors[program] = Executor(pickled.unpack(self._blocks), self._blocks)
                 self._answer(channel.Loaded(program))
             case channel.Forget(programs, blocks):
                 self._unbind()
@@ -76,7 +73,7 @@ class WorkerLoop:
                 self._answer(channel.Parked(self._timings))
                 self._timings.clear()
 
-    def _compute(self, tiles: range) -> None:
+    def _compute_share(self, tiles: range) -> None:
         """The caller trusts these plain stores only after this process has answered or died."""
         assert self._bound
         executor, binding = self._bound
@@ -116,7 +113,7 @@ def main() -> None:
     fill_standard_descriptors()
     connection = _connect()
     connection.set_inheritable(False)
-    lifeline.hold()
+    watchdog.exit_with_caller()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends unflushed
     if sys.platform == "linux":

@@ -32,12 +32,12 @@ class TimedRun(NamedTuple):
     @property
     def seconds(self) -> float:
         """Without the time that fetching the workers' timings took."""
-        fetching = sum(segment.gathered - segment.stop for segment in self.segments)
+        fetching = sum(segment.fetched - segment.stop for segment in self.segments)
         return (self.stop - self.start - fetching) * NANOSECOND
 
 
 class RowKey(NamedTuple):
-    """What a row is about. Equal steps, such as those of a loop's body, share a row."""
+    """What a row is about. Equal rows, such as those of a loop's body, share a row."""
 
     label: Label
     kernel: str
@@ -57,10 +57,10 @@ class Cost:
 
 @dataclass
 class Accounts:
-    """The mean of some runs. `steps` and `outside` add up to `seconds`."""
+    """The mean of some runs. `rows` and `outside` add up to `seconds`."""
 
     seconds: float = 0
-    steps: dict[RowKey, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    rows: dict[RowKey, Cost] = field(default_factory=lambda: defaultdict(Cost))
     """In the order in which they run."""
     outside: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The seconds outside any stage, by what happens in them."""
@@ -71,39 +71,39 @@ class Accounts:
     def of(cls, runs: Sequence[TimedRun]) -> "Accounts":
         accounts = cls()
         for run in runs:
-            accounts._enter(run, 1 / len(runs))
+            accounts._add_run(run, 1 / len(runs))
         return accounts
 
     def by_operator(self) -> dict[str, Cost]:
         """The slowest first."""
         totals: dict[str, Cost] = defaultdict(Cost)
-        for step, cost in self.steps.items():
-            totals[step.label.op].add(cost)
+        for key, cost in self.rows.items():
+            totals[key.label.op].add(cost)
         return dict(sorted(totals.items(), key=lambda total: -total[1].seconds))
 
-    def _enter(self, run: TimedRun, weight: float) -> None:
+    def _add_run(self, run: TimedRun, weight: float) -> None:
         self.seconds += run.seconds * weight
         scale, previous = NANOSECOND * weight, run.start
         for segment in run.segments:
-            timings = [timing for lane in segment.lanes for timing in lane]
+            timings = [timing for calls in segment.timings for timing in calls]
             first = min((timing.start for timing in timings), default=segment.stop)
             last = max((timing.stop for timing in timings), default=segment.stop)
-            for step, cost in _steps(segment.plan, timings, first):
-                self.steps[step].add(cost, weight)
-            for name, lane in named_lanes(segment):
-                self.busy[name] += sum(timing.stop - timing.start for timing in lane) * scale
+            for key, cost in _rows(segment.plan, timings, first):
+                self.rows[key].add(cost, weight)
+            for name, calls in timings_by_worker(segment):
+                self.busy[name] += sum(timing.stop - timing.start for timing in calls) * scale
             if segment is not run.segments[0]:
                 self.outside[BETWEEN] += (segment.start - previous) * scale
                 previous = segment.start
             self.outside[BEFORE] += (first - previous) * scale
             self.outside[AFTER] += (segment.stop - last) * scale
-            previous = segment.gathered
+            previous = segment.fetched
         self.outside[AFTER] += (run.stop - previous) * scale
 
 
-def named_lanes(segment: TimedPlan) -> Iterator[tuple[str, list[Timing]]]:
-    for number, lane in enumerate(segment.lanes):
-        yield f"worker {number}" if runs_in_workers(segment.plan) else CALLER, lane
+def timings_by_worker(segment: TimedPlan) -> Iterator[tuple[str, list[Timing]]]:
+    for number, calls in enumerate(segment.timings):
+        yield f"worker {number}" if runs_in_workers(segment.plan) else CALLER, calls
 
 
 def stage_numbers(plan: Plan) -> list[int]:
@@ -111,7 +111,7 @@ def stage_numbers(plan: Plan) -> list[int]:
     return [number for number, stage in enumerate(plan.stages) for _ in stage]
 
 
-def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKey, Cost]]:
+def _rows(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKey, Cost]]:
     stage_of = stage_numbers(plan)
     ends, stage_busy = [start] * len(plan.stages), [0] * len(plan.stages)
     call_busy: dict[tuple[int, int], int] = defaultdict(int)
@@ -122,7 +122,7 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowK
         stage_busy[stage] += busy
         call_busy[timing.job, timing.call] += busy
 
-    parts = [_Part(view.stage, RowKey(view.label, "view"), Cost()) for view in plan.views]
+    parts = [_RowPart(view.stage, RowKey(view.label, "view"), Cost()) for view in plan.views]
     for number, (job, _, _) in enumerate(plan.numbered()):
         stage = stage_of[number]
         wall = (ends[stage] - (ends[stage - 1] if stage else start)) * NANOSECOND
@@ -131,24 +131,24 @@ def _steps(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowK
             seconds = wall * call_busy[number, index] / stage_busy[stage]
             kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
             cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
-            parts.append(_Part(stage, RowKey(call.label, kernel), cost))
+            parts.append(_RowPart(stage, RowKey(call.label, kernel), cost))
 
-    nodes: dict[Hashable, list[_Part]] = defaultdict(list)
+    nodes: dict[Hashable, list[_RowPart]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.stage):
-        names, op, _, inputs, _ = part.step.label
+        names, op, _, inputs, _ = part.key.label
         nodes[names[:1], op, inputs].append(part)
-    return [_row(node) for node in nodes.values()]
+    return [_merged(node) for node in nodes.values()]
 
 
-class _Part(NamedTuple):
+class _RowPart(NamedTuple):
     stage: int
-    step: RowKey
+    key: RowKey
     cost: Cost
 
 
-def _row(parts: list[_Part]) -> tuple[RowKey, Cost]:
+def _merged(parts: list[_RowPart]) -> tuple[RowKey, Cost]:
     """A node may take several kernels. It goes by the one that does most of its arithmetic."""
     main = max(parts, key=lambda part: (part.cost.flops, part.cost.tiles))
-    label = max((part.step.label for part in parts), key=lambda label: len(label.names))
+    label = max((part.key.label for part in parts), key=lambda label: len(label.names))
     seconds, flops = sum(x.cost.seconds for x in parts), sum(x.cost.flops for x in parts)
-    return RowKey(label, main.step.kernel), Cost(seconds, flops, main.cost.tiles)
+    return RowKey(label, main.key.kernel), Cost(seconds, flops, main.cost.tiles)

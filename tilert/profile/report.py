@@ -59,8 +59,8 @@ class Profile:
             "seconds": accounts.seconds,
             "kernels": self._median.segments[-1].plan.kernels,
             "nodes": [
-                {"index": index, **_identity(step), **self._figures(cost)}
-                for index, (step, cost) in enumerate(accounts.steps.items())
+                {"index": index, **_identity(key), **self._figures(cost)}
+                for index, (key, cost) in enumerate(accounts.rows.items())
             ],
             "outside": [
                 {"what": what, "seconds": seconds, "share": self._share(seconds)}
@@ -93,22 +93,22 @@ def measure(run: Callable[[RunContext], object], runs: int) -> Profile:
     """Warms up, then times `runs` calls of `run`."""
     if not isinstance(runs, Integral) or isinstance(runs, bool) or runs < 1:
         raise InputError(f"runs must be a whole number of at least 1, not {runs!r}")
-    return Profile([_observe(run) for _ in range(WARM_UP_RUNS + runs)][WARM_UP_RUNS:])
+    return Profile([_time_run(run) for _ in range(WARM_UP_RUNS + runs)][WARM_UP_RUNS:])
 
 
-def _observe(run: Callable[[RunContext], object]) -> TimedRun:
+def _time_run(run: Callable[[RunContext], object]) -> TimedRun:
     segments: list[TimedPlan] = []
     start = perf_counter_ns()
     run(RunContext(timed_plans=segments))
     return TimedRun(start, segments, perf_counter_ns())
 
 
-def _identity(step: RowKey) -> dict[str, Any]:
+def _identity(key: RowKey) -> dict[str, Any]:
     return {
-        "names": step.label.names,
-        "operator": step.label.op,
-        "kernel": step.kernel,
-        "inputs": step.label.inputs,
-        "output": step.label.output,
-        "detail": step.label.detail,
+        "names": key.label.names,
+        "operator": key.label.op,
+        "kernel": key.kernel,
+        "inputs": key.label.inputs,
+        "output": key.label.output,
+        "detail": key.label.detail,
     }

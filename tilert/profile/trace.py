@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from tilert.profile.accounts import TimedRun, named_lanes, stage_numbers
+from tilert.profile.accounts import TimedRun, stage_numbers, timings_by_worker
 from tilert.runtime.executor import Timing
 from tilert.scheduler.plan import Plan
 
@@ -15,9 +15,9 @@ def chrome_trace(run: TimedRun) -> dict[str, Any]:
     threads: dict[str, int] = {}
     bars = []
     for number, segment in enumerate(run.segments):
-        for name, lane in named_lanes(segment):
+        for name, timings in timings_by_worker(segment):
             where = {"pid": 0, "tid": threads.setdefault(name, len(threads))}
-            bars += [bar | where for bar in _bars(segment.plan, number, lane, run.start)]
+            bars += [bar | where for bar in _bars(segment.plan, number, timings, run.start)]
     titles = [
         {"ph": "M", "name": "thread_name", "pid": 0, "tid": thread, "args": {"name": name}}
         for name, thread in threads.items()
@@ -25,10 +25,10 @@ def chrome_trace(run: TimedRun) -> dict[str, Any]:
     return {"displayTimeUnit": "ms", "traceEvents": titles + bars}
 
 
-def _bars(plan: Plan, segment: int, lane: list[Timing], origin: int) -> Iterator[Event]:
+def _bars(plan: Plan, segment: int, timings: list[Timing], origin: int) -> Iterator[Event]:
     """One for each tile, however many calls it makes. Times are microseconds."""
     jobs, stages = list(plan.numbered()), stage_numbers(plan)
-    for tile, group in groupby(lane, key=lambda timing: timing.tile):
+    for tile, group in groupby(timings, key=lambda timing: timing.tile):
         calls = list(group)
         job, first, _ = jobs[calls[0].job]
         names = dict.fromkeys(name for call in job.calls for name in call.label.names)

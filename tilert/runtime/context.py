@@ -24,10 +24,10 @@ class TimedPlan:
     plan: Plan
     start: int
     stop: int
-    lanes: list[list[Timing]]
+    timings: list[list[Timing]]
     """The calls that each worker made; one lane if the caller computed."""
-    gathered: int = field(default_factory=perf_counter_ns)
-    """When the lanes had been fetched. An untimed run would have gone on at `stop`."""
+    fetched: int = field(default_factory=perf_counter_ns)
+    """When the timings had been fetched. An untimed run would have gone on at `stop`."""
 
 
 @dataclass

@@ -61,13 +61,13 @@ class Executor:
         """If set, every call is timed and added here."""
         self._jobs = list(plan.numbered())
         self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
-        self._firsts = [job.first for job in self._jobs]
+        self._first_tiles = [job.first for job in self._jobs]
         self._constants = {key: x.within(blocks) for key, x in worker_program.constants.items()}
         self._buffers = [_NOTHING] * (FIRST_PORT + len(plan.inputs) + len(plan.outputs))
         self._bases = _words(len(self._buffers))
         self.has_driver = Driver() in worker_program.code
         if self.has_driver:
-            self._link()
+            self._prepare_driver()
 
     def bind(self, first: int, buffers: Sequence[Array]) -> None:
         """Sets buffers, by number from `first` on. Each is a dense, aligned array of any type."""
@@ -108,7 +108,7 @@ class Executor:
 
     def compute(self, tile: int, pause: Pause | None = None) -> None:
         """Computes one tile, by its number in the run."""
-        number = bisect_right(self._firsts, tile) - 1
+        number = bisect_right(self._first_tiles, tile) - 1
         job, first, _ = self._jobs[number]
         batches = _batches(job.calls, together=self.timings is None)
         for position in job.positions(tile - first):
@@ -152,7 +152,7 @@ class Executor:
         view = np.ndarray(shape, dtype, data, offset * size, [stride * size for stride in strides])
         return Tile(view, origin, whole)
 
-    def _link(self) -> None:
+    def _prepare_driver(self) -> None:
         code = self.worker_program.code
         self._records = DriverRecords(self.worker_program, self._constants)
         self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))

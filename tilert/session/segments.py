@@ -50,11 +50,11 @@ class Planned(Protocol):
 class Segment(NamedTuple):
     number: int
     compiled: Planned
-    reads: tuple[int, ...]
+    inputs: tuple[int, ...]
     """The arrays that are its inputs."""
-    picks: tuple[int, ...]
+    results: tuple[int, ...]
     """The arrays that the trace reads after it, or the model's outputs."""
-    spent: tuple[int, ...]
+    freed: tuple[int, ...]
     """The arrays that nothing needs after it."""
     final: bool
     stand_ins: frozenset[str]
@@ -74,30 +74,30 @@ class SegmentCache:
         self._cache: OrderedDict[Hashable, Segment] = OrderedDict()
         self.model, self.engine, self.planner = model, engine, planner
 
-    def run(self, request: RunSignature, inputs: Sequence[Input], execute: Execute) -> list[Any]:
-        progress = _RunState(request, list(inputs), execute)
-        while segment := self._find(progress.key):
-            results = progress.advance(segment)
+    def run(self, signature: RunSignature, inputs: Sequence[Input], execute: Execute) -> list[Any]:
+        state = _RunState(signature, list(inputs), execute)
+        while segment := self._find(state.key):
+            results = state.advance(segment)
             if segment.final:
                 return results
         try:
-            return _SegmentTracer(self, progress).finish()
+            return _SegmentTracer(self, state).finish()
         finally:
-            vars(progress).clear()  # a graph is full of cycles, and must not hold on to arrays
+            vars(state).clear()  # a graph is full of cycles, and must not hold on to arrays
 
-    def first(self, request: RunSignature) -> Segment:
+    def first(self, signature: RunSignature) -> Segment:
         """The first segment, which is not run."""
 
         def stop(segment: Segment, _: list[Input]) -> list[Array]:
-            raise _Stop(segment)
+            raise _FirstSegmentFound(segment)
 
         try:
-            self.run(request, [np.empty(0)] * len(request.specs), stop)
-        except _Stop as stopped:
+            self.run(signature, [np.empty(0)] * len(signature.specs), stop)
+        except _FirstSegmentFound as stopped:
             return stopped.segment
         raise AssertionError("every run has a segment")
 
-    def remember(self, key: Hashable, segment: Segment) -> None:
+    def add(self, key: Hashable, segment: Segment) -> None:
         with self.engine.lock:
             self._cache[key] = segment
             if len(self._cache) > CACHED_SEGMENTS:
@@ -114,7 +114,7 @@ class SegmentCache:
             return segment
 
 
-class _Stop(Exception):
+class _FirstSegmentFound(Exception):
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
 
@@ -122,21 +122,21 @@ class _Stop(Exception):
 class _RunState:
     """The state of one run."""
 
-    def __init__(self, request: RunSignature, arrays: list[Any], execute: Execute) -> None:
-        self.request, self.arrays, self._execute = request, arrays, execute
-        self.key: Hashable = request
+    def __init__(self, signature: RunSignature, arrays: list[Any], execute: Execute) -> None:
+        self.signature, self.arrays, self._execute = signature, arrays, execute
+        self.key: Hashable = signature
         """That of the next segment."""
         self.done = 0
 
     def advance(self, segment: Segment) -> list[Array]:
         arrays = self.arrays
-        arrays += self._execute(segment, [arrays[number] for number in segment.reads])
-        for number in segment.spent:
+        arrays += self._execute(segment, [arrays[number] for number in segment.inputs])
+        for number in segment.freed:
             arrays[number] = None
-        for number in segment.picks:
-            if number < len(specs := self.request.specs):  # the trace reads an input's values
+        for number in segment.results:
+            if number < len(specs := self.signature.specs):  # the trace reads an input's values
                 arrays[number] = loaded(arrays[number], specs[number].dtype)
-        results = [arrays[number] for number in segment.picks]
+        results = [arrays[number] for number in segment.results]
         if not segment.final:
             self.key = segment.number, *(Literal(array).key for array in results)
             self.done += 1
@@ -146,57 +146,57 @@ class _RunState:
 class _SegmentTracer:
     """Traces from the start. Segments that this run has already been through are not run again."""
 
-    def __init__(self, segments: SegmentCache, progress: _RunState) -> None:
+    def __init__(self, segments: SegmentCache, state: _RunState) -> None:
         self._segments: SegmentCache = proxy(segments)
-        self._progress = progress
-        self._replays = progress.done
+        self._state = state
+        self._replays = state.done
         self._numbers: dict[Value, int] = {}
         self._carried: set[Value] = set()
         """Those kept only for later segments. What the trace has read stays, for replays."""
-        self._arrays = len(progress.request.specs)
+        self._array_count = len(state.signature.specs)
 
     def finish(self) -> list[Array]:
-        specs, names, *_ = self._progress.request
+        specs, names, *_ = self._state.signature
         graph = self._segments.model.trace(specs, self._evaluate, names)
-        return self._cut(graph, list(graph.outputs.values()), graph.outputs, final=True)
+        return self._end_segment(graph, list(graph.outputs.values()), graph.outputs, final=True)
 
     def _evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
         self._number_inputs(graph)
         wanted = dict.fromkeys([*values, *worth_keeping(graph, values, self._numbers)])
         new = [value for value in wanted if value not in self._numbers]
-        outputs = {f"{x.name or 'tensor'}#{self._arrays + n}": x for n, x in enumerate(new)}
-        return self._cut(graph, values, outputs, final=False)
+        outputs = {f"{x.name or 'tensor'}#{self._array_count + n}": x for n, x in enumerate(new)}
+        return self._end_segment(graph, values, outputs, final=False)
 
-    def _cut(
+    def _end_segment(
         self, graph: Graph, values: Sequence[Value], outputs: dict[str, Value], *, final: bool
     ) -> list[Array]:
         self._number_inputs(graph)
         part, sources = extract(outputs, self._numbers)
-        reads = tuple(self._numbers[value] for value in sources)
-        made = range(self._arrays, self._arrays + len(outputs))
-        self._arrays = made.stop
+        inputs = tuple(self._numbers[value] for value in sources)
+        made = range(self._array_count, self._array_count + len(outputs))
+        self._array_count = made.stop
         self._numbers.update(zip(outputs.values(), made, strict=True))
-        picks = tuple(made if final else (self._numbers[value] for value in values))
+        wanted = tuple(made if final else (self._numbers[value] for value in values))
         self._carried = {*self._carried, *outputs.values()} - {*values}
-        spent = () if final else self._forget(graph)
-        progress = self._progress
+        freed = () if final else self._drop_unneeded(graph)
+        state = self._state
         if self._replays:
             self._replays -= 1
-            return [progress.arrays[number].copy() for number in picks]
+            return [state.arrays[number].copy() for number in wanted]
         unknown = stand_ins(ancestors(part.outputs.values()))
-        engine, (*_, isolated, reserved) = self._segments.engine, progress.request
+        engine, (*_, isolated, reserved) = self._segments.engine, state.signature
         compiled = self._segments.planner(engine, part, isolated, reserved * final)
-        segment = Segment(next(_numbers), compiled, reads, picks, spent, final, unknown)
-        self._segments.remember(progress.key, segment)
-        results = progress.advance(segment)
+        segment = Segment(next(_numbers), compiled, inputs, wanted, freed, final, unknown)
+        self._segments.add(state.key, segment)
+        results = state.advance(segment)
         # What a trace reads may become a constant of a plan, and must not be the caller's array.
         return results if final else [array.copy() for array in results]
 
-    def _forget(self, graph: Graph) -> tuple[int, ...]:
+    def _drop_unneeded(self, graph: Graph) -> tuple[int, ...]:
         """Lets go of what the trace is done with, or a loop would keep its state of every step."""
-        spent = self._carried.difference(still_needed(graph, self._numbers))
-        self._carried -= spent
-        return tuple(map(self._numbers.pop, spent))
+        freed = self._carried.difference(still_needed(graph, self._numbers))
+        self._carried -= freed
+        return tuple(map(self._numbers.pop, freed))
 
     def _number_inputs(self, graph: Graph) -> None:
         for number, value in enumerate(graph.inputs.values()):

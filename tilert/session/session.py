@@ -123,12 +123,12 @@ class Session:
         context, segments = RunContext(timeout), self._segments(pad, dequantize)
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
-            return Outputs(self._walk(values, names, context, {}, segments))
+            return Outputs(self._run_segments(values, names, context, {}, segments))
         destinations = self._destinations(into, names, inputs, values)
         with reporting(progress) as context.progress:
             with destinations.opened(lambda _: context.remaining()) as targets:
                 reserved = destinations.reserved_bytes
-                results = self._walk(values, names, context, targets, segments, reserved)
+                results = self._run_segments(values, names, context, targets, segments, reserved)
                 results |= dict.fromkeys(targets)  # Windows cannot rename a file that is mapped
         return Outputs(results | destinations.results())
 
@@ -146,7 +146,7 @@ class Session:
         plan = segment.compiled.plan
         ports: list[PortValue] = []  # With strings, the plan's ports are not the caller's arrays.
         if not isinstance(segment.compiled, StringSegment):
-            ports += [values[number] for number in segment.reads]
+            ports += [values[number] for number in segment.inputs]
             if segment.final:
                 ports += [destinations.expected(name, spec) for name, spec in plan.outputs.items()]
         plan = with_copies(plan, ports)
@@ -155,7 +155,7 @@ class Session:
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
         """Warms up, then times every kernel call of `runs` runs of the plan that `run` uses."""
         values, names = input_values(self._model, inputs), output_names(self._model, None)
-        return measure(partial(self._walk, values, names), runs)
+        return measure(partial(self._run_segments, values, names), runs)
 
     def close(self) -> None:
         """Frees the model's memory, and stops the workers if no other Session uses them."""
@@ -205,7 +205,7 @@ class Session:
             },
         )
 
-    def _walk(
+    def _run_segments(
         self,
         values: list[Input],
         names: tuple[str, ...],
@@ -219,11 +219,11 @@ class Session:
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if context.timeout is not None:
             values = [_interruptible(value, context) for value in values]
-        request = RunSignature(specs, names, context.timeout is not None, reserved_bytes)
+        signature = RunSignature(specs, names, context.timeout is not None, reserved_bytes)
         pending = dict(into or {})
         execute = partial(self._execute, context, pending)
         with guarding(values):
-            arrays = (segments or self._segments()).run(request, values, execute)
+            arrays = (segments or self._segments()).run(signature, values, execute)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         for name, destination in pending.items():  # what is computed with strings is held whole
             copy_out(result := results[name], destination(TensorSpec(result.shape, result.dtype)))

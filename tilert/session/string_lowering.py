@@ -59,8 +59,8 @@ class StringFreeModel(Model):
                 self.heaps[value] = self._heap_of(value)
                 if value.constant:
                     data = bytearray()
-                    stretches = strings.encode(value.constant.array(), data)
-                    self.constants[value] = [*map(held, (*stretches, np.frombuffer(data, UINT8)))]
+                    spans = strings.encode(value.constant.array(), data)
+                    self.constants[value] = [*map(held, (*spans, np.frombuffer(data, UINT8)))]
         needed = (self.heaps[x] for x in source.outputs.values() if x.dtype == TEXT)
         self.made_heaps = [heap for heap in dict.fromkeys(needed) if heap != INPUT_HEAP]
         """Those that the outputs point into, and that the caller does not have."""
@@ -123,7 +123,7 @@ class _StringLowering:
 
     def __init__(self, model: StringFreeModel, graph: Graph, inputs: Sequence[Value]) -> None:
         self._model, self._graph = model, graph
-        self._numbers: dict[Value, Value] = {}
+        self._lowered: dict[Value, Value] = {}
         """What stands for a tensor of numbers, and the lengths of a tensor of strings."""
         self._starts: dict[Value, Value] = {}
         self._heaps: dict[Heap, Value] = {INPUT_HEAP: inputs[-1], (): graph.constant([], UINT8)}
@@ -132,23 +132,23 @@ class _StringLowering:
         for value in model.source.inputs.values():
             if value.dtype == TEXT:
                 self._starts[value] = next(given)
-            self._numbers[value] = next(given)
+            self._lowered[value] = next(given)
         self._last_use: dict[Value, float] = {x: y.serial for y in model.values for x in y.inputs}
         self._last_use |= dict.fromkeys(model.source.outputs.values(), inf)
 
     def finish(self) -> list[Value]:
         for value in self._model.values:
-            if value not in self._numbers:
+            if value not in self._lowered:
                 self._graph.current = value.nodes
-                self._numbers[value] = self._lower(value)
-        self._catch_up(inf)
-        tables = self._starts, self._numbers
+                self._lowered[value] = self._lower(value)
+        self._lower_waiting(inf)
+        tables = self._starts, self._lowered
         outputs = self._model.source.outputs.values()
         tensors = [table[x] for x in outputs for table in tables if x in table]
         return [*tensors, *map(self._heap, self._model.made_heaps)]
 
     def _lower(self, value: Value) -> Value:
-        graph, op, inputs = self._graph, value.op, [self._numbers[x] for x in value.inputs]
+        graph, op, inputs = self._graph, value.op, [self._lowered[x] for x in value.inputs]
         if value in self._model.constants:
             starts, lengths, heap = map(graph.constant, self._model.constants[value])
             self._starts[value], self._heaps[value,] = starts, heap
@@ -165,22 +165,22 @@ class _StringLowering:
         return _on_integers(op, graph, inputs)
 
     def _equal(self, value: Value) -> Value:
-        self._catch_up(value.serial)
+        self._lower_waiting(value.serial)
         self._graph.current = value.nodes
         heap, (first, second) = self._model.merged(value.inputs), value.inputs
-        as_long = elementwise("equal", self._numbers[first], self._numbers[second])
-        lengths = elementwise("where", as_long, self._numbers[first], 0)
+        as_long = elementwise("equal", self._lowered[first], self._lowered[second])
+        lengths = elementwise("where", as_long, self._lowered[first], 0)
         starts = (self._starts_in(heap, x) for x in value.inputs)
         same = self._graph.add(SameBytes(), self._heap(heap), *starts, lengths)
         return elementwise("and", as_long, same)
 
-    def _catch_up(self, now: float) -> None:
+    def _lower_waiting(self, now: float) -> None:
         """Lowers the starts and heaps that wait. Values from serial `now` on are still to come."""
         graph, waiting, self._waiting = self._graph, self._waiting, []
         joins = {x: x.op for x in waiting if isinstance(x.op, ReduceJoin)}
         live = {x for x, serial in self._last_use.items() if serial >= now}
         live |= {x for value in waiting for x in value.inputs if x.dtype != TEXT}
-        kept = [table[x] for table in (self._numbers, self._starts) for x in table if x in live]
+        kept = [table[x] for table in (self._lowered, self._starts) for x in table if x in live]
         with graph.holding({"tensors": kept, "heaps": self._heaps.values()}):
             powers = graph.read(*(self._power(x, op) for x, op in joins.items()))
         sizes = {x: ceil(GROWTH ** power.item()) for x, power in zip(joins, powers, strict=True)}
@@ -189,7 +189,7 @@ class _StringLowering:
             if value in joins:
                 self._join(value, joins[value], sizes[value])
             elif isinstance(value.op, Dummy):
-                self._starts[value] = self._numbers[value]
+                self._starts[value] = self._lowered[value]
             elif value.op:
                 heap = self._model.heaps[value]
                 inputs = [self._starts_in(heap, x) for x in value.inputs]
@@ -198,24 +198,24 @@ class _StringLowering:
     def _power(self, value: Value, op: ReduceJoin) -> Value:
         """The power of GROWTH that a join's heap needs."""
         self._graph.current = value.nodes
-        total = compose.cast(compose.reduce(self._spans(value, op), "sum", None), FLOAT64)
+        total = compose.cast(compose.reduce(self._joined_bytes(value, op), "sum", None), FLOAT64)
         return elementwise("ceil", elementwise("log", total + SLACK) / log(GROWTH))
 
-    def _spans(self, value: Value, op: ReduceJoin) -> Value:
+    def _joined_bytes(self, value: Value, op: ReduceJoin) -> Value:
         """The bytes that each result of a join takes up: its last separator stays in the heap."""
         last = len(strings.to_bytes(op.separator)) if op.count(value.inputs[0].shape) else 0
-        return _plus(compose.reshape(self._numbers[value], [value.spec.size]), last)
+        return _plus(compose.reshape(self._lowered[value], [value.spec.size]), last)
 
     def _join(self, value: Value, op: ReduceJoin, size: int) -> None:
         graph, (x,), separator = self._graph, value.inputs, strings.to_bytes(op.separator)
         starts, lengths = (
             compose.reshape(compose.transpose(table[x], op.order(x.rank)), [x.spec.size])
-            for table in (self._starts, self._numbers)
+            for table in (self._starts, self._lowered)
         )
         ends = graph.add(Cumulative(0, "sum"), _plus(lengths, len(separator)))
         heap = self._heap(self._model.heaps[x])
         self._heaps[value,] = graph.add(LineUp(size, separator), heap, starts, ends)
-        places = graph.add(Cumulative(0, "sum", exclusive=True), self._spans(value, op))
+        places = graph.add(Cumulative(0, "sum", exclusive=True), self._joined_bytes(value, op))
         self._starts[value] = compose.reshape(places, value.shape)
 
     def _heap(self, heap: Heap) -> Value:
@@ -226,7 +226,7 @@ class _StringLowering:
     def _starts_in(self, heap: Heap, x: Value) -> Value:
         """Where the strings of `x` start in a heap that includes their own. Numbers stay."""
         if x.dtype != TEXT:
-            return self._numbers[x]
+            return self._lowered[x]
         own, places = self._offsets(self._model.heaps[x]), self._offsets(heap)
         starts = moved = self._starts[x]
         shift = 0

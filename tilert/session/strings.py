@@ -35,7 +35,7 @@ class StringSegment:
     @property
     def plan(self) -> Plan:
         """As far as it is known without the strings."""
-        first = self._segments.first(self._request(self._model.typical_specs()))
+        first = self._segments.first(self._signature(self._model.typical_specs()))
         if not first.final:
             return replace(first.compiled.plan, complete=False)
         outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
@@ -45,9 +45,9 @@ class StringSegment:
         sources = zip(given, self._model.source.inputs.values(), strict=True)
         inputs = [loaded(value, source.dtype) for value, source in sources]
         arrays = self._model.encode(inputs)
-        request = self._request([TensorSpec(array.shape, array.dtype) for array in arrays])
-        outputs = self._segments.run(request, arrays, execute)
+        signature = self._signature([TensorSpec(array.shape, array.dtype) for array in arrays])
+        outputs = self._segments.run(signature, arrays, execute)
         return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
 
-    def _request(self, specs: list[TensorSpec]) -> RunSignature:
+    def _signature(self, specs: list[TensorSpec]) -> RunSignature:
         return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._isolated)

@@ -8,13 +8,13 @@ import threading
 from contextlib import suppress
 
 
-def hold() -> None:
+def exit_with_caller() -> None:
     """Takes standard input over, and leaves the null device in its place."""
     pipe, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
     _exit_on_signal(pipe)
-    threading.Thread(target=_exit_at_end, args=(pipe,), daemon=True).start()
+    threading.Thread(target=_exit_at_end_of_file, args=(pipe,), daemon=True).start()
 
 
 def _exit_on_signal(pipe: int) -> None:
@@ -30,7 +30,7 @@ def _exit_on_signal(pipe: int) -> None:
             fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _exit_at_end(pipe: int) -> None:
+def _exit_at_end_of_file(pipe: int) -> None:
     """For a pipe that had closed already, and for systems that send no signal."""
     with suppress(OSError):
         os.read(pipe, 1)
