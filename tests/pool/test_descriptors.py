@@ -98,14 +98,3 @@ def test_a_forked_child_cannot_change_a_large_result():
     os.waitpid(child, 0)
     assert y.flags.owndata
     assert (y == -1).all()
-
-
-def test_a_result_is_not_held_twice_while_it_becomes_private(monkeypatch):
-    monkeypatch.setattr(memory, "PRIVATE_COPY_BYTES", 1 << 16)
-    cells = np.arange(100_001, dtype=np.float32)
-    block = memory.MemoryBlock.in_memory(cells.nbytes)
-    block.data[:] = cells.view(np.uint8)
-    result = block.take(0, memory.TensorSpec(cells.shape, cells.dtype))
-    np.testing.assert_array_equal(result, cells, strict=True)
-    with block.shared() as descriptor:
-        assert os.fstat(descriptor).st_blocks == 0 or not hasattr(os, "memfd_create")

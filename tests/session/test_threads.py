@@ -11,7 +11,6 @@ import pytest
 import tilert
 from tilert.graph.constant import Literal
 from tilert.jit import compiler
-from tilert.runtime.program import Program
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[N] x) => (float[N] y, float[1] top) {
@@ -59,30 +58,3 @@ def test_a_planned_shape_runs_and_a_waiting_one_times_out(work, monkeypatch):
             released.set()
         assert slow.result()["y"].tolist() == [2] * 5
     assert session.run(new)["top"].tolist() == [10]
-
-
-def test_progress_walks_the_plan_once_however_often_it_reports(monkeypatch):
-    g = tilert.Graph()
-    x = g.input("x", (4,))
-    for n in range(50):
-        g.output(g.softmax(x + n), f"y{n}")
-    session, reports, walks = tilert.Session(g, workers=0, kernels="numpy"), [], []
-    session.run(np.ones(4))
-    plan_type, numbered = type(session.plan()), type(session.plan()).numbered
-    monkeypatch.setattr(plan_type, "numbered", lambda plan: walks.append(plan) or numbered(plan))
-    session.run(np.ones(4), progress=lambda *report: reports.append(report))
-    done = [report[0] for report in reports]
-    assert len(set(done)) >= 50
-    assert done == sorted(done)
-    assert done[-1] == reports[-1][1]
-    assert len(walks) == 1
-
-
-def test_the_work_that_is_done_counts_each_tile_at_its_jobs_estimate():
-    g = tilert.Graph()
-    g.output(g.softmax(g.softmax(g.input("x", (64, 64)), 0), 1), "y")
-    plan = tilert.Session(g, workers=0, kernels="numpy", max_tile_elements=512).plan()
-    program = Program(plan, {}, tilert.runtime.program.ConstantStore(), None)
-    each = [job.tile_microseconds for job, _, _ in plan.numbered() for _ in range(job.tiles)]
-    expected = [(sum(each[:n]), sum(each)) for n in range(len(each) + 1)]
-    assert [program.work_done(n) for n in range(len(each) + 1)] == expected

@@ -98,13 +98,12 @@ def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
     arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
-    launch = partial(subprocess.Popen, bufsize=0, stdin=subprocess.PIPE, env=environment)
+    launch = partial(subprocess.Popen[bytes], bufsize=0, stdin=subprocess.PIPE, env=environment)
     if sys.platform == "win32":
         # A virtual environment's python.exe only launches another process, which lacks the socket.
-        environment["__PYVENV_LAUNCHER__"] = python.path
-        process = launch(
-            [python.base, *arguments], creationflags=subprocess.CREATE_NEW_PROCESS_GROUP
-        )
+        launched = environment | {"__PYVENV_LAUNCHER__": python.path}
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        process = launch([python.base, *arguments], env=launched, creationflags=flags)
         assert process.stdin
         process.stdin.write(connection.share(process.pid).hex().encode() + b"\n")
         return process

@@ -1,6 +1,5 @@
 """The shared memory that the pool keeps between runs, and how each Program lies in it."""
 
-from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from tilert.pool.transfer import Transfer
@@ -9,8 +8,6 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.memory import MemoryBlock
 from tilert.runtime.ports import HUGE_BYTES, Inputs, Into, locate_ports
 from tilert.runtime.program import Program
-
-_FILE = attrgetter("file")
 
 
 class SharedArena:
@@ -24,7 +21,7 @@ class SharedArena:
         self, program: Program, inputs: Inputs, into: Into, context: RunContext
     ) -> Transfer:
         locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), True)
-        is_reusable = not into and not any(map(_FILE, locations))
+        is_reusable = not into and not any(location.file for location in locations)
         if is_reusable and (transfer := self._reusable.get(program)):
             return transfer
         transfer = Transfer(program, locations, self._reserve, context)

@@ -6,8 +6,6 @@ import sys
 from contextlib import suppress
 from traceback import format_exc
 
-import numpy as np
-
 from tilert.errors import TilertError, WorkerError
 from tilert.host import fill_standard_descriptors
 from tilert.pool import channel, watchdog
@@ -93,7 +91,7 @@ class WorkerLoop:
         done, arena, *others = (extent.within(self._blocks) for extent in binding.extents)
         executor.bind(ARENA, [arena, self._scratch, *others])
         if executor.has_driver:
-            executor.attach(self._blocks[binding.control].data.view(np.int64), done)
+            executor.attach(self._blocks[binding.control].data, done)
         executor.timings = self._timings if binding.timed else None
         self._bound = executor, binding
 

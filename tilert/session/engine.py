@@ -12,7 +12,7 @@ from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes import optimise
 from tilert.runtime.blas import ONE_BLAS_THREAD
-from tilert.runtime.constants import ConstantStore, Pause
+from tilert.runtime.constants import ConstantStore
 from tilert.runtime.context import RunContext
 from tilert.runtime.inline import InlineRunner
 from tilert.runtime.locks import STARTING_WORKERS
@@ -60,9 +60,15 @@ class Engine:
                 self.close()
 
     def program(self, compiled: "CompiledGraph", context: RunContext) -> Program:
-        if compiled.is_new and runs_in_workers(compiled.plan):
-            self._joined_pool().warm(id(self), compiled.plan.workers)
-        return compiled.program(context.remaining)
+        recipes = compiled.recipes  # read first, since the winner drops them after it has won
+        if compiled.program is None:
+            if runs_in_workers(compiled.plan):
+                self._joined_pool().warm(id(self), compiled.plan.workers)
+            # More threads would spin on the workers' cores afterwards.
+            with ONE_BLAS_THREAD, memory_for("the model's constants"):
+                program = Program(compiled.plan, recipes, self.store, self.isa, context.remaining)
+            compiled.program, compiled.recipes = compiled.program or program, {}
+        return compiled.program
 
     def close(self) -> None:
         self._is_closed = True
@@ -85,29 +91,14 @@ class CompiledGraph:
 
     def __init__(self, engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> None:
         """`isolated` asks for a worker however small the work, if the user left the choice."""
-        self._store, self._isa = engine.store, engine.isa
-        self._program: Program | None = None
+        self.program: Program | None = None
         target = engine.target
         if isolated and target.min_workers is not None:
             target = target._replace(min_workers=1)
         with memory_for("planning"):
             optimise(graph, target.isa, winograd=engine.winograd)
-            self.plan, self._recipes = _schedule_with_reserve(graph, target, reserved_bytes)
+            self.plan, self.recipes = _schedule_with_reserve(graph, target, reserved_bytes)
         debug.show(debug.Level.PLANS, lambda: self.plan)
-
-    @property
-    def is_new(self) -> bool:
-        return self._program is None
-
-    def program(self, pause: Pause) -> Program:
-        """Threads may race to make it: they share its kernels and constants, and one wins."""
-        recipes = self._recipes  # read first, since the winner drops them after it has won
-        if self._program is None:
-            # More threads would spin on the workers' cores afterwards.
-            with ONE_BLAS_THREAD, memory_for("the model's constants"):
-                program = Program(self.plan, recipes, self._store, self._isa, pause)
-            self._program, self._recipes = self._program or program, {}
-        return self._program
 
 
 def _schedule_with_reserve(
