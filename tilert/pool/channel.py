@@ -1,7 +1,8 @@
-"""Messages between the caller and a worker, over a socket.
+"""The messages between the caller and a worker, and the socket that carries them.
 
-The two of a repeated run are bare numbers, which take one system call and no pickling. The caller
-sends a run's number, to have its tiles claimed; whoever finishes the last one answers FINISHED.
+A first run sends Attach for each block, Load, Bind, and then the run's number, which tells the
+worker to claim tiles. Whoever finishes the last tile answers FINISHED. A repeated run needs only
+those last two messages. They are bare numbers, which take one system call and no pickling.
 """
 
 import pickle
@@ -14,14 +15,16 @@ from tilert.runtime.memory import Extent
 from tilert.runtime.program import PickledProgram
 
 HEADER = struct.Struct("<q")
-"""The length of a pickle, or a bare number negated."""
+"""The first 8 bytes of a message: the length of the pickle that follows, or a bare number
+negated."""
 
 _FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
-"""A program that has restored SIGPIPE's default must outlive a worker."""
+"""The flags for sending. They suppress SIGPIPE, so that a dead worker cannot end a calling program
+that has restored that signal's default action."""
 
 
 class Attach(NamedTuple):
-    """Map a Block. Its descriptor comes with the message."""
+    """Asks a worker to map a block or a file. The descriptor follows the message."""
 
     name: str
     nbytes: int
@@ -29,53 +32,63 @@ class Attach(NamedTuple):
 
 
 class Forget(NamedTuple):
-    """It also undoes Bind, and frees the scratch memory."""
+    """Asks a worker to drop these programs and blocks, its last Bind, and its scratch memory."""
 
     programs: set[int]
     blocks: set[str]
 
 
 class Load(NamedTuple):
-    """Answered with Loaded."""
+    """Asks a worker to load a program under this number. It answers with Loaded."""
 
     program: int
     worker_program: PickledProgram
     paths: list[str]
-    """Where the modules of custom operators may be."""
+    """The caller's import paths, where the modules of custom operators may be."""
 
 
 class Bind(NamedTuple):
-    """What the next runs are of."""
+    """Tells a worker which program the next runs are of, and where their buffers lie."""
 
     program: int
     extents: list[Extent]
-    """Those of a Transfer."""
+    """The done bytes, the arena, the spilled tensors and each port, as in `Transfer.extents`."""
     control: str
+    """The name of the block that holds the claim word and the finished count."""
     timed: bool
 
 
 class Share(NamedTuple):
-    """Compute those of these tiles that are not done. Answered with FINISHED."""
+    """Asks a worker that has no driver to compute these tiles, unless they are done already.
+
+    It answers with FINISHED.
+    """
 
     tiles: range
 
 
 class Park(NamedTuple):
-    """Answered with Parked, which shows that the worker has left the run."""
+    """Asks a worker to answer with Parked, which it does once it has left the run."""
 
 
 class Loaded(NamedTuple):
+    """A worker's answer to Load."""
+
     program: int
 
 
 class Parked(NamedTuple):
+    """A worker's answer to Park, with the Timings of the calls that it has timed since the last."""
+
     timings: list[Any]
 
 
 class Failed(NamedTuple):
+    """A worker's report of an error, for the caller to raise."""
+
     error: Exception
     is_worker_usable: bool
-    """Whether only a tile failed, and the worker can go on."""
+    """True if only a tile failed, so that the worker can serve further runs."""
 
 
 def encode(message: object) -> bytes:
@@ -84,37 +97,43 @@ def encode(message: object) -> bytes:
 
 
 def encode_number(number: int) -> bytes:
+    """Encodes a positive number as a header alone."""
     return HEADER.pack(-number)
 
 
 FINISHED = encode_number(1)
+"""A worker's answer when it has finished a run's last tile, or a Share."""
 
 
 class Channel:
-    """Raises EOFError or another OSError once the other end is gone."""
+    """One end of a connection. It raises EOFError or OSError once the other end is gone."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        connection.settimeout(None)  # whatever the program's default is
-        if connection.family in (socket.AF_INET, socket.AF_INET6):  # a pair on Windows
+        connection.settimeout(None)  # This overrides any default that the program has set.
+        # On Windows, a pair of sockets is a TCP connection.
+        if connection.family in (socket.AF_INET, socket.AF_INET6):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def set_timeout(self, seconds: float | None) -> None:
-        """After so long, sending or receiving raises TimeoutError."""
+        """Makes sending and receiving raise TimeoutError after so many seconds, or never if None."""
         if seconds != self.socket.gettimeout():
             self.socket.settimeout(seconds)
 
     def send(self, encoded: bytes, descriptor: int | None = None) -> None:
+        """Sends encoded messages, and after them a descriptor if one is given."""
         self.socket.sendall(encoded, _FLAGS)
         if sys.platform != "win32" and descriptor is not None:
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))
             self.socket.sendmsg([b"\0"], [rights], _FLAGS)
 
     def receive(self) -> Any:
+        """Waits for the next message. A bare number comes back as an int."""
         (size,) = HEADER.unpack(self._read_exactly(HEADER.size))
         return -size if size < 0 else pickle.loads(self._read_exactly(size))
 
     def receive_descriptor(self) -> int | None:
+        """The descriptor that follows an Attach. It is None on Windows, where blocks go by name."""
         if sys.platform == "win32":
             return None
         _, descriptors, _, _ = socket.recv_fds(self.socket, 1, 1)

@@ -1,7 +1,9 @@
-"""Gets every tile of one run computed, however many workers die on the way.
+"""Gets every tile of one run computed, replacing the workers that die on the way.
 
 A tile writes only its own cells, from tensors that stay as they are until its stage has ended, so
-it can be computed again. The done bytes are the truth: a worker may die before it counts a tile.
+it can be computed again. After a death, the caller stops further claims, waits for the survivors to
+finish their tiles, and resumes from the first tile that is not done. It goes by the done bytes,
+since a worker may die before it counts a tile. `runtime/driver.py` has an example.
 """
 
 from collections import Counter
@@ -20,10 +22,13 @@ from tilert.runtime.driver import TileState
 from tilert.runtime.program import Program
 
 MAX_DEATHS = 3
-"""So many deaths over one tile, or in a row before any tile, are no accident."""
+"""A run fails once one tile has killed this many workers, or new workers have died this many times
+in a row before any tile. So many deaths are taken to be no accident."""
 
 
 class Dispatch:
+    """One run of one program in workers, from sending the program to the end of the last tile."""
+
     def __init__(
         self,
         group: WorkerGroup,
@@ -36,22 +41,25 @@ class Dispatch:
         self._group, self._uploads, self._claims = group, uploads, claims
         self._program, self._transfer, self._context = program, transfer, context
         self._first = self._finished = 0
-        """The first tile that is not done, and how many are, as of the last recovery."""
+        """The first tile that was not done at the last recovery, and how many tiles were done."""
         self._is_open = False
-        """Whether workers may hold tiles."""
+        """Whether the run has been opened, so that workers may be computing tiles."""
         self._deaths_by_tile: Counter[int] = Counter()
+        """For each tile, how many workers have died while they had it."""
         self._failed_starts = 0
+        """How many recoveries in a row followed a new worker's death, with no tile lost or done."""
         self.recovered = False
+        """Whether any worker has died during the run."""
 
     def complete(self) -> None:
-        """However it ends, no worker holds a tile afterwards."""
+        """Has all tiles computed, or raises. Either way, no worker is in a tile afterwards."""
         self._transfer.done.fill(0)
         try:
             failure = self._run_with_recovery()
         except RunTimeout:
             self._cancel()
             raise
-        except BaseException:  # perhaps in the middle of a message
+        except BaseException:  # A message may have broken off, so no worker can be kept.
             self._group.stop()
             raise
         if failure:
@@ -63,6 +71,7 @@ class Dispatch:
         self._context.report(self._program, self._transfer.done.size)
 
     def _run_with_recovery(self) -> channel.Failed | None:
+        """Makes attempts until all tiles are done (None), or a worker reports a failure."""
         while True:
             try:
                 return self._attempt()
@@ -77,6 +86,10 @@ class Dispatch:
                 return None
 
     def _attempt(self) -> channel.Failed | None:
+        """Starts and prepares the workers, opens the run, and waits for its end.
+
+        Returns a worker's report of a failure, if there is one. Raises WorkerDied if one dies.
+        """
         group, program, context = self._group, self._program, self._context
         workers = group.ensure_workers(program.plan.workers)
         control, timed = self._claims.block, context.timed_plans is not None
@@ -85,7 +98,7 @@ class Dispatch:
             blocks = {control.name: control} | self._transfer.blocks
             if failure := self._uploads.send(workers, program, blocks, context):
                 return failure
-            # Sending supplies may have made any of them forget.
+            # The upload may have sent any worker a Forget, which undoes its binding.
             unbound = [worker for worker in workers if worker.binding != binding]
         self._is_open = True
         run = self._claims.open(self._first, self._finished)
@@ -97,7 +110,7 @@ class Dispatch:
         return self._await_answers(1) if program.has_driver else self._run_in_shares(workers)
 
     def _run_in_shares(self, workers: list[Worker]) -> channel.Failed | None:
-        """Without atomics, each worker gets a fixed share of each stage, and a message for it."""
+        """Runs without a driver: for each stage, each worker is sent a fixed share of the tiles."""
         end = 0
         for stage in self._program.plan.stages:
             first, end = max(end, self._first), end + sum(job.tiles for job in stage)
@@ -111,6 +124,7 @@ class Dispatch:
         return None
 
     def _await_answers(self, answers: int) -> channel.Failed | None:
+        """Waits for so many FINISHED messages, or for the first report of a failure."""
         while answers:
             _, message = self._group.receive(self._context, self._report)
             if isinstance(message, channel.Failed):
@@ -127,13 +141,13 @@ class Dispatch:
         return int(np.count_nonzero(self._transfer.done == TileState.DONE))
 
     def _cancel(self) -> None:
-        """Keeps the workers if they soon finish the tiles that they hold, or are still loading."""
+        """Ends the run early. Workers are kept if they soon leave it, or had not yet begun it."""
         if self._is_open:
             self._claims.close()
             self._group.do_or_stop(self._group.park)
 
     def _recover(self, deaths: list[Death]) -> None:
-        """Finds where to go on, now that the survivors are parked. Raises if there is no hope."""
+        """Works out where to resume, once the survivors are parked. Raises after MAX_DEATHS."""
         done, before = self._transfer.done, self._finished
         causes = "; ".join(dict.fromkeys(f"a worker {death.cause}" for death in deaths))
         lost = self._lost_tiles()
@@ -156,13 +170,13 @@ class Dispatch:
             )
 
     def _lost_tiles(self) -> list[int]:
-        """Those that were in the hands of the dead."""
+        """The tiles that the dead workers had begun and not finished."""
         done = self._transfer.done
         if self._is_open and self._program.has_driver:
             return np.flatnonzero(done[: self._claims.claimed] == 0).tolist()
         return np.flatnonzero(done == TileState.BEGUN).tolist()
 
     def _node_names(self, tile: int) -> str:
-        """Any call of a chain may have been the one."""
+        """Names all nodes of a tile's job, since any call of a chain may have been at fault."""
         job = next(x.job for x in self._program.plan.numbered() if tile < x.first + x.job.tiles)
         return " or ".join(dict.fromkeys(str(call.label) for call in job.calls))

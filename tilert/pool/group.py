@@ -1,4 +1,4 @@
-"""A set of worker processes, and the conversation with them."""
+"""Starts and stops a set of worker processes, and exchanges messages with them."""
 
 import selectors
 from collections.abc import Callable
@@ -12,21 +12,24 @@ from tilert.runtime.executor import Timing
 from tilert.runtime.locks import STARTING_WORKERS
 
 POLL_SECONDS = 0.1
+"""The longest that the caller sleeps in one wait, before it checks the timeout again and, during a
+run, looks for dead workers and reports progress."""
 ANSWER_SECONDS = 0.5
-"""Outside a run, workers that take longer than this to answer are replaced."""
+"""How long workers get to answer outside a run, or to leave a cancelled one. After that they are
+killed, and the next run starts new ones."""
 
 _PARK = channel.encode(channel.Park())
 
 
 class WorkerDied(Exception):
-    """A worker has died. It has been reaped, and is no longer in the crew."""
+    """A worker has died. It has been reaped, and removed from its WorkerGroup."""
 
     def __init__(self, death: Death) -> None:
         self.death = death
 
 
 class ParkResult(NamedTuple):
-    """What came of parking the crew."""
+    """What the workers answered to Park, and the deaths and failures that came to light meanwhile."""
 
     timings: dict[Worker, list[Timing]]
     deaths: list[Death]
@@ -34,14 +37,16 @@ class ParkResult(NamedTuple):
 
 
 class WorkerGroup:
+    """The living workers. Sending to or receiving from one that has died raises WorkerDied."""
+
     def __init__(self) -> None:
         self.workers: list[Worker] = []
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
 
     def ensure_workers(self, count: int) -> list[Worker]:
-        """The first `count` workers. Any that are missing, or died while idle, are started."""
+        """The first `count` workers, after starting any that are missing or died while idle."""
         for key, _ in self._selector.select(0) if self.workers else ():
-            if not key.data.loading:  # an idle worker has nothing to say but goodbye
+            if not key.data.loading:  # An idle worker's socket is readable only if it has died.
                 self._remove(key.data)
         while len(self.workers) < count:
             with STARTING_WORKERS:
@@ -50,7 +55,7 @@ class WorkerGroup:
         return self.workers[:count]
 
     def stop(self) -> None:
-        """It starts afresh first, so that even another Ctrl-C leaves the crew in order."""
+        """Kills all workers. The list is emptied first, so that a Ctrl-C here leaves it valid."""
         workers, self.workers, self._selector = self.workers, [], type(self._selector)()
         for worker in workers:
             worker.process.kill()
@@ -60,6 +65,7 @@ class WorkerGroup:
     def send(
         self, worker: Worker, encoded: bytes, context: RunContext, descriptor: int | None = None
     ) -> None:
+        """Sends encoded messages to one worker, within the run's timeout."""
         worker.channel.set_timeout(context.remaining())
         try:
             worker.channel.send(encoded, descriptor)
@@ -69,10 +75,11 @@ class WorkerGroup:
     def receive(
         self, context: RunContext, idle: Callable[[], None] | None = None
     ) -> tuple[Worker, Any]:
-        """The next message from any worker. Until it comes, `idle` is called now and then."""
+        """The next message from any worker. Until it comes, `idle` is called every POLL_SECONDS."""
         while not (events := self._selector.select(min(context.remaining() or 1, POLL_SECONDS))):
             for worker in self.workers:
-                if worker.process.poll() is not None:  # a child of its own holds the socket open
+                # A dead worker's socket stays open if a child process of the worker holds it.
+                if worker.process.poll() is not None:
                     raise self._remove_broken(worker, EOFError(), context)
             if idle:
                 idle()
@@ -91,7 +98,7 @@ class WorkerGroup:
         """Waits until every worker has left the run, or has died and been reaped."""
         try:
             return self._park(context)
-        except BaseException:  # a late answer would pass for that to the next request
+        except BaseException:  # A late Parked would be mistaken for the answer to the next Park.
             self.stop()
             raise
 
@@ -112,7 +119,10 @@ class WorkerGroup:
         return parked
 
     def do_or_stop(self, action: Callable[[RunContext], object]) -> None:
-        """Housekeeping. If it does not go through at once, the workers are replaced instead."""
+        """Does something with the workers outside a run, allowing it ANSWER_SECONDS.
+
+        If it takes longer or a worker dies, all workers are stopped instead, and nothing is raised.
+        """
         try:
             action(RunContext(ANSWER_SECONDS))
         except BaseException as error:
@@ -121,7 +131,7 @@ class WorkerGroup:
                 raise
 
     def _remove_broken(self, worker: Worker, error: Exception, context: RunContext) -> Exception:
-        """A message has broken off, so the worker is of no more use even if it lives."""
+        """Removes a worker whose message broke off, even if it lives. Returns the error to raise."""
         lost = context.expired() if isinstance(error, TimeoutError) else WorkerDied(worker.death())
         self._remove(worker)
         return lost

@@ -16,29 +16,34 @@ from pathlib import Path
 from typing import NamedTuple
 
 PYTHON_NAME = re.compile(r"(platform-)?(python|pypy)[\d.]*[dtw]*(_d)?(\.exe)?", re.IGNORECASE)
-"""A program of any other name is never started unasked: it might open a window or a server."""
+"""The file names of Python interpreters. A program of any other name is never started unless
+TILERT_PYTHON names it, since it might open a window or start a server."""
 VERSION = "{}.{}".format(*sys.version_info)
 ABI_FLAGS = getattr(sys, "abiflags", "")
 BUILD = f"{sys.implementation.cache_tag}{ABI_FLAGS}/{sys.maxsize.bit_length() + 1}-bit"
-"""Interpreters with the same build can load each other's bytecode and extension modules."""
+"""This interpreter's implementation, version, ABI and word size. Interpreters with the same build
+can load each other's bytecode and extension modules."""
 PROBE = """
 import sys
 bits = sys.maxsize.bit_length() + 1
 print("%s%s/%d-bit" % (sys.implementation.cache_tag, getattr(sys, "abiflags", ""), bits))
 print(getattr(sys, "_base_executable", sys.executable).encode("utf-8", "replace").hex())
 """
-"""A script that prints an interpreter's BUILD and its base."""
+"""A script that prints an interpreter's BUILD, and the path of its base interpreter in hex."""
 PROBE_SECONDS = 20
+"""How long a program may take to run PROBE before it is judged not to be a usable Python."""
 
 
 class PythonExecutable(NamedTuple):
+    """The path of an interpreter that can run workers."""
+
     path: str
     base: str
-    """For the interpreter of a virtual environment, the one that it was made from."""
+    """For the interpreter of a virtual environment, the one that it was made from; else `path`."""
 
 
 def find_interpreter() -> PythonExecutable:
-    """Raises OSError, with advice, if there is none that suits this process."""
+    """The interpreter for workers. Raises OSError, with advice, if none suits this process."""
     if chosen := os.environ.get("TILERT_PYTHON"):
         try:
             return _probed(str(Path(shutil.which(chosen) or chosen).absolute()))
@@ -58,7 +63,7 @@ def find_interpreter() -> PythonExecutable:
 
 
 def _is_python(program: str | None) -> bool:
-    """Judges by the name alone, which may also be that of a link's target."""
+    """Whether a program, or the target of its link, has the name of a Python interpreter."""
     if not program or getattr(sys, "frozen", False):
         return False
     names = (Path(path).name for path in (program, os.path.realpath(program)))
@@ -66,12 +71,15 @@ def _is_python(program: str | None) -> bool:
 
 
 def _was_started_as_python() -> bool:
-    """A host program leaves `sys.orig_argv` empty, or puts its own command line there."""
+    """Whether this process began as Python, and not as a program that embeds it.
+
+    Such a host leaves `sys.orig_argv` empty, or puts its own command line there.
+    """
     return any(map(_is_python, sys.orig_argv[:1]))
 
 
 def _candidates() -> Iterator[Path]:
-    """A virtual environment's interpreters come before those of the installation under it."""
+    """The paths to try: a virtual environment's first, then those of its base installation."""
     names = [f"python{VERSION}{ABI_FLAGS}", "python3", "python", "python.exe"]
     for prefix in dict.fromkeys([sys.prefix, sys.exec_prefix, sys.base_exec_prefix]):
         for folder in ("bin", "Scripts", "") if prefix else ():

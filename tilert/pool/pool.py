@@ -1,4 +1,4 @@
-"""The process's one pool. It owns the shared arena, and runs one Program at a time."""
+"""The pool of workers that all Sessions of a process share. It runs one Program at a time."""
 
 import threading
 from time import perf_counter_ns
@@ -17,16 +17,24 @@ from tilert.runtime.program import Program
 
 
 class WorkerPool:
+    """Owns the workers and their shared memory, and lets threads take turns with them.
+
+    A user is a number that stands for one Session. Workers stay until every user has left.
+    """
+
     def __init__(self) -> None:
         self._reset()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        """It knows its owner, so it can be released wherever a Ctrl-C strikes."""
+        """The thread that holds this may use the workers. An RLock knows its owner, so a thread can
+        safely try to release it when a Ctrl-C has left it unsure whether it got it."""
         self._is_busy = False
-        """Whether the owner of the turn is using it. The same thread may come in again."""
+        """Whether the lock's owner is using the workers. The lock alone would let that thread in
+        again, from a callback or a finalizer."""
         self._users: set[int] = set()
         self._needs_clean_up = False
+        """Whether a user has left since `_clean_up` last did its work."""
         self._group = WorkerGroup()
         self._uploads = Uploads(self._group)
         self._shared_arena = SharedArena(self._uploads)
@@ -39,7 +47,10 @@ class WorkerPool:
     def run(
         self, user: int, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any]:
-        """Workers stay until every `user` has left."""
+        """Waits for its turn, and runs a program in workers.
+
+        Returns a new array for each output, or else what `into` has for it, filled.
+        """
         try:
             while not self._lock.acquire(timeout=min(context.remaining() or 1, POLL_SECONDS)):
                 pass
@@ -72,23 +83,26 @@ class WorkerPool:
                 self._lock.release()
 
     def leave(self, user: int) -> None:
-        """Never waits for a run, since the garbage collector may call it in the middle of one."""
+        """Notes that a user needs the workers no more.
+
+        It never waits for a run, since the garbage collector may call it in the middle of one.
+        """
         if user in self._users:
             self._users.discard(user)
             self._needs_clean_up = True
             self._clean_up()
 
     def disown(self) -> None:
-        """In a forked child: the workers and the arena stay the parent's."""
+        """Empties the pool in a forked child, leaving the workers and their memory to the parent."""
         for worker in self._group.workers:
             worker.disown()
-            worker.process.returncode = 0  # not ours to wait for
+            worker.process.returncode = 0  # Only the parent can wait for this process.
         self._reset()
 
     def _run(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any] | None:
-        """None if the run was to be timed, and a worker took its timings to the grave."""
+        """Does one run. Returns None if it must be repeated, because a death spoiled its timings."""
         started = perf_counter_ns()
         claims = self._claims = self._claims or Claims()
         transfer = self._shared_arena.transfer(program, inputs, into, context)
@@ -109,7 +123,10 @@ class WorkerPool:
             self._shared_arena.release(program, transfer)
 
     def _clean_up(self) -> None:
-        """Frees what departed users had. If a run is under way, it does this when it ends."""
+        """Frees the memory of users that have left, and stops the workers if no user remains.
+
+        While a run is under way it does nothing, since that run calls it again at its end.
+        """
         while self._needs_clean_up and not self._is_busy and self._lock.acquire(blocking=False):
             try:
                 self._is_busy, self._needs_clean_up = True, False

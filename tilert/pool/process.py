@@ -1,4 +1,4 @@
-"""The caller's handle on one worker process."""
+"""Starts one worker process, and is the caller's handle on it."""
 
 import os
 import signal
@@ -19,28 +19,38 @@ from tilert.pool.interpreter import find_interpreter
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-"""Otherwise BLAS takes every core in every worker."""
+"""Environment variables for a worker. Without them, BLAS takes every core in every worker."""
 KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
-"""Otherwise glibc maps fresh pages for the temporaries of each NumPy tile."""
+"""Environment variables that make glibc keep up to 32 MiB of freed memory. Without them, it maps
+fresh pages for the temporary arrays of each NumPy tile."""
 DYING_SECONDS = 0.5
-"""How long a worker whose socket has closed may take to end."""
+"""How long the caller waits for the exit status of a worker whose socket has closed."""
 
 
 class Death(NamedTuple):
+    """How a worker ended. `cause` completes a sentence that begins "a worker"."""
+
     cause: str
     started: float
-    """By `time.monotonic`."""
+    """When the worker was started, by `time.monotonic`."""
 
 
 class Worker:
-    """Started with `-m`: `fork` hangs with BLAS threads, and `spawn` reruns the user's script."""
+    """A worker process, its channel, and the caller's record of what it has been sent.
+
+    It is started with `python -m`, because `fork` hangs with BLAS threads, and the `spawn` method
+    of `multiprocessing` runs the user's script again.
+    """
 
     def __init__(self) -> None:
         self.programs: set[int] = set()
+        """The numbers of the programs that it has loaded."""
         self.loading: set[int] = set()
+        """The numbers of the programs that it has been sent, and has not yet answered for."""
         self.blocks: set[str] = set()
+        """The names of the blocks and files that it has mapped."""
         self.binding: channel.Bind | None = None
-        """These four are what it has been sent."""
+        """The Bind that is in force, if any."""
         self._started = monotonic()
         try:
             fill_standard_descriptors()
@@ -53,29 +63,30 @@ class Worker:
             raise WorkerError(f"cannot start a worker ({error}); workers=0 needs none") from error
 
     def stop(self) -> None:
-        """A worker holds nothing that needs an orderly exit."""
+        """Kills and reaps the process. A worker holds nothing that needs an orderly exit."""
         self.process.kill()
         self.process.wait()
         self.disown()
 
     def disown(self) -> None:
-        """Closes this process's ends of its pipes."""
+        """Closes this process's ends of the worker's socket and of its standard input."""
         self.channel.socket.close()
         if self.process.stdin:
             with suppress(OSError):
                 self.process.stdin.close()
 
     def death(self) -> Death:
-        """How it ended, once its socket has closed."""
+        """Finds out how the worker ended, once its socket has closed."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(DYING_SECONDS)
         return Death(describe_exit(self.process.returncode), self._started)
 
 
 def describe_exit(code: int | None) -> str:
+    """Puts a process's return code in words. None means that the process is still running."""
     if code is None:
         return "closed its connection"
-    if code >= 0:  # Windows reports a crash as a status such as 0xc0000005
+    if code >= 0:  # Windows reports a crash as a status such as 0xc0000005.
         return f"exited with code {code if code < 256 else hex(code)}"
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
     hint = " (the system does that when memory runs out: try a lower memory_limit)"
@@ -83,17 +94,17 @@ def describe_exit(code: int | None) -> str:
 
 
 def import_paths() -> list[str]:
-    """Where a worker finds what the caller can import."""
+    """The absolute paths from which a worker can import whatever the caller can."""
     paths = []
     for entry in sys.path:
-        with suppress(OSError, TypeError):  # the current folder may be gone
+        with suppress(OSError, TypeError):  # The current folder may be gone.
             paths.append(str(Path(entry).absolute()))
     package_home = str(Path(__file__).parents[2])
     return paths if package_home in paths else [package_home, *paths]
 
 
 def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
-    """In a group of its own, so that Ctrl-C reaches the caller alone."""
+    """Starts a worker in a process group of its own, so that Ctrl-C reaches the caller alone."""
     python = find_interpreter()
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}

@@ -1,4 +1,4 @@
-"""The shared memory that the pool keeps between runs, and how each Program lies in it."""
+"""The block of shared memory that the pool keeps from one run to the next."""
 
 from weakref import WeakKeyDictionary
 
@@ -11,15 +11,19 @@ from tilert.runtime.program import Program
 
 
 class SharedArena:
+    """One block for the done bytes, the arena and the copied ports of whichever program runs."""
+
     def __init__(self, uploads: Uploads) -> None:
         self._uploads = uploads
         self._block: MemoryBlock | None = None
         self._reusable: WeakKeyDictionary[Program, Transfer] = WeakKeyDictionary()
-        """For runs that copy every port through the block, and return new arrays."""
+        """Each program's Transfer for runs that copy every port through the block, and return new
+        arrays. Such runs all have the same layout."""
 
     def transfer(
         self, program: Program, inputs: Inputs, into: Into, context: RunContext
     ) -> Transfer:
+        """The Transfer for a run with these inputs and destinations. The block grows if need be."""
         locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), True)
         is_reusable = not into and not any(location.file for location in locations)
         if is_reusable and (transfer := self._reusable.get(program)):
@@ -30,7 +34,10 @@ class SharedArena:
         return transfer
 
     def release(self, program: Program, transfer: Transfer) -> None:
-        """Ends the hold of workers on files, on outputs, and on the memory of a large run."""
+        """After a run, makes the workers unmap the files and blocks that served only that run.
+
+        The kept block goes too, if it and the workers' scratch memory come to HUGE_BYTES.
+        """
         assert self._block
         plan = program.plan
         is_large = self._block.nbytes + plan.workers * plan.scratch_bytes >= HUGE_BYTES
@@ -43,6 +50,7 @@ class SharedArena:
                 self._uploads.revoke(names)
 
     def clear(self, *others: str) -> None:
+        """Frees the block, and makes the workers unmap it and the blocks named in `others`."""
         names = [self._block.name, *others] if self._block else []
         self._reusable.clear()
         self._block = None
@@ -50,6 +58,6 @@ class SharedArena:
 
     def _reserve(self, nbytes: int) -> MemoryBlock:
         if self._block and self._block.nbytes < nbytes:
-            self.clear()  # free the old one first
+            self.clear()  # The old block is freed before the new one is taken.
         self._block = self._block or MemoryBlock.in_memory(nbytes)
         return self._block

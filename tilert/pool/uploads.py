@@ -1,4 +1,4 @@
-"""Sends workers the programs and blocks that they lack, and takes back what is out of use."""
+"""Sends workers the programs and blocks that they lack, and has them drop those out of use."""
 
 from weakref import WeakValueDictionary
 
@@ -11,11 +11,13 @@ from tilert.runtime.user_files import Shared
 
 
 class Uploads:
+    """Tracks what workers have been sent, by weak reference, to notice when the caller drops it."""
+
     def __init__(self, group: WorkerGroup) -> None:
         self._group = group
         self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
         self._blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
-        """Those that workers were sent, and that the caller still has."""
+        """The blocks that workers were sent, and that the caller still has."""
 
     def send(
         self,
@@ -24,7 +26,10 @@ class Uploads:
         blocks: dict[str, Shared],
         context: RunContext,
     ) -> channel.Failed | None:
-        """Returns once all have loaded the program, or one has failed."""
+        """Has the workers map `blocks` and the program's own blocks, and load the program.
+
+        Returns None once all have loaded it, or the first report of a failure.
+        """
         number = program.number
         if all(number in x.programs and x.blocks.issuperset(blocks) for x in workers):
             return None
@@ -49,7 +54,7 @@ class Uploads:
         return None
 
     def revoke(self, names: list[str]) -> None:
-        """Returns once no worker has these blocks."""
+        """Makes the workers unmap these blocks, and waits for that unless one is still loading."""
         for name in names:
             self._blocks.pop(name, None)
         self._group.do_or_stop(self.prune)
@@ -57,7 +62,7 @@ class Uploads:
             self._group.do_or_stop(self._group.park)
 
     def prune(self, context: RunContext) -> None:
-        """Makes workers let go of what the caller no longer has."""
+        """Sends each worker a Forget for the programs and blocks that the caller no longer has."""
         programs, blocks = set(self._programs), set(self._blocks)
         for worker in self._group.workers:
             stale = channel.Forget(worker.programs - programs, worker.blocks - blocks)

@@ -1,4 +1,7 @@
-"""Ends a worker with its caller. Its standard input is a pipe that only the caller holds open."""
+"""Ends a worker when its caller ends, however that happens.
+
+A worker's standard input is a pipe that only the caller holds open, so it closes with the caller.
+"""
 
 import ctypes
 import os
@@ -9,7 +12,7 @@ from contextlib import suppress
 
 
 def exit_with_caller() -> None:
-    """Takes standard input over, and leaves the null device in its place."""
+    """Starts to watch the pipe, and puts the null device in its place as standard input."""
     pipe, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
@@ -18,7 +21,10 @@ def exit_with_caller() -> None:
 
 
 def _exit_on_signal(pipe: int) -> None:
-    """The handler is C's `_exit` itself, so it works while a kernel holds the GIL."""
+    """Has the system send SIGIO when the pipe closes.
+
+    The handler is C's `_exit` itself, so it works even while a kernel holds the GIL.
+    """
     if sys.platform != "win32":
         import fcntl
 
@@ -31,7 +37,7 @@ def _exit_on_signal(pipe: int) -> None:
 
 
 def _exit_at_end_of_file(pipe: int) -> None:
-    """For a pipe that had closed already, and for systems that send no signal."""
+    """Waits for the pipe to close. This covers one that closed early, and systems with no SIGIO."""
     with suppress(OSError):
         os.read(pipe, 1)
     os._exit(0)

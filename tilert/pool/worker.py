@@ -1,4 +1,7 @@
-"""A worker process. It imports neither onnx nor the user's script."""
+"""The main program of a worker process, which answers the caller's messages by computing tiles.
+
+It imports neither onnx nor the user's script.
+"""
 
 import os
 import socket
@@ -18,16 +21,19 @@ from tilert.scheduler.plan import ARENA
 
 
 class WorkerLoop:
+    """A worker's state: the blocks that it has mapped, and an Executor for each loaded program."""
+
     def __init__(self, connection: channel.Channel) -> None:
         self._channel = connection
         self._blocks: dict[str, MemoryBlock] = {}
         self._executors: dict[int, Executor] = {}
         self._scratch = private_bytes(0)
         self._bound: tuple[Executor, channel.Bind] | None = None
-        """Only the program that runs next holds on to any buffers."""
+        """The Executor that runs next, and its Bind. No other Executor holds on to any buffers."""
         self._timings: list[Timing] = []
 
     def serve(self) -> None:
+        """Handles messages until the connection closes, and reports any error to the caller."""
         while True:
             message = self._channel.receive()
             try:
@@ -72,7 +78,11 @@ class WorkerLoop:
                 self._timings.clear()
 
     def _compute_share(self, tiles: range) -> None:
-        """The caller trusts these plain stores only after this process has answered or died."""
+        """Computes a fixed share of the tiles, where there is no driver to claim them.
+
+        The done bytes are set without atomics, so the caller relies on them only once this process
+        has answered or died.
+        """
         assert self._bound
         executor, binding = self._bound
         done = binding.extents[0].within(self._blocks)
@@ -102,6 +112,7 @@ class WorkerLoop:
 
 
 def _connect() -> socket.socket:
+    """The socket to the caller, which is inherited, or on Windows described on standard input."""
     if sys.platform == "win32":
         return socket.fromshare(bytes.fromhex(sys.stdin.readline()))
     return socket.socket(fileno=int(sys.argv[1]))
@@ -115,7 +126,8 @@ def main() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # it ends unflushed
     if sys.platform == "linux":
-        # Woken as a batch process, it does not displace the caller, who has others to wake.
+        # A batch process does not displace the caller when it wakes, so the caller can go on to
+        # wake the other workers.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(EOFError, OSError):

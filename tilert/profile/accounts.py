@@ -15,15 +15,18 @@ from tilert.runtime.ports import runs_in_workers
 from tilert.scheduler.plan import Label, Plan
 
 NANOSECOND = 1e-9
+"""The seconds in one tick of `time.perf_counter_ns`."""
 CALLER = "caller"
+"""What a profile calls the calling thread, when that computes the tiles in place of workers."""
 
 BEFORE = "before the first tile: inputs, wake-up"
 BETWEEN = "between segments"
 AFTER = "after the last tile: wake-up, outputs"
+"""These three label the rows for time that belongs to no stage."""
 
 
 class TimedRun(NamedTuple):
-    """A timed run. Times are `time.perf_counter_ns`."""
+    """One run of a model, with the timings of each segment. Times are `time.perf_counter_ns`."""
 
     start: int
     segments: Sequence[TimedPlan]
@@ -31,13 +34,13 @@ class TimedRun(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """Without the time that fetching the workers' timings took."""
+        """How long the run took, less the time spent fetching the workers' timings."""
         fetching = sum(segment.fetched - segment.stop for segment in self.segments)
         return (self.stop - self.start - fetching) * NANOSECOND
 
 
 class RowKey(NamedTuple):
-    """What a row is about. Equal rows, such as those of a loop's body, share a row."""
+    """Identifies a row of a profile. Equal nodes, as in the iterations of a loop, share a row."""
 
     label: Label
     kernel: str
@@ -45,6 +48,8 @@ class RowKey(NamedTuple):
 
 @dataclass
 class Cost:
+    """The figures of a row: its share of the run's time, its arithmetic, and its tiles."""
+
     seconds: float = 0
     flops: float = 0
     tiles: float = 0
@@ -57,11 +62,11 @@ class Cost:
 
 @dataclass
 class Accounts:
-    """The mean of some runs. `rows` and `outside` add up to `seconds`."""
+    """Where the time of some runs went, on average. `rows` and `outside` add up to `seconds`."""
 
     seconds: float = 0
     rows: dict[RowKey, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    """In the order in which they run."""
+    """The cost of each node, in the order in which the nodes run."""
     outside: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The seconds outside any stage, by what happens in them."""
     busy: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -75,13 +80,14 @@ class Accounts:
         return accounts
 
     def by_operator(self) -> dict[str, Cost]:
-        """The slowest first."""
+        """The rows' costs summed for each type of operator, with the slowest first."""
         totals: dict[str, Cost] = defaultdict(Cost)
         for key, cost in self.rows.items():
             totals[key.label.op].add(cost)
         return dict(sorted(totals.items(), key=lambda total: -total[1].seconds))
 
     def _add_run(self, run: TimedRun, weight: float) -> None:
+        """Adds one run's figures, multiplied by `weight`."""
         self.seconds += run.seconds * weight
         scale, previous = NANOSECOND * weight, run.start
         for segment in run.segments:
@@ -102,16 +108,18 @@ class Accounts:
 
 
 def timings_by_worker(segment: TimedPlan) -> Iterator[tuple[str, list[Timing]]]:
+    """The name of each worker, or of the caller, with the calls that it made."""
     for number, calls in enumerate(segment.timings):
         yield f"worker {number}" if runs_in_workers(segment.plan) else CALLER, calls
 
 
 def stage_numbers(plan: Plan) -> list[int]:
-    """The stage of each job."""
+    """The number of each job's stage, by the job's number."""
     return [number for number, stage in enumerate(plan.stages) for _ in stage]
 
 
 def _rows(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKey, Cost]]:
+    """One row for each node of a plan, given all its timings and when its first call began."""
     stage_of = stage_numbers(plan)
     ends, stage_busy = [start] * len(plan.stages), [0] * len(plan.stages)
     call_busy: dict[tuple[int, int], int] = defaultdict(int)
@@ -141,13 +149,15 @@ def _rows(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKe
 
 
 class _RowPart(NamedTuple):
+    """One call or view, and its cost. A node's row is made of one or more of these."""
+
     stage: int
     key: RowKey
     cost: Cost
 
 
 def _merged(parts: list[_RowPart]) -> tuple[RowKey, Cost]:
-    """A node may take several kernels. It goes by the one that does most of its arithmetic."""
+    """Sums a node's parts into its row, which names the kernel that does most of its arithmetic."""
     main = max(parts, key=lambda part: (part.cost.flops, part.cost.tiles))
     label = max((part.key.label for part in parts), key=lambda label: len(label.names))
     seconds, flops = sum(x.cost.seconds for x in parts), sum(x.cost.flops for x in parts)

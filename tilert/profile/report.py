@@ -1,4 +1,4 @@
-"""A Profile, and how one is taken."""
+"""`Profile`, which `Session.profile` returns, and the timing of the runs that go into one."""
 
 import json
 import os
@@ -17,7 +17,8 @@ from tilert.runtime.context import RunContext, TimedPlan
 from tilert.storage.atomic import replacing
 
 WARM_UP_RUNS = 1
-"""The first run compiles kernels, starts workers and touches every page."""
+"""How many runs are made first and left out of the figures. The first run compiles kernels, starts
+workers and touches every page."""
 
 
 class Profile:
@@ -53,6 +54,7 @@ class Profile:
         return f"<pre>{escape(repr(self))}</pre>"
 
     def _record(self) -> dict[str, Any]:
+        """All the figures as plain data, from which both the JSON and the table are made."""
         accounts = self._accounts
         return {
             "runs": self._runs,
@@ -104,6 +106,7 @@ def _time_run(run: Callable[[RunContext], object]) -> TimedRun:
 
 
 def _identity(key: RowKey) -> dict[str, Any]:
+    """The fields of a node's record that say which node it is."""
     return {
         "names": key.label.names,
         "operator": key.label.op,

@@ -1,4 +1,4 @@
-"""A profile's record as plain text, with no markup that a node's name could be mistaken for."""
+"""Formats a profile as a table of plain text, with no markup that a node's name could pass for."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -7,18 +7,24 @@ from typing import Any
 from tilert.scheduler.plan import printable, show_shape
 
 Record = Mapping[str, Any]
+"""A profile's figures, or a part of them, in the form that `Profile.to_json` writes."""
 
 WIDTH = 100
+"""The characters in a line of the table."""
 INDEX, NAME, OPERATOR, KERNEL = 4, 24, 18, 11
-"""The columns on the left. A longer name or operator takes a line of its own."""
+"""The widths of the columns on the left, in characters. A longer name or operator takes a line of
+its own."""
 LEFT = INDEX + NAME + OPERATOR + KERNEL + 3
+"""The characters before the first figure: those four columns and the spaces between them."""
 MARGIN = " " * (INDEX + 3)
+"""The indent of the notes under a node's row."""
 
 TIME_HEADING = f"{'ms':>9}{'share':>7}"
 HEADING = f"{TIME_HEADING}{'MFLOP':>10}{'GFLOP/s':>8}{'tiles':>6}"
 
 
 def table(profile: Record) -> str:
+    """The whole table: the nodes, the time outside them, and totals by operator and by worker."""
     runs = f"{profile['runs']} run{'s' * (profile['runs'] != 1)}"
     lines = [
         f"Profile of {runs}: {profile['seconds'] * 1e3:.3f} ms a run, {profile['kernels']} kernels",
@@ -41,6 +47,7 @@ def table(profile: Record) -> str:
 
 
 def _node(node: Record) -> Iterator[str]:
+    """The lines for one node: its figures, and under them its shapes and the nodes fused with it."""
     first, *fused = node["names"] or [""]
     index, name, operator = str(node["index"]), printable(first), printable(node["operator"])
     if len(name) > NAME or len(operator) > OPERATOR:
@@ -58,7 +65,7 @@ def _node(node: Record) -> Iterator[str]:
 
 
 def _shapes(shapes: Iterable[tuple[int, ...]]) -> list[str]:
-    """Three or more of a kind are counted, since a concatenation may have hundreds."""
+    """Shapes as text. Three or more alike in a row are counted, as a Concat may have hundreds."""
     texts = []
     for text, equals in groupby(map(show_shape, shapes)):
         count = len(list(equals))
@@ -67,11 +74,12 @@ def _shapes(shapes: Iterable[tuple[int, ...]]) -> list[str]:
 
 
 def _listed(items: list[str]) -> list[str]:
+    """Puts a comma after every item but the last."""
     return [*(f"{item}," for item in items[:-1]), *items[-1:]]
 
 
 def _fill(items: Iterable[str], margin: str, width: int) -> list[str]:
-    """Lines that break between items, and inside one only if it is longer than a line."""
+    """Wraps items into lines, breaking inside an item only if it is longer than a line."""
     room = width - len(margin)
     lines: list[str] = []
     for item in map(printable, items):
@@ -105,6 +113,6 @@ def _figures(part: Record) -> str:
 
 
 def _number(value: float, width: int, decimals: int) -> str:
-    """Gives up decimals, then digits, to keep a space before it."""
+    """Right-aligns a number, giving up decimals and then digits to keep a space before it."""
     forms = (f"{value:.{decimals}f}", f"{value:.0f}", f"{value:.0e}")
     return f"{next((text for text in forms if len(text) < width), forms[-1]):>{width}}"

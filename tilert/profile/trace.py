@@ -1,4 +1,4 @@
-"""A run in Chrome's trace event format, which Perfetto and chrome://tracing show."""
+"""Writes a run in Chrome's trace event format, which Perfetto and chrome://tracing show."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -12,6 +12,7 @@ Event = dict[str, Any]
 
 
 def chrome_trace(run: TimedRun) -> dict[str, Any]:
+    """The trace as JSON data, with a named thread for each worker and a bar for each tile."""
     threads: dict[str, int] = {}
     bars = []
     for number, segment in enumerate(run.segments):
@@ -26,7 +27,7 @@ def chrome_trace(run: TimedRun) -> dict[str, Any]:
 
 
 def _bars(plan: Plan, segment: int, timings: list[Timing], origin: int) -> Iterator[Event]:
-    """One for each tile, however many calls it makes. Times are microseconds."""
+    """An event for each tile of one worker, however many calls it made, in microseconds from `origin`."""
     jobs, stages = list(plan.numbered()), stage_numbers(plan)
     for tile, group in groupby(timings, key=lambda timing: timing.tile):
         calls = list(group)

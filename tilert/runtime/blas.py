@@ -1,4 +1,4 @@
-"""Holds BLAS to one thread while any thread of this process computes tiles itself."""
+"""Limits BLAS to one thread while any thread of this process computes tiles or constants."""
 
 import threading
 from typing import Any
@@ -8,12 +8,15 @@ from tilert.runtime.locks import FINDING_BLAS
 
 
 class _OneThread:
+    """A context manager that threads may be inside at once. The last to leave lifts the limit."""
+
     def __init__(self) -> None:
         self._controller: Any = None
         self._limiter: Any = None
         self.reset()
 
     def reset(self) -> None:
+        """Starts with a free lock and no users, as a forked child must."""
         self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:

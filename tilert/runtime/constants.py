@@ -12,11 +12,11 @@ from tilert.region import Array
 from tilert.runtime.memory import Extent, MemoryBlock, allocate, typed
 
 Pause: TypeAlias = Callable[[], object]
-"""Called now and then during long work. It may raise, as when a timeout has passed."""
+"""A function that long work calls now and then. It may raise to end the work, as on a timeout."""
 
 
 class Recipe(Protocol):
-    """A constant that has not been made yet."""
+    """A constant that has not been made yet: its shape and type, and a way to compute it."""
 
     spec: TensorSpec
 
@@ -25,23 +25,28 @@ class Recipe(Protocol):
 
 @dataclass
 class _Stored:
+    """A constant in shared memory. Holding this object keeps the constant's block mapped."""
+
     block: MemoryBlock
     extent: Extent
 
 
 class ConstantStore:
-    """One copy of each constant, for as long as some Program needs it."""
+    """Keeps one copy of each constant, under its key, for as long as some Program needs it."""
 
     def __init__(self) -> None:
         self._stored: WeakValueDictionary[bytes, _Stored] = WeakValueDictionary()
         self.reset()
 
     def reset(self) -> None:
-        """Frees the lock, as a forked child must: the thread that held it is not there."""
+        """Takes a new lock, as a forked child must, since the old one's holder is not in it."""
         self._making = threading.RLock()
 
     def get(self, recipes: Mapping[bytes, Recipe], pause: Pause) -> dict[bytes, _Stored]:
-        """Makes those that are missing. `pause` is called while another thread is making some."""
+        """The constants for these keys. Those that the store lacks are made first.
+
+        One thread at a time makes constants. While this one waits for its turn, it calls `pause`.
+        """
         if len(found := self._found(recipes)) == len(recipes):
             return found
         with holding(self._making, pause):
@@ -53,6 +58,7 @@ class ConstantStore:
         return {key: stored for key in recipes if (stored := self._stored.get(key))}
 
     def _make(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
+        """Computes the constants into one new block."""
         block, extents = allocate([recipe.spec.nbytes for recipe in recipes.values()])
         for recipe, extent in zip(recipes.values(), extents, strict=True):
             typed(block.data[extent.start : extent.stop], recipe.spec)[...] = recipe.array()

@@ -1,4 +1,4 @@
-"""What the caller wants of one run, besides its outputs."""
+"""What goes with one run besides its data: timeout, progress, timings and errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,34 +14,38 @@ from tilert.runtime.program import Program
 from tilert.scheduler.plan import Plan
 
 LONGEST_WAIT = 1e6
-"""Seconds. System calls take no more than 2**31 milliseconds."""
+"""The most seconds that one wait lasts. System calls take no more than 2**31 milliseconds."""
 
 
 @dataclass
 class TimedPlan:
-    """One run of one plan, timed. Times are `time.perf_counter_ns`."""
+    """The timings of one run of one plan. Times are from `time.perf_counter_ns`."""
 
     plan: Plan
     start: int
     stop: int
     timings: list[list[Timing]]
-    """The calls that each worker made; one lane if the caller computed."""
+    """A list for each worker of the calls that it made, or one list if the caller made them."""
     fetched: int = field(default_factory=perf_counter_ns)
-    """When the timings had been fetched. An untimed run would have gone on at `stop`."""
+    """When the workers' timings had arrived. An untimed run would have gone on at `stop`."""
 
 
 @dataclass
 class RunContext:
+    """The options and the clock of one call of `Session.run`, shared by all its segments."""
+
     timeout: float | None = None
+    """The seconds that the run may take, counted from `started`. None is no limit."""
     timed_plans: list[TimedPlan] | None = None
-    """If set, every call is timed, and each plan that runs adds an entry."""
+    """If this is a list, every kernel call is timed, and each plan that runs adds an entry."""
     progress: Callable[[int, int], object] | None = None
-    """Called now and then with the work that is done and the total, for each plan that runs."""
+    """A function that is called now and then with the work done and the total work of the plan that
+    is running, both in estimated microseconds."""
     spill_dir: Path | None = None
     started: float = field(default_factory=monotonic)
 
     def remaining(self) -> float | None:
-        """The seconds left. Raises RunTimeout if there are none."""
+        """The seconds left, or None without a timeout. Raises RunTimeout once they have run out."""
         if self.timeout is None:
             return None
         if (left := self.started + self.timeout - monotonic()) <= 0:
@@ -49,13 +53,16 @@ class RunContext:
         return min(left, LONGEST_WAIT)
 
     def report(self, program: Program, finished_tiles: int) -> None:
+        """Tells `progress` that the program's first `finished_tiles` tiles are done."""
         if self.progress:
             self.progress(*program.work_done(int(finished_tiles)))
 
     def spill_file(self, nbytes: int) -> MemoryBlock:
+        """A new temporary file, mapped, for tensors that exceed the memory limit."""
         return MemoryBlock.on_disk(nbytes, self.spill_dir or disk_backed_folder())
 
     def expired(self) -> RunTimeout:
+        """The error to raise when the timeout has passed."""
         return RunTimeout(f"the run did not finish within its timeout of {self.timeout:g} s")
 
 

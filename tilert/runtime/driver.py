@@ -1,13 +1,45 @@
-"""The loop that claims tiles and calls their kernels, so that no Python runs between tiles.
+"""The native loop that claims tiles and calls their kernels, so that no Python runs between tiles.
 
-Tiles are numbered through the whole run, stage after stage. The claim word holds the run's number
-and the next tile, and so its stage. A tile may be claimed once the count of finished tiles covers
-all earlier stages: workers wait for tiles, never for each other, and hold no lock. A late worker
-finds another run's number in the word, and leaves. A run that is resumed after a worker's death
-goes over tiles that are done and counted already, and these are skipped.
+Tiles are numbered through the whole run, stage after stage. All workers run this loop, and share:
 
-A kernel's arguments are a sum of terms that each depend on one axis of the grid, so they are kept
-as a fixed block and a few patches. `pool/link.py` writes the records that are read here.
+    the claim word      the run's number, and the number of the next tile to be claimed
+    the finished count  how many tiles have been computed
+    the done bytes      one for each tile, set when it has been computed
+
+A worker claims a tile by adding 1 to the claim word with a compare-and-swap. It may do so only once
+the finished count covers all earlier stages, so a stage is a barrier, but nobody holds a lock.
+After computing the tile, it sets the tile's done byte and then adds 1 to the count.
+
+For example, workers A and B do run 7. Tiles 0 to 2 are its first stage, and 3 and 4 its second:
+
+    event                                      claim word  finished  done bytes
+    the caller opens the run                   (7, 0)      0         00000
+    A claims tile 0, and B claims tile 1       (7, 2)      0         00000
+    A finishes tile 0, and claims tile 2       (7, 3)      1         10000
+    B finishes tile 1; tile 3 needs a count    (7, 3)      2         11000
+      of 3, so B waits
+    A finishes tile 2, and claims tile 3       (7, 4)      3         11100
+    B claims tile 4                            (7, 5)      3         11100
+    B finishes, finds no tile, and leaves      (7, 5)      4         11101
+    A finishes last, and tells the caller      (7, 5)      5         11111
+
+Suppose that A dies in tile 0 instead. B finishes tiles 1 and 2, and would wait for ever. The caller
+sees A's socket close, and recovers (see `pool/dispatch.py`):
+
+    B waits to claim tile 3                    (7, 3)      2         01100
+    the caller closes the run, so B leaves it  (closed, 3) 2         01100
+    the caller replaces A, and opens run 8     (8, 0)      2         01100
+      at the first tile that is not done
+    B claims tile 0                            (8, 1)      2         01100
+    A claims tiles 1 and 2, and skips them     (8, 3)      2         01100
+    B finishes tile 0, which frees stage two   (8, 3)      3         11100
+
+The caller takes the new count from the done bytes, since a worker may die between setting its byte
+and counting it. A worker that wakes late finds another run's number in the word, and leaves.
+
+A kernel's arguments are a sum of terms that each depend on one axis of the grid, so a call keeps
+them as a fixed block and a few patches. `records.py` writes the records that are read here. Each
+enum of fields below gives the offsets of int64 words, and its WORDS is the total length.
 """
 
 from dataclasses import dataclass
@@ -22,16 +54,22 @@ if TYPE_CHECKING:
     from tilert.jit.values import Number, Pointer
 
 TILE_BITS = 40
+"""The low bits of the claim word, which hold the number of the next tile."""
 RUN_BITS = 16
-"""That leaves the top byte of the claim word, which the caller sets to close a run."""
+"""The bits above those, which hold the run's number. That leaves the word's top byte, which the
+caller sets to close a run."""
 PAUSE_MICROSECONDS = 20_000
-"""After about this much work the driver returns, so that Python can see a signal or a deadline."""
+"""The estimated work after which the driver returns, so that Python can see a signal or timeout."""
 BUSY_SPINS = 100
-"""A few microseconds. After that a waiting worker offers its core to whoever has the tile."""
+"""How often a waiting worker reads the finished count before it starts to yield its core, which the
+worker that it waits for may need. So many reads take a few microseconds."""
 
 
 class Control(IntEnum):
-    """The shared words, each on a pair of cache lines of its own."""
+    """The words that workers share: the claim word and the finished count.
+
+    Each has a pair of cache lines to itself.
+    """
 
     CLAIM = 0
     FINISHED = 16
@@ -39,61 +77,93 @@ class Control(IntEnum):
 
 
 class TileState(IntEnum):
-    """A tile's done byte, which starts at 0."""
+    """The values of a tile's done byte, which starts at 0."""
 
     DONE = 1
-    BEGUN = 2  # only in fixed shares, where there is no claim to tell that
+    # Without a driver there is no claim word, so this shows which tile a dead worker had begun.
+    BEGUN = 2
 
 
 class Frame(IntEnum):
-    """The driver's arguments, which it updates."""
+    """The fields of the driver's arguments. Each Executor has one frame, and the driver updates it."""
 
     CONTROL = 0
-    DONE = 1  # a byte for each tile
+    """The address of the Control words."""
+    DONE = 1
+    """The address of the done bytes."""
     RUN = 2
+    """The number of the run that this worker was asked to join."""
     TILES = 3
-    JOB = 4  # the record of the job that it last looked at
-    BASES = 5  # the address of each buffer
-    BLOCK = 6  # room for a kernel's arguments
-    POSITION = 7  # room for a position on a grid
-    YIELD = 8  # the address of sched_yield, or 0
-    SPINS = 9  # how often to look at the count before giving up
-    STEPPED = 10  # whether to leave every tile to Python
-    COMPLETED = 11  # the tile that Python has just computed, or -1
-    CALLS = 12  # for `Invoke`: the first record, and how many
+    """How many tiles the run has."""
+    JOB = 4
+    """The address of the JobRecord that the driver looked at last. It only moves forward."""
+    BASES = 5
+    """The address of a table that holds the address of each buffer."""
+    BLOCK = 6
+    """The address of room for one kernel's arguments."""
+    POSITION = 7
+    """The address of room for a position on a job's grid."""
+    YIELD = 8
+    """The address of `sched_yield` or its equivalent, or 0."""
+    SPINS = 9
+    """How often to read the finished count in vain before returning WAITING."""
+    STEPPED = 10
+    """Whether to return every claimed tile to Python, which then makes its calls."""
+    COMPLETED = 11
+    """The tile that Python has just computed, for the driver to count, or -1."""
+    CALLS = 12
+    """For `Invoke`, the address of the first of CALL_COUNT CallRecords."""
     CALL_COUNT = 13
     WORDS = 14
 
 
 class JobRecord(IntEnum):
+    """The fields that describe one job. The records of a plan's jobs follow one another."""
+
     FIRST = 0
     END = 1
+    """The job's tiles are those from FIRST up to, but not including, this number."""
     PRIOR_TILES = 2
+    """The finished count at which the job may start: the tiles of all earlier stages."""
     MICROSECONDS = 3
+    """The estimated time of one tile."""
     GRID = 4
+    """The address of the grid's RANK sizes."""
     RANK = 5
     CALLS = 6
-    CALL_COUNT = 7  # 0 if any of its kernels is NumPy's
+    CALL_COUNT = 7
+    """How many CallRecords lie at CALLS. It is 0 if any call uses NumPy, and so needs Python."""
     AXIS = 8
     STEPS = 9
+    """How many steps a tile takes along the grid's axis AXIS. Each step makes all the calls."""
     WORDS = 10
 
 
 class CallRecord(IntEnum):
+    """The fields that describe one call of a native kernel."""
+
     FUNCTION = 0
     BLOCK = 1
+    """The address of the BLOCK_WORDS arguments, as they are before bases and patches are added."""
     BLOCK_WORDS = 2
-    BASES = 3  # pairs of a word and the buffer whose address is added to it
+    BASES = 3
+    """The address of BASE_COUNT pairs: a word of the block, and the buffer whose address it
+    gains."""
     BASE_COUNT = 4
     PATCHES = 5
+    """The address of PATCH_COUNT Patches."""
     PATCH_COUNT = 6
-    SIZES = 7  # the word at which the output's sizes begin
+    SIZES = 7
+    """The word of the block at which the RANK sizes of the output's box begin."""
     RANK = 8
     WORDS = 9
 
 
 class Patch(IntEnum):
-    """block[WORD] += FACTOR * COLUMN[position[GRID_AXIS] * ROW_WORDS]"""
+    """The fields of a term that makes one argument of a kernel depend on the tile's position.
+
+    block[WORD] += FACTOR * COLUMN[position[GRID_AXIS] * ROW_WORDS]
+    """
 
     WORD = 0
     GRID_AXIS = 1
@@ -103,20 +173,26 @@ class Patch(IntEnum):
 
 
 ROW_WORDS = 3
-"""The width of a table of spans."""
+"""The words in a row of a table of spans: a start, a size and a cell."""
 
 
 class Outcome(IntEnum):
-    """What the driver returns, when it is not the number of a claimed tile for Python."""
+    """Why the driver returned. A result of 0 or more is instead a claimed tile, for Python to do."""
 
-    OVER = -1  # nothing is left to claim
-    LAST = -2  # and this worker finished the run's last tile
+    OVER = -1
+    """No tile is left to claim, or the run has been closed."""
+    LAST = -2
+    """This worker finished the run's last tile."""
     WAITING = -3
+    """An earlier stage is still unfinished after Frame.SPINS looks."""
     PAUSED = -4
+    """The driver has done PAUSE_MICROSECONDS of work, and should be called again."""
 
 
 @dataclass(frozen=True)
 class Driver(Kernel):
+    """The kernel that claims and computes tiles. It takes a Frame, and returns an Outcome."""
+
     def emit(self, k: "IrBuilder") -> None:
         frame = k.arguments
         claim = frame.follow(Frame.CONTROL) + Control.CLAIM
@@ -146,7 +222,8 @@ class Driver(Kernel):
                     spins.value += 1
                     _wait(k, spins.value)
                     continue
-                # If the swap succeeds, the word was current, and so this byte was the tile's.
+                # The done byte is read before the swap. If the swap succeeds, the claim word was
+                # still current, so the byte belonged to this run.
                 is_new = frame.follow(Frame.DONE, UINT8)[tile].equals(0)
                 with k.when(claim.swap_if(word, word + 1) & is_new):
                     with k.when(
@@ -163,13 +240,14 @@ class Driver(Kernel):
 
 @dataclass(frozen=True)
 class Invoke(Kernel):
-    """Makes the frame's calls, at the frame's position."""
+    """The kernel through which Python makes the frame's calls, at the frame's position."""
 
     def emit(self, k: "IrBuilder") -> None:
         _invoke_all(k, k.arguments.follow(Frame.CALLS), k.arguments[Frame.CALL_COUNT])
 
 
 def _find_job(k: "IrBuilder", tile: "Number") -> "Pointer":
+    """Emits code that moves Frame.JOB forward to the job that owns `tile`, and gives its record."""
     frame = k.arguments
     with k.repeat() as again:
         job = frame.follow(Frame.JOB)
@@ -180,6 +258,7 @@ def _find_job(k: "IrBuilder", tile: "Number") -> "Pointer":
 
 
 def _wait(k: "IrBuilder", spins: "Number") -> None:
+    """Emits one round of waiting for an earlier stage: spin at first, then yield, then return."""
     frame = k.arguments
     with k.when(spins > frame[Frame.SPINS]):
         k.leave(Outcome.WAITING)
@@ -189,6 +268,7 @@ def _wait(k: "IrBuilder", spins: "Number") -> None:
 
 
 def _run_tile(k: "IrBuilder", job: "Pointer", tile: "Number") -> None:
+    """Emits code that finds a tile's position on the grid, and makes the calls of each step."""
     position, grid = k.arguments.follow(Frame.POSITION), job.follow(JobRecord.GRID)
     rest = k.variable(tile - job[JobRecord.FIRST])
     with k.loop(job[JobRecord.RANK]) as back:
@@ -207,6 +287,7 @@ def _invoke_all(k: "IrBuilder", calls: "Pointer", count: "Number") -> None:
 
 
 def _invoke(k: "IrBuilder", call: "Pointer") -> None:
+    """Emits code that works out one call's arguments for the frame's position, and calls it."""
     frame = k.arguments
     block, position = frame.follow(Frame.BLOCK), frame.follow(Frame.POSITION)
     k.move(block, call.follow(CallRecord.BLOCK), call[CallRecord.BLOCK_WORDS] * 8)
@@ -220,5 +301,5 @@ def _invoke(k: "IrBuilder", call: "Pointer") -> None:
     least = k.variable(k.lift(1))
     with k.loop(call[CallRecord.RANK]) as axis:
         least.value = least.value.at_most(block[call[CallRecord.SIZES] + axis])
-    with k.when(least.value > 0):  # a link of a chain may have nothing to do at some steps
+    with k.when(least.value > 0):  # A call in a chain may have an empty box at some steps.
         k.call(call.follow(CallRecord.FUNCTION), block, k.workspace)

@@ -1,4 +1,4 @@
-"""Computes a Plan's tiles in this thread: a worker's, or the caller's."""
+"""Computes a Plan's tiles in the current thread, which may be a worker's or the caller's."""
 
 import ctypes
 import sys
@@ -20,13 +20,16 @@ from tilert.runtime.records import DriverRecords
 from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
 
 SPINS = 4000
-"""A millisecond or two, which covers the end of most stages. After that a worker naps."""
+"""How often the driver reads the finished count before a waiting worker goes to sleep. That takes a
+millisecond or two, which covers the end of most stages."""
 NAP_SECONDS = 100e-6
+"""How long a waiting worker then sleeps between looks at the count."""
 
 LONG_TILE_SECONDS = 0.1
-"""Longer tiles are stepped through from Python, where the caller wants to hear from the run."""
+"""If a plan has a tile that is estimated to take longer than this, and the run has a `pause`
+function, Python makes the steps of its tiles, so that it can call `pause` between them."""
 
-# Plain numbers: looking up a member of an enum takes as long as calling a kernel.
+# These are plain ints, since looking up a member of an enum takes as long as calling a kernel.
 _RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))
 _STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
 _ENDS = int(Outcome.LAST), int(Outcome.OVER)
@@ -35,7 +38,10 @@ _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Timing(NamedTuple):
-    """One kernel call. Times are `time.perf_counter_ns`, which all processes share."""
+    """When one kernel call began and ended, by `time.perf_counter_ns`, which all processes share.
+
+    `tile` and `job` are numbers within the run, and `call` is an index into the job's calls.
+    """
 
     tile: int
     job: int
@@ -45,7 +51,7 @@ class Timing(NamedTuple):
 
 
 class TileFailure(Exception):
-    """A NumPy kernel raised the exception that is this one's cause."""
+    """A NumPy kernel raised. `label` names its node, and `__cause__` is what it raised."""
 
     def __init__(self, label: Label) -> None:
         super().__init__(label)
@@ -53,12 +59,15 @@ class TileFailure(Exception):
 
 
 class Executor:
-    """One thread at a time may use it."""
+    """One program, loaded into this process and ready to compute tiles in the buffers it is given.
+
+    One thread at a time may use it.
+    """
 
     def __init__(self, worker_program: WorkerProgram, blocks: Mapping[str, MemoryBlock]) -> None:
         self.worker_program, plan = worker_program, worker_program.plan
         self.timings: list[Timing] | None = None
-        """If set, every call is timed and added here."""
+        """If this is a list, every call is timed and added to it."""
         self._jobs = list(plan.numbered())
         self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
         self._first_tiles = [job.first for job in self._jobs]
@@ -70,26 +79,27 @@ class Executor:
             self._prepare_driver()
 
     def bind(self, first: int, buffers: Sequence[Array]) -> None:
-        """Sets buffers, by number from `first` on. Each is a dense, aligned array of any type."""
+        """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type."""
         for number, buffer in enumerate(buffers, first):
             self._buffers[number] = buffer
             self._bases[number] = buffer.ctypes.data
 
     def unbind(self, first: int) -> None:
-        """Lets go of the buffers from `first` on."""
+        """Drops the buffers numbered from `first` on, so that their memory can be freed."""
         self._buffers[first:] = [_NOTHING] * (len(self._buffers) - first)
 
     def attach(self, control: Array, done: Array) -> None:
-        """Sets the words through which a run's tiles are claimed, and its done bytes.
+        """Tells the driver where the Control words and the done bytes are.
 
-        The caller keeps both alive.
+        Only their addresses are kept, so the caller must keep both arrays alive.
         """
         self._frame[Frame.CONTROL], self._frame[Frame.DONE] = control.ctypes.data, done.ctypes.data
 
     def drive(self, run: int, pause: Pause | None = None) -> bool:
-        """Claims and computes tiles until none is left. Returns whether it finished the last one.
+        """Claims and computes tiles of the run numbered `run`, until none is left to claim.
 
-        `pause` is called every so often, and may raise.
+        Returns whether this thread finished the last tile. `pause` is called whenever the native
+        driver returns to Python, and may raise.
         """
         frame = self._frame
         frame[_RUN], frame[_JOB] = run, self._records.jobs
@@ -107,7 +117,7 @@ class Executor:
         return bool(outcome == _ENDS[0])
 
     def compute(self, tile: int, pause: Pause | None = None) -> None:
-        """Computes one tile, by its number in the run."""
+        """Computes one tile, given its number in the run, and calls `pause` after each step."""
         number = bisect_right(self._first_tiles, tile) - 1
         job, first, _ = self._jobs[number]
         batches = _batches(job.calls, together=self.timings is None)
@@ -141,6 +151,7 @@ class Executor:
             raise TileFailure(call.label) from error
 
     def _tile(self, place: Place, boxes: Boxes, position: Shape) -> Tile:
+        """The box of one tensor at a position on the grid, as a NumPy view of its buffer."""
         buffer, (offset, strides), (whole, dtype) = place
         spans = boxes.spans(position)
         origin, shape, cells = zip(*spans, strict=True) if spans else ((), (), ())
@@ -153,6 +164,7 @@ class Executor:
         return Tile(view, origin, whole)
 
     def _prepare_driver(self) -> None:
+        """Writes the driver's records, and the fields of its frame that no run changes."""
         code = self.worker_program.code
         self._records = DriverRecords(self.worker_program, self._constants)
         self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
@@ -167,7 +179,10 @@ class Executor:
 
 
 def _batches(calls: Sequence[Call], *, together: bool) -> list[tuple[int, int]]:
-    """The first call and the count of each batch. Native calls in a row may go `together`."""
+    """Groups a job's calls into batches, each given as the index of its first call and a count.
+
+    If `together`, consecutive native calls share a batch, and so cost one call from Python.
+    """
     batches: list[tuple[int, int]] = []
     for index, call in enumerate(calls):
         if together and index and call.launch and calls[index - 1].launch:
@@ -183,6 +198,7 @@ def _words(count: int) -> "ctypes.Array[ctypes.c_int64]":
 
 @cache
 def _yield_address() -> int:
+    """The address of the system's function that offers this thread's core to another."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:

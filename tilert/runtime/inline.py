@@ -1,4 +1,4 @@
-"""Runs Programs in the calling thread, on the caller's own arrays."""
+"""Runs Programs in the calling thread, with no workers, and on the caller's arrays where it can."""
 
 from contextlib import nullcontext
 from time import perf_counter_ns
@@ -32,7 +32,10 @@ _FINISHED = int(Control.FINISHED)
 
 
 class InlineRunner:
-    """Keeps memory between runs. One thread at a time may use it."""
+    """Runs one Program after another, and keeps its memory between runs unless that is huge.
+
+    One thread at a time may use it.
+    """
 
     def __init__(self) -> None:
         self._memory = private_bytes(0)
@@ -42,6 +45,7 @@ class InlineRunner:
     def run(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into = ()
     ) -> list[Any]:
+        """Returns a new array for each output, or else what `into` has for it, filled."""
         plan, started = program.plan, perf_counter_ns()
         locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), False)
         layout = program.memory_map(locations)
@@ -80,6 +84,7 @@ class InlineRunner:
         return outputs
 
     def _compute(self, program: Program, executor: Executor, context: RunContext) -> None:
+        """Computes every tile: through the driver if there is one, and else in order."""
         control = self._control
 
         def pause() -> None:
@@ -96,6 +101,11 @@ class InlineRunner:
         context.report(program, control[_FINISHED])
 
     def _executor(self, program: Program, layout: MemoryMap) -> Executor:
+        """The program's Executor, bound to memory that is large enough for `layout`.
+
+        The scratch buffer lies at the end of that memory, so it stays put whichever ports are
+        copied.
+        """
         done, arena, scratch_bytes = layout.done, layout.arena, program.plan.scratch_bytes
         if self._memory.size < layout.memory_bytes + scratch_bytes:
             self._reserve(layout.memory_bytes + scratch_bytes)
@@ -108,8 +118,9 @@ class InlineRunner:
         return executor
 
     def _reserve(self, nbytes: int) -> None:
+        """Replaces the memory, and drops the Executors, which point into the old one."""
         self._executors.clear()
-        self._memory = private_bytes(0)  # free the old first
+        self._memory = private_bytes(0)  # The old memory is freed before the new is taken.
         self._memory = private_bytes(nbytes)
 
 

@@ -1,4 +1,7 @@
-"""Memory that processes share. It has no name in any folder, so nothing can be left behind."""
+"""Blocks of memory that processes share, and aligned memory that they do not.
+
+A shared block is a file with no name in any folder, so nothing can be left behind.
+"""
 
 import errno
 import mmap
@@ -27,24 +30,24 @@ from tilert.scheduler.plan import ALIGNMENT, show_bytes
 from tilert.storage.mapping import map_file, map_over
 
 KEPT_DESCRIPTORS = 32
-"""The most sealed blocks that keep their descriptor. macOS allows a process 256 in all."""
+"""The most sealed blocks that keep a descriptor open. macOS allows a process 256 in all."""
 PRIVATE_COPY_BYTES = 2 << 20
-"""The piece by which a result moves to private memory. It is whole pages on every system."""
+"""The bytes that `MemoryBlock.take` copies at a time. This is whole pages on every system."""
 
 _sealed: WeakSet["MemoryBlock"] = WeakSet()
-"""The sealed blocks that still have their descriptor."""
+"""The blocks on which `seal` was called, and that still have their descriptor."""
 
 
 class MemoryBlock:
-    """Bytes that stay mapped while this object, or any view of `data`, lives.
+    """Shared bytes that stay mapped while this object, or any view of its `data`, lives.
 
-    Other processes attach by descriptor; on Windows, by name.
+    Another process maps the same bytes through a descriptor, or on Windows through `name`.
     """
 
     def __init__(
         self, nbytes: int, descriptor: int | None, name: str | None = None, writable: bool = True
     ) -> None:
-        """Maps the start of a file, and takes its descriptor over."""
+        """Maps the first `nbytes` of a file. The block now owns the descriptor, and closes it."""
         self.nbytes, self.writable = nbytes, writable
         self.name = name or new_name()
         self._keep(descriptor)
@@ -59,6 +62,7 @@ class MemoryBlock:
 
     @classmethod
     def in_memory(cls, nbytes: int) -> "MemoryBlock":
+        """A new block in RAM, or in a temporary file where the system has no `memfd_create`."""
         nbytes = max(nbytes, 1)
         try:
             if sys.platform == "win32":
@@ -73,7 +77,11 @@ class MemoryBlock:
 
     @classmethod
     def on_disk(cls, nbytes: int, folder: Path) -> "MemoryBlock":
-        """Its space is claimed now: a mapped file that meets a full disk kills the process."""
+        """A new block in a temporary file in `folder`.
+
+        The disk space is claimed now, because writing to a mapped file on a full disk kills the
+        process.
+        """
         try:
             fill_standard_descriptors()
             if nbytes > shutil.disk_usage(folder).free:
@@ -91,9 +99,9 @@ class MemoryBlock:
 
     @contextmanager
     def shared(self) -> Iterator[int | None]:
-        """A descriptor to send to another process. None on Windows.
+        """Lends a descriptor to send to another process, or None on Windows.
 
-        A sealed block that has given up its own moves to a new file, at the same address.
+        If the block has closed its own, its bytes first move to a new file at the same address.
         """
         if sys.platform == "win32":
             yield None
@@ -107,10 +115,11 @@ class MemoryBlock:
             os.close(descriptor)
 
     def seal(self) -> None:
-        """Promises that the contents stay as they are, so the descriptor may be given up.
+        """Promises that the contents will not change, which allows the descriptor to be closed.
 
-        A process has a block for every plan with constants of its own. Only the newest and the
-        largest keep their descriptors, since those would cost the most to move.
+        A process has a block for every plan with constants of its own, and could run out of
+        descriptors. Only the newest block and the largest ones keep theirs, since the largest would
+        cost the most to move.
         """
         with DESCRIPTORS:
             if len(others := list(_sealed)) >= KEPT_DESCRIPTORS:
@@ -120,18 +129,19 @@ class MemoryBlock:
             _sealed.add(self)
 
     def close_descriptor(self) -> None:
-        """The bytes stay mapped."""
+        """Closes the descriptor. The bytes stay mapped."""
         self._close()
         self._keep(None)
 
     def take(self, start: int, spec: TensorSpec) -> Array:
-        """Moves the tensor at `start`, a multiple of the page size, to this process's own memory.
+        """Moves the tensor at byte `start`, a multiple of the page size, to private memory.
 
-        A forked child would share the block itself with its parent. Each piece is given back to
-        the system as soon as it is copied, so the tensor is never held twice.
+        A result must not stay in the block, which a forked child would share with its parent. Each
+        piece is given back to the system as soon as it is copied, so the tensor is never held
+        twice.
         """
         shared = self.data[start : start + spec.nbytes]
-        if sys.platform == "win32":  # it has no fork, and no way to give a piece back
+        if sys.platform == "win32":  # Windows has no fork, and no way to give a piece back.
             return typed(shared, spec)
         with memory_for("an output"):
             result = np.empty(*spec)
@@ -140,11 +150,12 @@ class MemoryBlock:
             piece = shared[first : first + PRIVATE_COPY_BYTES]
             private[first : first + piece.size] = piece
             if sys.platform == "linux":
-                with suppress(OSError):  # not every file system can
+                with suppress(OSError):  # Not every file system can free part of a file.
                     self._mapping.madvise(mmap.MADV_REMOVE, start + first, piece.size)
         return result
 
     def _keep(self, descriptor: int | None) -> None:
+        """Makes `descriptor` the block's own, to be closed when the block is collected."""
         self._descriptor = descriptor
         self._close: Callable[[], object] = lambda: None
         if descriptor is not None:
@@ -152,7 +163,10 @@ class MemoryBlock:
             finalizer.atexit = False
 
     def _move(self) -> int:
-        """Returns a descriptor of the new file, which the caller closes."""
+        """Copies the bytes to a new file, and maps that in place of the old one.
+
+        Returns a descriptor of the new file, which the caller closes.
+        """
         twin = MemoryBlock.in_memory(self.nbytes)
         assert twin._descriptor is not None
         twin.data[:] = self.data
@@ -163,13 +177,14 @@ class MemoryBlock:
 
 
 class Extent(NamedTuple):
-    """Some bytes of a MemoryBlock."""
+    """A range of bytes in a block. It holds the block's name, so it means the same to a worker."""
 
     block: str
     start: int
     stop: int
 
     def within(self, blocks: Mapping[str, MemoryBlock]) -> Array:
+        """The bytes themselves, given this process's blocks by name."""
         return blocks[self.block].data[self.start : self.stop]
 
 
@@ -187,6 +202,7 @@ def typed(data: Array, spec: TensorSpec) -> Array:
 
 @contextmanager
 def memory_for(purpose: str) -> Iterator[None]:
+    """Turns a MemoryError into a MemoryLimitError that says what the memory was for."""
     try:
         yield
     except MemoryError as error:
@@ -194,7 +210,7 @@ def memory_for(purpose: str) -> Iterator[None]:
 
 
 def private_bytes(nbytes: int) -> Array:
-    """Aligned, and not initialised."""
+    """Memory for this process alone. It starts on a cache line, and is not initialised."""
     try:
         raw = np.empty(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
@@ -204,14 +220,17 @@ def private_bytes(nbytes: int) -> Array:
 
 
 def new_name() -> str:
-    """What messages to workers call a piece of shared memory."""
+    """A unique name, by which messages to workers refer to a block or a mapped file."""
     return f"tilert-{secrets.token_hex(8)}"
 
 
 def _memory_file() -> int | None:
-    """Unlike a file in /dev/shm, it is bounded by no mount's size."""
+    """The descriptor of a new, empty file in RAM, or None if the system cannot make one.
+
+    Unlike a file in /dev/shm, it is not bounded by the size of any mount.
+    """
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         fill_standard_descriptors()
-        with suppress(OSError):  # some sandboxes forbid it
+        with suppress(OSError):  # Some sandboxes forbid the call.
             return os.memfd_create("tilert")
     return None

@@ -1,7 +1,9 @@
-"""Gets a run's inputs to where its kernels read them, and its outputs to where the caller wants.
+"""Decides where a run's inputs and outputs lie, and copies those that kernels cannot reach.
 
-An array is used where it lies if the kernels can reach it. Any other is copied: beside the arena
-while the memory limit allows, and through the spill file beyond that.
+A port is an input or an output of a plan. Ports are numbered from 0, the inputs first. An array is
+used where it lies if the kernels can reach it. Any other is copied: beside the arena while the
+memory limit allows, and through the spill file beyond that. `Session.plan` and both ways of running
+go through `locate` and `map_memory`, so a plan's figures are those of the run.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,25 +23,35 @@ from tilert.scheduler.plan import ALIGNMENT, Plan, show_bytes
 from tilert.storage.piecewise import Sink, Source
 
 Input: TypeAlias = Array | Source
-"""Of the plan's shape. Its type may differ, if its values convert."""
+"""An input's value. It has the plan's shape, but may have any type that converts to the plan's."""
 Output: TypeAlias = Array | Sink
+"""What an output is written to."""
 Inputs: TypeAlias = Sequence[Input]
 Into: TypeAlias = Sequence[Output | None]
 """Where each output of a plan goes. None asks for a new array, and an empty sequence for all."""
 Destination: TypeAlias = Callable[[TensorSpec], Output]
-"""Called once an output's spec is known, before it is computed."""
+"""A function that gives an output's place. It is called once the output's shape and type are known,
+and before the output is computed."""
 
 LARGE_BYTES = 1 << 20
-"""Below this, a copy is quicker than finding out whether it can be spared."""
+"""The size from which workers map a port's file. A smaller port is quicker to copy than it is to
+find out whether it has a file."""
 HUGE_BYTES = 256 << 20
+"""The size from which memory is spent with care: a run's memory is not kept for the next run, and
+an output is checked against the free memory and is not held twice."""
 
 
 class Access(IntEnum):
-    DIRECT = auto()  # the kernels can reach it
+    """How kernels reach a port."""
+
+    DIRECT = auto()
+    """They use it where it lies."""
     COPIED = auto()
-    COPIED_IF_ROOM = (
-        auto()
-    )  # copied if there is memory for that; else it is a file, or made to be shared
+    """They use a copy, which is in memory if the limit allows, and otherwise on disk."""
+    COPIED_IF_ROOM = auto()
+    """They use a copy in memory if the limit allows and the port is below HUGE_BYTES. Otherwise a
+    new output gets a shared block of its own, and an input known only by its shape counts as a
+    file."""
 
 
 class Location(NamedTuple):
@@ -62,16 +74,23 @@ class FutureSlot(NamedTuple):
 
 
 PortValue: TypeAlias = Input | Output | FutureSlot | None
+"""What is known of a port when it is located. None is a new output, or an input not yet given."""
 
 
 class ByteRange(NamedTuple):
+    """A range of bytes in a run's memory, or in its spill file if `on_disk`."""
+
     on_disk: bool
     start: int
     stop: int
 
 
 class MemoryMap(NamedTuple):
-    """A run's memory and its spill file. The done bytes and the arena come first in memory."""
+    """Where everything lies in a run's memory and in its spill file.
+
+    Memory starts with the tiles' done bytes and the arena, and the file with the tensors that the
+    plan spills. The copies of ports follow in each.
+    """
 
     done: ByteRange
     arena: ByteRange
@@ -127,6 +146,7 @@ def locate_ports(
 
 
 def map_memory(plan: Plan, accesses: Sequence[Access]) -> MemoryMap:
+    """Lays out a run, given each port's Access. Smaller copies get the spare memory first."""
     ends = {False: 0, True: 0}
 
     def take(nbytes: int, *, on_disk: bool = False) -> ByteRange:
@@ -157,6 +177,7 @@ def with_copies(plan: Plan, values: Sequence[PortValue]) -> Plan:
 
 
 def copy_in(value: Input, target: Array) -> None:
+    """Fills `target` from an input, converting the type if need be."""
     if isinstance(value, Source):
         value.read_into(target)
     elif value.dtype == target.dtype:
@@ -167,6 +188,7 @@ def copy_in(value: Input, target: Array) -> None:
 
 
 def copy_out(source: Array, output: Output | None) -> Output:
+    """Writes a result to `output` and returns that, or returns a new copy if `output` is None."""
     if output is None:
         try:
             return source.copy()
@@ -180,7 +202,7 @@ def copy_out(source: Array, output: Output | None) -> Output:
 
 
 def check_room(name: str, spec: TensorSpec) -> None:
-    """Refuses an output that the machine could not hold."""
+    """Raises MemoryLimitError for an output that is too large to be returned as an array."""
     if spec.nbytes >= HUGE_BYTES and spec.nbytes > (available := available_memory()):
         raise MemoryLimitError(
             f'output "{name}" takes {show_bytes(spec.nbytes)}, and {show_bytes(available)} of '

@@ -1,4 +1,4 @@
-"""A Plan with all that running it takes: machine code, and constants in shared memory."""
+"""A Plan with all that it needs in order to run: machine code, and constants in shared memory."""
 
 import pickle
 from collections.abc import Mapping, Sequence
@@ -20,20 +20,26 @@ from tilert.runtime.ports import Access, Location, MemoryMap, map_memory, port_s
 from tilert.scheduler.plan import Plan
 
 SHARED_TABLE_BYTES = 4096
+"""The size from which one of a plan's tables goes to workers in shared memory, of which they all
+map one copy, rather than inside the pickle."""
 
 _numbers = count()
 
 
 class WorkerProgram(NamedTuple):
-    """What a worker is sent, once."""
+    """The part of a Program that an Executor needs. Each worker is sent it once."""
 
     plan: Plan
     code: dict[Kernel, Code]
-    """Without a Driver in it, nothing native runs, and tiles are dealt out in fixed shares."""
+    """The machine code of each kernel. It is empty if nothing can be compiled, and the tiles are
+    then dealt out to workers in fixed shares."""
     constants: dict[bytes, Extent]
+    """Where each constant lies, by its key."""
 
 
 class Program:
+    """A Plan that is ready to run, in this process or in workers. It keeps its constants alive."""
+
     def __init__(
         self,
         plan: Plan,
@@ -42,11 +48,14 @@ class Program:
         isa: Isa | None,
         pause: Pause = lambda: None,
     ) -> None:
-        """`isa` is None only where nothing can be compiled; NumPy kernels use the driver too.
+        """Compiles the plan's kernels, and makes the constants that `store` lacks.
 
-        `pause` is called between kernels and while waiting for another thread, and may raise.
+        `isa` is None only where nothing can be compiled, since a plan of NumPy kernels uses the
+        native driver too. `pause` is called between kernels and while waiting for another thread,
+        and may raise.
         """
         self.number = next(_numbers)
+        """What messages to workers call this program."""
         self.plan = plan
         code: dict[Kernel, Code] = {}
         if isa:
@@ -55,6 +64,7 @@ class Program:
                 code[kernel] = compile_kernel(kernel, isa, pause)
         self._constants = store.get(recipes, pause)
         self.blocks = {stored.block.name: stored.block for stored in self._constants.values()}
+        """The blocks that a worker must map in order to load this program, by name."""
         extents = {key: stored.extent for key, stored in self._constants.items()}
         self.worker_program = WorkerProgram(plan, code, extents)
         self.port_specs = port_specs(plan)
@@ -63,6 +73,7 @@ class Program:
         self._memory_maps: dict[tuple[Access, ...], MemoryMap] = {}
 
     def memory_map(self, locations: Sequence[Location]) -> MemoryMap:
+        """The layout of a run whose ports have these locations. Each layout is made only once."""
         accesses = tuple([location.access for location in locations])
         if (found := self._memory_maps.get(accesses)) is None:
             found = self._memory_maps[accesses] = map_memory(self.plan, accesses)
@@ -76,6 +87,7 @@ class Program:
         }
 
     def work_done(self, tiles: int) -> tuple[int, int]:
+        """The estimated microseconds of work in the first `tiles` tiles, and in the whole plan."""
         counts, microseconds = self._work_so_far
         return round(np.interp(tiles, counts, microseconds)), int(microseconds[-1])
 
@@ -87,6 +99,7 @@ class Program:
 
     @cached_property
     def pickled(self) -> "PickledProgram":
+        """The program as it is sent to workers. Its large tables go into a new one of `blocks`."""
         tables: list[memoryview] = []
 
         def stays_inside(table: pickle.PickleBuffer) -> bool:
@@ -107,9 +120,12 @@ class Program:
 
 
 class PickledProgram(NamedTuple):
+    """A WorkerProgram on its way to a worker: a pickle, and the tables that were left out of it."""
+
     pickled: bytes
     tables: list[Extent]
 
     def unpack(self, blocks: Mapping[str, MemoryBlock]) -> WorkerProgram:
+        """The WorkerProgram, whose large tables are views of `blocks`."""
         tables = [extent.within(blocks) for extent in self.tables]
         return cast(WorkerProgram, pickle.loads(self.pickled, buffers=tables))

@@ -11,9 +11,15 @@ from tilert.runtime.program import WorkerProgram
 from tilert.scheduler.plan import Call, NumberedJob
 
 WORD_BYTES = 8
+"""The size of a field of a record, which is an int64."""
 
 
 class DriverRecords:
+    """One array of int64 words that holds a plan's JobRecords, and all that they point to.
+
+    `driver.py` defines the fields. The addresses in the array are valid while this object lives.
+    """
+
     def __init__(self, worker_program: WorkerProgram, constants: Mapping[bytes, Array]) -> None:
         self._functions = {kernel: address_of(code) for kernel, code in worker_program.code.items()}
         self._constants = {key: data.ctypes.data for key, data in constants.items()}
@@ -21,9 +27,10 @@ class DriverRecords:
         jobs = list(worker_program.plan.numbered())
         self._words = [0] * (len(jobs) * JobRecord.WORDS)
         self._references: list[int] = []
-        """The words that hold the index of another, until the array has an address."""
+        """The indices of the words that point to other words. Each holds an index until the array
+        is made, and an address from then on."""
         self.block_words = 0
-        """The most arguments that any kernel takes."""
+        """The most words of arguments that any kernel of the plan takes."""
         calls = [self._add_job(number * JobRecord.WORDS, job) for number, job in enumerate(jobs)]
 
         self._array = np.array(self._words, np.int64)
@@ -34,17 +41,18 @@ class DriverRecords:
         del self._words, self._references
 
     def call(self, job: int, call: int) -> int:
-        """The address of a call's record."""
+        """The address of a CallRecord, given the job's number and the call's index in the job."""
         return self._calls[job] + call * CallRecord.WORDS * WORD_BYTES
 
     def _append(self, field: int, words: list[int]) -> int:
-        """Adds words, and makes `field` point at them."""
+        """Adds `words` at the end, points the word at index `field` to them, and returns where."""
         start = self._words[field] = len(self._words)
         self._references.append(field)
         self._words += words
         return start
 
     def _add_job(self, record: int, numbered: NumberedJob) -> int:
+        """Fills the JobRecord at index `record`. Returns the index of its first CallRecord."""
         job, words = numbered.job, self._words
         words[record + JobRecord.FIRST] = numbered.first
         words[record + JobRecord.END] = numbered.first + job.tiles
@@ -61,6 +69,12 @@ class DriverRecords:
         return calls
 
     def _add_call(self, record: int, call: Call) -> None:
+        """Fills the CallRecord at index `record`, unless the call uses NumPy.
+
+        A kernel's arguments are its parameters and then, for each tensor, the address of its box,
+        the box's starts and sizes, and the strides. An axis that is cut gets three patches: for its
+        start, for its size, and for the address.
+        """
         if call.launch is None:
             return
         block = list(call.launch.parameters)
@@ -94,7 +108,7 @@ class DriverRecords:
         self._append(record + CallRecord.PATCHES, patches)
 
     def _address(self, table: Array) -> int:
-        """Tables are shared between calls, and asking NumPy for an address is slow."""
+        """A table's address. It is cached, since calls share tables and NumPy is slow to tell."""
         if id(table) not in self._tables:
             self._tables[id(table)] = table.ctypes.data
         return self._tables[id(table)]

@@ -1,4 +1,4 @@
-"""Finds the file behind a caller's memmap, so that workers can use it where it lies."""
+"""Finds the file behind a caller's memmap, so that workers can map it too and need no copy."""
 
 import mmap
 import os
@@ -19,7 +19,11 @@ from tilert.storage.stamps import Stamp
 
 @dataclass(frozen=True)
 class UserFile:
-    """The start of a caller's mapped file. Workers map it too, and it is open only meanwhile."""
+    """A file that holds one of the caller's arrays, in its bytes from `start` up to `nbytes`.
+
+    Workers map its first `nbytes`, and know it by `name`. The caller has it open only while sending
+    it to them.
+    """
 
     path: Path
     inode: int
@@ -30,7 +34,7 @@ class UserFile:
 
     @contextmanager
     def shared(self) -> Iterator[int]:
-        """A descriptor to send to another process."""
+        """Lends a descriptor to send to another process. Raises if the file has been replaced."""
         with ExitStack() as stack:
             with failing_to("write" if self.writable else "read", self.path):
                 file = stack.enter_context(self.path.open("r+b" if self.writable else "rb"))
@@ -40,18 +44,19 @@ class UserFile:
 
 
 Shared: TypeAlias = MemoryBlock | UserFile
-"""What workers can map."""
+"""Anything that workers can be asked to map."""
 
 
 def file_behind(array: Array, *, writable: bool) -> UserFile | None:
-    """The file that a dense array provably is a shared mapping of, and the array's offset there."""
+    """The file of which a dense array is a shared mapping, or None if that cannot be proved."""
     base: object = array
     while isinstance(base, np.ndarray | memoryview):
         base = base.base if isinstance(base, np.ndarray) else base.obj
     if not isinstance(base, mmap.mmap):
         return None
     address = array.ctypes.data
-    with suppress(OSError, ValueError):  # only Linux tells, and the file may be gone
+    # Only Linux lists a process's mappings, and the file may be gone.
+    with suppress(OSError, ValueError):
         for line in Path("/proc/self/maps").read_bytes().splitlines():
             span, mode, offset, _, inode, *path = line.split(maxsplit=5)
             start, stop = (int(edge, 16) for edge in span.split(b"-"))

@@ -1,4 +1,4 @@
-"""Keeps plans by input shape, runs them, and reports."""
+"""`Session`, which plans a model for each shape of its inputs, keeps the plans, and runs them."""
 
 from tilert.session.session import Session
 

@@ -1,4 +1,4 @@
-"""Where a run's results go: the `into` argument."""
+"""Checks and opens the places that a run's results go to, which are given as `into`."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from tilert.storage.piecewise import Sink, without_ones
 
 @dataclass(frozen=True)
 class FileDestination:
-    """A file, and the name that the array has in it if it is an archive."""
+    """A file to write an output to, and the array's name in that file if it is an archive."""
 
     path: Path
     name: str
@@ -33,7 +33,7 @@ class FileDestination:
         return str(self.path)
 
     def slot(self, writer: storage.Writer, spec: TensorSpec) -> Output:
-        """Where the output goes. A subclass may convert it on its way to the file."""
+        """Makes the output's place in the file. A subclass may convert the output on its way."""
         return writer.slot(self.path, self.name, *spec)
 
     def future_slot(self, spec: TensorSpec) -> FutureSlot:
@@ -42,14 +42,18 @@ class FileDestination:
 
 
 class Destinations:
-    """Making one checks all that can be known without the outputs' shapes, and creates nothing."""
+    """The `into` argument of one run, as an array or a FileDestination for each output it names.
+
+    Making one checks all that can be known without the outputs' shapes, and creates no file.
+    """
 
     def __init__(self, into: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> None:
-        """`names` are the outputs, and `inputs` are as the caller gave them."""
+        """`names` are those of the outputs. `inputs` are needed to refuse writing over one."""
         self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
         _refuse_overlap(self._given, inputs)
         self.reserved_bytes = max(map(shard_write_bytes, self._given.values()), default=0)
-        """The part of the memory limit that writing takes. Outputs are written one at a time."""
+        """The memory that writing a shard of a Zarr array takes out of the limit. Outputs are
+        written one at a time, so only the largest counts."""
 
     def expected(self, name: str, spec: TensorSpec) -> Output | FutureSlot | None:
         """What a run would write an output to, or None for a new array. No file is made."""
@@ -60,7 +64,10 @@ class Destinations:
 
     @contextmanager
     def opened(self, pause: Callable[[Array], object]) -> Iterator[dict[str, Destination]]:
-        """A Destination for each name. Files appear if the block succeeds."""
+        """Gives a Destination for each name. The files appear only if the `with` block succeeds.
+
+        `pause` is called with each piece that is written to a Sink, and may raise.
+        """
 
         def output(name: str, place: Any, spec: TensorSpec) -> Output:
             is_file = isinstance(place, FileDestination)
@@ -72,7 +79,7 @@ class Destinations:
             writer.publish()
 
     def results(self) -> dict[str, Any]:
-        """What the caller gets for each: the very array, or the file, opened."""
+        """What the caller gets back for each output: its own array, or the finished file, opened."""
         results = dict(self._given)
         files: dict[Path, dict[str, str]] = {}
         for name, place in self._given.items():
@@ -84,7 +91,7 @@ class Destinations:
 
 
 def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
-    """A dict may leave outputs out, and a tuple may have None for them."""
+    """Turns any form of `into` into a dict by output name, without the outputs that have no place."""
     if into is None:
         return {}
     if not isinstance(into, Mapping):
@@ -104,6 +111,7 @@ def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _checked(name: str, place: Any) -> Any:
+    """One output's place, with a path made a FileDestination. Raises if it cannot be written to."""
     if isinstance(place, str | os.PathLike):
         entry = place if isinstance(place, FileDestination) else FileDestination(Path(place), name)
         storage.check_destination(entry.path)
@@ -119,7 +127,10 @@ def _checked(name: str, place: Any) -> Any:
 
 
 def _refuse_overlap(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
-    """Differently named members of one archive do not overlap, so the first stands for them all."""
+    """Raises InputError if an output would be written over an input or another output.
+
+    Differently named members of one archive do not overlap, so only the first of them is checked.
+    """
     written: dict[str, Any] = {}
     archives: dict[str, set[str]] = {}
     for name, place in outputs.items():
@@ -144,7 +155,11 @@ def _refuse_overlap(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> No
 
 
 def _fitted(name: str, place: Any, spec: TensorSpec) -> Output:
-    """Axes of size 1 and the byte order may differ. A string type of fixed width would cut."""
+    """The caller's array as an Output. Raises InputError unless it has the output's shape and type.
+
+    Axes of size 1 and the byte order may differ. A string type of fixed width is refused, since it
+    would cut long strings short.
+    """
     if kind(spec.dtype) == "t":
         has_type = place.dtype.kind in "OT"
     else:

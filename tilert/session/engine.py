@@ -1,4 +1,4 @@
-"""Turns graphs into programs, and runs those in workers or in the calling thread."""
+"""Turns graphs into plans and programs, and runs those in workers or in the calling thread."""
 
 import threading
 from dataclasses import replace
@@ -27,15 +27,19 @@ if TYPE_CHECKING:
     from tilert.pool.pool import WorkerPool
 
 _engines: WeakSet["Engine"] = WeakSet()
+"""Every living Engine, so that a forked child can renew their locks."""
 
 
 class Engine:
+    """What the plans of one Session share: its target, its constants and its means of running."""
+
     def __init__(self, target: Target, isa: Isa | None, *, winograd: bool) -> None:
         self.target, self.isa, self.winograd = target, isa, winograd
         self.store = ConstantStore()
         self.lock = threading.RLock()
-        """Held only for a moment, while a cache of plans is touched."""
+        """Guards the Session's caches of segments. It is held only for a lookup or an update."""
         self._idle: list[InlineRunner] = []
+        """The runners that no thread is using. Threads that run at once each take one."""
         self._is_closed = False
         self._pool: WorkerPool | None = None
         _engines.add(self)
@@ -43,7 +47,7 @@ class Engine:
     def execute(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any]:
-        """Returns each output's array, or what `into` has for it."""
+        """Runs a program. Returns a new array for each output, or else what `into` has for it."""
         try:
             if runs_in_workers(program.plan):
                 return self._joined_pool().run(id(self), program, inputs, context, into)
@@ -56,21 +60,29 @@ class Engine:
             finally:
                 self._idle.append(inline)
         finally:
-            if self._is_closed:  # by another thread, perhaps before this run took anything
+            # Another thread may have closed the Session before this run took its memory or workers,
+            # so those are given back now.
+            if self._is_closed:
                 self.close()
 
     def program(self, compiled: "CompiledGraph", context: RunContext) -> Program:
-        recipes = compiled.recipes  # read first, since the winner drops them after it has won
+        """A graph's Program. On first use, this compiles its kernels and makes its constants.
+
+        Threads may race to do so. They share the kernels and constants, and one Program is kept.
+        """
+        # The recipes are read first, since a thread that has set the program then drops them.
+        recipes = compiled.recipes
         if compiled.program is None:
             if runs_in_workers(compiled.plan):
                 self._joined_pool().warm(id(self), compiled.plan.workers)
-            # More threads would spin on the workers' cores afterwards.
+            # Further BLAS threads would go on spinning afterwards, on the workers' cores.
             with ONE_BLAS_THREAD, memory_for("the model's constants"):
                 program = Program(compiled.plan, recipes, self.store, self.isa, context.remaining)
             compiled.program, compiled.recipes = compiled.program or program, {}
         return compiled.program
 
     def close(self) -> None:
+        """Frees the runners' memory, and leaves the pool."""
         self._is_closed = True
         self._idle.clear()
         if self._pool:
@@ -87,10 +99,13 @@ class Engine:
 
 
 class CompiledGraph:
-    """A graph's plan. Its constants are made, and its kernels compiled, only for a run."""
+    """An optimised graph's plan, and its Program once `Engine.program` has made that for a run."""
 
     def __init__(self, engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> None:
-        """`isolated` asks for a worker however small the work, if the user left the choice."""
+        """Optimises `graph` in place and plans it, keeping `reserved_bytes` of the limit free.
+
+        `isolated` asks for a worker however small the work is, unless the user set `workers`.
+        """
         self.program: Program | None = None
         target = engine.target
         if isolated and target.min_workers is not None:
@@ -104,7 +119,10 @@ class CompiledGraph:
 def _schedule_with_reserve(
     graph: Graph, target: Target, reserved_bytes: int
 ) -> tuple[Plan, dict[bytes, Constant]]:
-    """Like `schedule`, with `reserved_bytes` of the limit kept free and counted in the peak."""
+    """Like `schedule`, but keeps memory free for writing the shards of a Zarr destination.
+
+    Those `reserved_bytes` are taken from the limit, and counted in the plan's peak.
+    """
     if not reserved_bytes:
         return schedule(graph, target)
     rest = target.memory_limit - reserved_bytes
@@ -126,7 +144,7 @@ def _schedule_with_reserve(
 
 
 def _unlock_after_fork() -> None:
-    """Another thread may have held a lock, and that thread is not in the child."""
+    """Renews the locks in a forked child, since a thread that held one is not there to free it."""
     for engine in _engines:
         engine.lock = threading.RLock()
         engine.store.reset()

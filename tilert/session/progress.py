@@ -1,4 +1,4 @@
-"""Tells the caller how far a run has come."""
+"""Tells the caller how far a run has come, through a function or a bar on the terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,16 +8,21 @@ from typing import Any, TypeAlias
 from tilert.errors import InputError
 
 Report: TypeAlias = Callable[[int, int], object]
+"""A function of the work that is done and the total work, both in estimated microseconds."""
 
 
 class ProgressTotal:
-    """Adds up the plans of one run, so that `done` never goes back. The total may grow."""
+    """A Report that adds up the plans of one run, so that `done` never goes back.
+
+    The total grows with each plan, since a later segment is not known until its turn comes.
+    """
 
     def __init__(self, report: Report) -> None:
         self._report = report
         self._earlier = self._total = 0
 
     def start_plan(self) -> None:
+        """Counts all the work so far as done, before the next plan starts to report."""
         self._earlier = self._total
 
     def __call__(self, done: int, total: int) -> None:
@@ -27,7 +32,7 @@ class ProgressTotal:
 
 @contextmanager
 def reporting(progress: Any) -> Iterator[ProgressTotal | None]:
-    """For the `progress` argument of a run."""
+    """Turns a run's `progress` argument into a ProgressTotal, or None if nothing is to be shown."""
     if callable(progress):
         yield ProgressTotal(progress)
     elif progress is not None and not isinstance(progress, bool):
@@ -41,6 +46,7 @@ def reporting(progress: Any) -> Iterator[ProgressTotal | None]:
 
 @contextmanager
 def _bar() -> Iterator[Report]:
+    """Draws a progress bar on standard error, and removes it at the end."""
     from rich import progress
     from rich.console import Console
 

@@ -1,8 +1,13 @@
-"""Runs a model a segment at a time, tracing only where no cached plan fits.
+"""Runs a model one segment at a time, and traces it only where no cached segment fits.
 
-A segment ends where the trace reads data. Most models are one segment. The arrays of a run are
-numbered in the order they appear: the inputs, then each segment's outputs. A trace is
-deterministic, so a segment is known by the one before it and the values read there.
+A segment ends where the trace must read computed data, for a shape or a branch. Most models are one
+segment. A trace is deterministic, so the first segment is cached under the run's signature, and
+each later one under the segment before it and the values that were read there.
+
+The arrays of a run are numbered in the order they appear: the inputs, then each segment's outputs.
+Take a model that slices x (array 0) to a length that it computes from x. Its first segment makes
+the length (array 1), which the trace reads. The second makes the slice (array 2) from array 0, and
+is planned once for each length that occurs.
 """
 
 from collections import OrderedDict
@@ -25,17 +30,21 @@ from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
 
 CACHED_SEGMENTS = 64
-"""Each holds a plan and the constants that only its shapes need."""
+"""The most segments that a cache keeps, dropping the least recently used. There is a limit because
+each holds a plan, and the constants that only its shapes need."""
 
 _numbers = count()
 
 
 class RunSignature(NamedTuple):
-    """All that the first segment depends on."""
+    """All that a run's first segment depends on, and so that segment's key in the cache."""
 
     specs: tuple[TensorSpec, ...]
+    """The shape and type of each input."""
     names: tuple[str, ...]
+    """The outputs that are asked for."""
     isolated: bool
+    """Whether to use a worker however small the work is, so that a timeout can end a kernel."""
     reserved_bytes: int = 0
     """The part of the memory limit that is kept for writing the outputs."""
 
@@ -48,26 +57,31 @@ class Planned(Protocol):
 
 
 class Segment(NamedTuple):
+    """A part of a model that runs as one plan, and the numbers of the arrays that it touches."""
+
     number: int
     compiled: Planned
     inputs: tuple[int, ...]
-    """The arrays that are its inputs."""
+    """The arrays that its plan reads."""
     results: tuple[int, ...]
-    """The arrays that the trace reads after it, or the model's outputs."""
+    """The arrays that the trace reads after it. For the final segment, the model's outputs."""
     freed: tuple[int, ...]
-    """The arrays that nothing needs after it."""
+    """The arrays that nothing needs once it has run."""
     final: bool
     stand_ins: frozenset[str]
-    """The unknown operators that it depends on."""
+    """The unknown operators that its outputs depend on, for which dummy nodes stand in."""
 
 
 Planner = Callable[[Engine, Graph, bool, int], Planned]
 """Plans a segment's graph, given a RunSignature's `isolated` and the bytes to keep free."""
 Execute = Callable[[Segment, list[Input]], list[Any]]
-"""Gives arrays. For the last segment, it may give the Sinks that they went to."""
+"""Runs a segment on its inputs, and gives its outputs. For the final segment, an output may be the
+Sink that it was written to."""
 
 
 class SegmentCache:
+    """The planned segments of one model, and the loop that runs a model through them."""
+
     def __init__(self, model: Model, engine: Engine, planner: Planner) -> None:
         # Attributes are freed in this order. The plans go first, so that the engine's finalizer
         # finds them gone and has the workers forget them.
@@ -75,6 +89,7 @@ class SegmentCache:
         self.model, self.engine, self.planner = model, engine, planner
 
     def run(self, signature: RunSignature, inputs: Sequence[Input], execute: Execute) -> list[Any]:
+        """Returns the model's outputs. It follows cached segments, and traces if one is missing."""
         state = _RunState(signature, list(inputs), execute)
         while segment := self._find(state.key):
             results = state.advance(segment)
@@ -83,10 +98,12 @@ class SegmentCache:
         try:
             return _SegmentTracer(self, state).finish()
         finally:
-            vars(state).clear()  # a graph is full of cycles, and must not hold on to arrays
+            # A graph has reference cycles, so it lingers until it is collected. It refers to the
+            # state, which must not keep the run's arrays alive that long.
+            vars(state).clear()
 
     def first(self, signature: RunSignature) -> Segment:
-        """The first segment, which is not run."""
+        """Plans the first segment, or finds it in the cache, and returns it without running it."""
 
         def stop(segment: Segment, _: list[Input]) -> list[Array]:
             raise _FirstSegmentFound(segment)
@@ -115,26 +132,31 @@ class SegmentCache:
 
 
 class _FirstSegmentFound(Exception):
+    """Ends a run as soon as its first segment is about to be executed."""
+
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
 
 
 class _RunState:
-    """The state of one run."""
+    """How far one run has come: its arrays by number, and the key of its next segment."""
 
     def __init__(self, signature: RunSignature, arrays: list[Any], execute: Execute) -> None:
         self.signature, self.arrays, self._execute = signature, arrays, execute
         self.key: Hashable = signature
-        """That of the next segment."""
+        """The key under which the next segment is cached."""
         self.done = 0
+        """How many segments have run, not counting the final one."""
 
     def advance(self, segment: Segment) -> list[Array]:
+        """Runs a segment, frees the arrays that are no longer needed, and returns its results."""
         arrays = self.arrays
         arrays += self._execute(segment, [arrays[number] for number in segment.inputs])
         for number in segment.freed:
             arrays[number] = None
         for number in segment.results:
-            if number < len(specs := self.signature.specs):  # the trace reads an input's values
+            # The trace reads an input itself here, and that may still be in a file.
+            if number < len(specs := self.signature.specs):
                 arrays[number] = loaded(arrays[number], specs[number].dtype)
         results = [arrays[number] for number in segment.results]
         if not segment.final:
@@ -144,23 +166,32 @@ class _RunState:
 
 
 class _SegmentTracer:
-    """Traces from the start. Segments that this run has already been through are not run again."""
+    """Traces a model from its start, and plans, caches and runs each segment as it ends.
+
+    Segments that the run has already taken from the cache are replayed: the trace is given their
+    results, and they are not run again.
+    """
 
     def __init__(self, segments: SegmentCache, state: _RunState) -> None:
         self._segments: SegmentCache = proxy(segments)
         self._state = state
         self._replays = state.done
+        """How many of the coming segments have run already."""
         self._numbers: dict[Value, int] = {}
+        """The number of the array that holds each value computed so far."""
         self._carried: set[Value] = set()
-        """Those kept only for later segments. What the trace has read stays, for replays."""
+        """The values that are kept only as inputs of later segments, and so may be freed. A value
+        that the trace has read is not among them, since a replay needs it again."""
         self._array_count = len(state.signature.specs)
 
     def finish(self) -> list[Array]:
+        """Traces and runs the rest of the model, and returns its outputs."""
         specs, names, *_ = self._state.signature
         graph = self._segments.model.trace(specs, self._evaluate, names)
         return self._end_segment(graph, list(graph.outputs.values()), graph.outputs, final=True)
 
     def _evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
+        """Computes values that the trace wants to read, and keeps those it will need later."""
         self._number_inputs(graph)
         wanted = dict.fromkeys([*values, *worth_keeping(graph, values, self._numbers)])
         new = [value for value in wanted if value not in self._numbers]
@@ -170,6 +201,7 @@ class _SegmentTracer:
     def _end_segment(
         self, graph: Graph, values: Sequence[Value], outputs: dict[str, Value], *, final: bool
     ) -> list[Array]:
+        """Makes a segment that computes `outputs`, runs it, and returns the arrays of `values`."""
         self._number_inputs(graph)
         part, sources = extract(outputs, self._numbers)
         inputs = tuple(self._numbers[value] for value in sources)
@@ -193,7 +225,10 @@ class _SegmentTracer:
         return results if final else [array.copy() for array in results]
 
     def _drop_unneeded(self, graph: Graph) -> tuple[int, ...]:
-        """Lets go of what the trace is done with, or a loop would keep its state of every step."""
+        """Forgets the carried values that the trace is done with, and returns their numbers.
+
+        Otherwise a loop would keep its state from every iteration.
+        """
         freed = self._carried.difference(still_needed(graph, self._numbers))
         self._carried -= freed
         return tuple(map(self._numbers.pop, freed))

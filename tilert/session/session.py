@@ -1,4 +1,4 @@
-"""`tilert.Session`."""
+"""`tilert.Session`, the public class that loads a model and runs, plans or profiles it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -83,7 +83,8 @@ class Session:
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
         self._variants: dict[tuple[bool, bool], SegmentCache] = {}
-        """By `pad` and `dequantize`, which put steps around the model."""
+        """A cache for each pair of `pad` and `dequantize`, which wrap the model in further
+        nodes."""
         self._closed = False
 
     @property
@@ -93,6 +94,7 @@ class Session:
 
     @property
     def outputs(self) -> tuple[Port, ...]:
+        """What the model declares of each output, in the same form as `inputs`."""
         return self._model.outputs
 
     def run(
@@ -129,7 +131,8 @@ class Session:
             with destinations.opened(lambda _: context.remaining()) as targets:
                 reserved = destinations.reserved_bytes
                 results = self._run_segments(values, names, context, targets, segments, reserved)
-                results |= dict.fromkeys(targets)  # Windows cannot rename a file that is mapped
+                # The mappings are dropped, since Windows cannot rename a file that is mapped.
+                results |= dict.fromkeys(targets)
         return Outputs(results | destinations.results())
 
     def plan(self, inputs: Any = None, *, into: Any = None, pad: bool = False) -> Plan:
@@ -183,6 +186,7 @@ class Session:
         return f"<pre>{escape(repr(self))}</pre>"
 
     def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache:
+        """The cache for the model with these wrappers. Raises InputError if the Session is closed."""
         if self._closed:
             raise InputError("this Session is closed; make a new one")
         if (key := (bool(pad), bool(dequantize))) not in self._variants:
@@ -194,7 +198,11 @@ class Session:
     def _destinations(
         self, into: Any, names: Sequence[str], inputs: Any, opened: Sequence[Input | None]
     ) -> Destinations:
-        """`inputs` are as the caller gave them. Only once opened is a file known to have parts."""
+        """Checks `into`, also against the inputs, so that a run cannot write over one of them.
+
+        `inputs` are as the caller gave them. `opened` are the same after opening, which alone shows
+        whether an input is spread over several files.
+        """
         ports = zip(self.inputs, by_port(self.inputs, inputs), opened, strict=True)
         return Destinations(
             into,
@@ -214,6 +222,7 @@ class Session:
         segments: SegmentCache | None = None,
         reserved_bytes: int = 0,
     ) -> dict[str, Any]:
+        """Runs the model on checked input values, and returns the outputs in `names`, by name."""
         context.spill_dir = self._settings.spill_dir
         ports = zip(values, self.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
@@ -225,7 +234,8 @@ class Session:
         with guarding(values):
             arrays = (segments or self._segments()).run(signature, values, execute)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
-        for name, destination in pending.items():  # what is computed with strings is held whole
+        # The outputs of a segment with strings are held whole, and are written only now.
+        for name, destination in pending.items():
             copy_out(result := results[name], destination(TensorSpec(result.shape, result.dtype)))
         return results
 
@@ -236,7 +246,7 @@ class Session:
         segment: Segment,
         inputs: list[Input],
     ) -> list[Any]:
-        """Takes the destinations that it writes to out of `pending`."""
+        """Runs one segment. The destinations that it writes to are removed from `pending`."""
         if context.timed_plans is None:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, StringSegment):
@@ -252,10 +262,14 @@ class Session:
 
 
 def model_and_settings(session: Session) -> tuple[Model, Settings]:
-    """What another machine needs to give the same results: "auto" is settled, and no path kept."""
+    """What another machine needs in order to give the same results as this Session.
+
+    In the settings, `kernels` is never "auto", and there is no `spill_dir`.
+    """
     kernels = "native" if session._engine.target.isa else "numpy"
     return session._segments().model, replace(session._settings, kernels=kernels, spill_dir=None)
 
 
 def _interruptible(value: Input, context: RunContext) -> Input:
+    """Makes an input that is read piece by piece check the run's timeout at each piece."""
     return value.watched(lambda _: context.remaining()) if isinstance(value, Source) else value

@@ -16,11 +16,14 @@ from tilert.jit.isa import Isa
 from tilert.scheduler.problem import Target
 
 MAX_WORKERS = 1024
-"""More is a slip of the hand: every worker is a Python process."""
+"""The most workers that a Session accepts. Each is a Python process, so more is surely a
+mistake."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of `Session` that say how to run, as they were given. Making one checks them."""
+
     workers: int | None
     memory_limit: int | str | None
     kernels: str
@@ -39,7 +42,10 @@ class Settings:
             raise InputError(f"spill_dir must be a folder that can be written to: {self.spill_dir}")
 
     def resolve(self) -> tuple[Target, Isa | None]:
-        """What to plan for on this host, and what it can compile for, if anything."""
+        """The Target to plan for on this host, and its instruction set if it can compile code.
+
+        With NumPy kernels the Target has no instruction set, but the driver is still compiled.
+        """
         try:
             isa = host_isa()
         except UnsupportedError as error:
@@ -62,7 +68,10 @@ class Settings:
 
 
 def parse_bytes(limit: Any) -> int:
-    """A number, or text: "2 GB" is decimal, and "2GiB" and "2g" (as in Docker) are binary."""
+    """The bytes in a memory limit, which is a number or text with a unit.
+
+    "2 GB" is decimal, while "2GiB" and "2g" (as in Docker) are binary.
+    """
     count: Any = limit if isinstance(limit, Real) and not isinstance(limit, bool) else 0
     pattern = r"(\d+\.?\d*(?:e\d+)?|\.\d+) *(?:([kmgt])(ib|i|b)?|b|bytes)?"
     if isinstance(limit, str) and (match := re.fullmatch(pattern, limit.strip().lower())):
@@ -76,6 +85,7 @@ def parse_bytes(limit: Any) -> int:
 
 
 def folder_setting(name: str, value: Any) -> Path | None:
+    """The absolute path that a setting names, or None. Raises InputError if it is no path."""
     if value is None:
         return None
     if not isinstance(value, str | os.PathLike):
@@ -97,7 +107,10 @@ def check_timeout(timeout: Any) -> None:
 
 
 def _is_writable_folder(path: Path) -> bool:
-    """`os.access` comes first, since `is_dir` raises for a name that is too long or forbidden."""
+    """Whether files can be made in `path`.
+
+    `os.access` comes first, since `is_dir` raises for a name that is too long or forbidden.
+    """
     return os.access(path, os.W_OK | os.X_OK) and path.is_dir()
 
 

@@ -1,8 +1,10 @@
-"""Lowers strings to tensors of numbers, which is all that the scheduler and the workers know.
+"""Lowers strings to tensors of numbers, which are all that the scheduler and the workers know.
 
-A tensor of strings becomes int64 starts and lengths of its shape, which point into a heap of
-bytes. An operator that copies cells copies starts and lengths, and no bytes. A join makes a new
-heap, whose size the trace has to read: so a lowered graph is a Model, with segments of its own.
+A tensor of strings becomes two int64 tensors of its shape, the starts and the lengths, which point
+into a heap of bytes. So ["ab", "", "cde"] is the starts [0, 2, 2] and the lengths [2, 0, 3] in the
+heap b"abcde". An operator that copies cells copies starts and lengths, and no bytes. A join makes a
+new heap, whose size the trace has to read. That is why a lowered graph is a Model, with segments of
+its own. `strings.py` runs it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,26 +33,31 @@ from tilert.ops.text import TYPICAL_LENGTH, LineUp, ReduceJoin, SameBytes
 from tilert.region import Array
 
 GROWTH = 1.125
-"""A heap's size is a power of this, so that one plan serves all texts of about one length."""
+"""A heap's size in bytes is rounded up to a power of this, so that one plan serves all texts of
+about the same length."""
 SLACK = 64
-"""Spare bytes in a heap. Short texts then share a plan too, and no rounding leaves one short."""
+"""The bytes that are added to a heap's size before it is rounded up. Short texts then share a plan
+too, and no rounding error leaves a heap too small."""
 
 Heap: TypeAlias = tuple[Value | None, ...]
-"""The joins and constants whose bytes it holds, in order. None stands for all the inputs."""
+"""Identifies a heap by its parts: the joins and constants whose bytes it holds, in order. The part
+None stands for the bytes of all the inputs."""
 INPUT_HEAP: Heap = (None,)
 
 
 def holds_text(graph: Graph) -> bool:
+    """Whether any value that the graph's outputs depend on is a tensor of strings."""
     return any(value.dtype == TEXT for value in ancestors(graph.outputs.values()))
 
 
 class StringFreeModel(Model):
-    """A graph with strings, as a model without. `encode` and `decode` lead to it and back."""
+    """Wraps a graph with strings as a Model of numbers. `encode` and `decode` convert the data."""
 
     def __init__(self, source: Graph) -> None:
         self.source = source
         self.values = ancestors(source.outputs.values())
         self.heaps: dict[Value, Heap] = {}
+        """The heap that each tensor of strings points into."""
         self.constants: dict[Value, list[Constant]] = {}
         """The starts, the lengths and the heap of each constant of strings."""
         for value in self.values:
@@ -63,7 +70,7 @@ class StringFreeModel(Model):
                     self.constants[value] = [*map(held, (*spans, np.frombuffer(data, UINT8)))]
         needed = (self.heaps[x] for x in source.outputs.values() if x.dtype == TEXT)
         self.made_heaps = [heap for heap in dict.fromkeys(needed) if heap != INPUT_HEAP]
-        """Those that the outputs point into, and that the caller does not have."""
+        """The heaps that outputs point into, other than the inputs'. Each is one more output."""
         inputs = [*_ports(source.inputs), Port("heap", (None,), UINT8)]
         made = (Port(f"heap {n}", (None,), UINT8) for n in range(len(self.made_heaps)))
         super().__init__(inputs, [*_ports(source.outputs), *made], Options())
@@ -81,13 +88,13 @@ class StringFreeModel(Model):
         return self
 
     def typical_specs(self) -> list[TensorSpec]:
-        """Those of its inputs, for a plan that is made without the strings."""
+        """The specs of this model's inputs if all strings had TYPICAL_LENGTH, for `Session.plan`."""
         count = sum(x.spec.size for x in self.source.inputs.values() if x.dtype == TEXT)
         heap = TensorSpec((_capacity(count * TYPICAL_LENGTH),), UINT8)
         return [port.fixed_spec() or heap for port in self.inputs]
 
     def encode(self, arrays: Sequence[Array]) -> list[Array]:
-        """Its inputs, from those of the source."""
+        """This model's inputs, made from those of the source graph. The last one is the heap."""
         heap, encoded = bytearray(), list[Array]()
         for array in arrays:
             encoded += strings.encode(array, heap) if array.dtype == TEXT else [array]
@@ -95,7 +102,7 @@ class StringFreeModel(Model):
         return [*encoded, np.frombuffer(heap, UINT8)]
 
     def decode(self, inputs: list[Array], outputs: list[Array], *, binary: bool) -> list[Array]:
-        """The source's outputs, from its own inputs and outputs."""
+        """The source graph's outputs, made from this model's inputs and outputs."""
         made = outputs[len(outputs) - len(self.made_heaps) :]
         heaps = {INPUT_HEAP: inputs[-1], **dict(zip(self.made_heaps, made, strict=True))}
         arrays = iter(outputs)
@@ -119,15 +126,20 @@ class StringFreeModel(Model):
 
 
 class _StringLowering:
-    """Lengths are lowered at once. Starts and heaps wait, so that one read serves many joins."""
+    """One trace of a StringFreeModel, which rebuilds the source graph's nodes on numbers.
+
+    A tensor's lengths are lowered at once. Its starts and heap wait until they are needed, so that
+    the sizes of many joins are read together, and end only one segment.
+    """
 
     def __init__(self, model: StringFreeModel, graph: Graph, inputs: Sequence[Value]) -> None:
         self._model, self._graph = model, graph
         self._lowered: dict[Value, Value] = {}
-        """What stands for a tensor of numbers, and the lengths of a tensor of strings."""
+        """For each value of the source graph, its copy, or its lengths if it holds strings."""
         self._starts: dict[Value, Value] = {}
         self._heaps: dict[Heap, Value] = {INPUT_HEAP: inputs[-1], (): graph.constant([], UINT8)}
         self._waiting: list[Value] = []
+        """The tensors of strings that have lengths, but no starts yet."""
         given = iter(inputs)
         for value in model.source.inputs.values():
             if value.dtype == TEXT:
@@ -137,6 +149,7 @@ class _StringLowering:
         self._last_use |= dict.fromkeys(model.source.outputs.values(), inf)
 
     def finish(self) -> list[Value]:
+        """Lowers the whole graph, and returns the model's outputs in the order of its ports."""
         for value in self._model.values:
             if value not in self._lowered:
                 self._graph.current = value.nodes
@@ -148,6 +161,7 @@ class _StringLowering:
         return [*tensors, *map(self._heap, self._model.made_heaps)]
 
     def _lower(self, value: Value) -> Value:
+        """Gives a value's entry in `_lowered`."""
         graph, op, inputs = self._graph, value.op, [self._lowered[x] for x in value.inputs]
         if value in self._model.constants:
             starts, lengths, heap = map(graph.constant, self._model.constants[value])
@@ -165,6 +179,7 @@ class _StringLowering:
         return _on_integers(op, graph, inputs)
 
     def _equal(self, value: Value) -> Value:
+        """Lowers a comparison of strings, which are equal if their lengths and their bytes are."""
         self._lower_waiting(value.serial)
         self._graph.current = value.nodes
         heap, (first, second) = self._model.merged(value.inputs), value.inputs
@@ -175,7 +190,11 @@ class _StringLowering:
         return elementwise("and", as_long, same)
 
     def _lower_waiting(self, now: float) -> None:
-        """Lowers the starts and heaps that wait. Values from serial `now` on are still to come."""
+        """Reads the sizes of the waiting joins, and then lowers all waiting starts and heaps.
+
+        The source values whose serial is `now` or more are still to come, so their inputs are kept
+        across the read.
+        """
         graph, waiting, self._waiting = self._graph, self._waiting, []
         joins = {x: x.op for x in waiting if isinstance(x.op, ReduceJoin)}
         live = {x for x, serial in self._last_use.items() if serial >= now}
@@ -196,17 +215,18 @@ class _StringLowering:
                 self._starts[value] = _on_integers(value.op, graph, inputs)
 
     def _power(self, value: Value, op: ReduceJoin) -> Value:
-        """The power of GROWTH that a join's heap needs."""
+        """The exponent of GROWTH that gives a join's heap enough bytes."""
         self._graph.current = value.nodes
         total = compose.cast(compose.reduce(self._joined_bytes(value, op), "sum", None), FLOAT64)
         return elementwise("ceil", elementwise("log", total + SLACK) / log(GROWTH))
 
     def _joined_bytes(self, value: Value, op: ReduceJoin) -> Value:
-        """The bytes that each result of a join takes up: its last separator stays in the heap."""
+        """The bytes that each result of a join takes in the heap, with a separator at its end."""
         last = len(strings.to_bytes(op.separator)) if op.count(value.inputs[0].shape) else 0
         return _plus(compose.reshape(self._lowered[value], [value.spec.size]), last)
 
     def _join(self, value: Value, op: ReduceJoin, size: int) -> None:
+        """Lowers a join's starts and its new heap of `size` bytes."""
         graph, (x,), separator = self._graph, value.inputs, strings.to_bytes(op.separator)
         starts, lengths = (
             compose.reshape(compose.transpose(table[x], op.order(x.rank)), [x.spec.size])
@@ -219,12 +239,16 @@ class _StringLowering:
         self._starts[value] = compose.reshape(places, value.shape)
 
     def _heap(self, heap: Heap) -> Value:
+        """The tensor of a heap's bytes. One of several parts is concatenated on first use."""
         if heap not in self._heaps:
             self._heaps[heap] = compose.concat([self._heaps[part,] for part in heap], 0)
         return self._heaps[heap]
 
     def _starts_in(self, heap: Heap, x: Value) -> Value:
-        """Where the strings of `x` start in a heap that includes their own. Numbers stay."""
+        """Where the strings of `x` start in `heap`, which includes the parts of their own heap.
+
+        If `x` holds numbers, its lowered copy is returned instead.
+        """
         if x.dtype != TEXT:
             return self._lowered[x]
         own, places = self._offsets(self._model.heaps[x]), self._offsets(heap)
@@ -237,11 +261,13 @@ class _StringLowering:
         return moved
 
     def _offsets(self, heap: Heap) -> dict[Value | None, int]:
+        """The byte at which each part of a heap begins."""
         sizes = (self._heaps[part,].spec.size for part in heap)
         return dict(zip(heap, accumulate(sizes, initial=0), strict=False))
 
 
 def _check(value: Value) -> None:
+    """Raises UnsupportedError if a value's operator has strings that it cannot be lowered for."""
     op = value.op
     if op is None or all(x.dtype != TEXT for x in (value, *value.inputs)):
         return
@@ -256,11 +282,12 @@ def _check(value: Value) -> None:
 
 
 def _function(op: Op) -> str | None:
+    """The name of an elementwise operator's first function, or None for any other operator."""
     return op.program[0].function if isinstance(op, Elementwise) else None
 
 
 def _on_integers(op: Op, graph: Graph, inputs: list[Value]) -> Value:
-    """An operator that copies strings, on their starts or their lengths."""
+    """Applies an operator that copies strings to their starts or their lengths instead."""
     if isinstance(op, Dummy):
         op = replace(op, spec=op.spec._replace(dtype=INT64))
     return elementwise("where", *inputs) if _function(op) else graph.add(op, *inputs)
@@ -271,10 +298,12 @@ def _plus(x: Value, number: int) -> Value:
 
 
 def _capacity(size: int) -> int:
+    """The bytes of the heap that is made for `size` bytes of text."""
     return ceil(GROWTH ** ceil(log(size + SLACK, GROWTH)))
 
 
 def _ports(values: dict[str, Value]) -> list[Port]:
+    """The ports that stand for these values: two for a tensor of strings, and one for any other."""
     return [
         Port(f"{name} {part}", x.shape, INT64 if x.dtype == TEXT else x.dtype)
         for name, x in values.items()

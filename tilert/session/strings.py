@@ -26,7 +26,7 @@ def plan_segment(engine: Engine, graph: Graph, isolated: bool, reserved_bytes: i
 
 
 class StringSegment:
-    """A segment with strings. It is lowered to a model of numbers, with segments of its own."""
+    """A segment with strings. Its model of numbers has segments and a cache of its own."""
 
     def __init__(self, engine: Engine, graph: Graph, isolated: bool) -> None:
         self._model, self._isolated = StringFreeModel(graph), isolated
@@ -34,7 +34,7 @@ class StringSegment:
 
     @property
     def plan(self) -> Plan:
-        """As far as it is known without the strings."""
+        """The first plan of the model of numbers, made for strings of a typical length."""
         first = self._segments.first(self._signature(self._model.typical_specs()))
         if not first.final:
             return replace(first.compiled.plan, complete=False)
@@ -42,6 +42,7 @@ class StringSegment:
         return replace(first.compiled.plan, outputs=outputs)
 
     def run(self, given: list[Input], execute: Execute) -> list[Array]:
+        """Encodes the inputs, runs the model of numbers with `execute`, and decodes its outputs."""
         sources = zip(given, self._model.source.inputs.values(), strict=True)
         inputs = [loaded(value, source.dtype) for value, source in sources]
         arrays = self._model.encode(inputs)
