@@ -3,6 +3,7 @@
 Names load on first use, because every worker imports this package and needs almost none of it.
 """
 
+import sys
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from tilert.errors import (
     UnsupportedError,
     WorkerError,
 )
+from tilert.old_paths import OldModuleFinder
 
 if TYPE_CHECKING:
     from tilert import reference
@@ -50,6 +52,9 @@ _HOMES = {
     "ort": "tilert.ort",
     "reference": "tilert.reference",
 }
+"""Where each name that loads on first use is defined."""
+
+sys.meta_path.append(OldModuleFinder())
 
 
 def __getattr__(name: str) -> Any:

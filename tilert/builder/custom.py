@@ -15,6 +15,7 @@ from tilert.errors import InputError, ModelError
 from tilert.graph.core import Value
 from tilert.ops.base import TensorSpec, require
 from tilert.ops.custom import Custom, Portable
+from tilert.pickling import reduced
 from tilert.region import Shape
 
 
@@ -28,6 +29,7 @@ class CustomOperator:
     dtype: DType | None
 
     def lower(self, *inputs: Value) -> Value:
+        """Adds the operator to the graph of `inputs`. Pickles of version 1 name this method."""
         require(inputs, "a custom operator needs at least one input")
         first, shape = inputs[0], self._output_shape([x.shape for x in inputs])
         halo = self.halo if isinstance(self.halo, tuple) else (self.halo,) * first.rank
@@ -40,6 +42,7 @@ class CustomOperator:
         return first.graph.add(op, *inputs)
 
     def takes(self, keyword: str) -> bool:
+        """Whether the user's function accepts an argument of this name."""
         try:
             inspect.signature(self.code.function).bind_partial(**{keyword: None})
         except (TypeError, ValueError):
@@ -47,8 +50,12 @@ class CustomOperator:
         return True
 
     def with_keywords(self, keywords: Mapping[str, Any]) -> "CustomOperator":
+        """The same operator, with a node's attributes bound to its function."""
         code = Portable(partial(self.code.function, **keywords), self.code.name)
         return CustomOperator(code, self.halo, self.shape, self.dtype) if keywords else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("custom_op", self.code, self.halo, self.shape, self.dtype)
 
     def _output_shape(self, shapes: list[Shape]) -> Shape:
         if self.shape is None:
@@ -89,6 +96,7 @@ def custom_op(
 
 
 def checked_operator(given: object, role: str) -> CustomOperator:
+    """Raises InputError unless `given` came from `custom_op`. `role` names it in the message."""
     if not isinstance(given, CustomOperator):
         raise InputError(f"{role} must come from tilert.custom_op(function), not be {given!r:.60}")
     return given

@@ -1,8 +1,7 @@
-"""The public way to build a graph: `tilert.Graph`."""
+"""`tilert.Graph`: a method for each operator with which users build a network."""
 
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import partial
 from typing import Any, TypeAlias
 
 from tilert.builder import layers, nesting
@@ -10,7 +9,6 @@ from tilert.builder.custom import CustomOperator, checked_operator
 from tilert.builder.recorder import Recorder, Tensor
 from tilert.builder.visitors import to_dot, visit_all
 from tilert.errors import InputError, ModelError
-from tilert.lowering import compose
 from tilert.model.arguments import by_port
 from tilert.model.base import Model, Options
 from tilert.ops.base import require
@@ -56,9 +54,7 @@ class GraphBuilder:
         """`filter` is (output channels, height, width, input channels of a group)."""
         operands = (x, filter) if bias is None else (x, filter, bias)
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        return self._recorder.one(
-            "conv2d", layers.convolution, operands, name, activation=activation, **settings
-        )
+        return self._recorder.one("conv2d", operands, name, activation=activation, **settings)
 
     def depthwise_conv2d(
         self,
@@ -74,14 +70,9 @@ class GraphBuilder:
     ) -> Tensor:
         """`filter` is (1, height, width, M x input channels); channel c reads channel c // M."""
         operands = (x, filter) if bias is None else (x, filter, bias)
-        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": None}
+        settings = {"stride": stride, "padding": padding, "dilation": dilation}
         return self._recorder.one(
-            "depthwise_conv2d",
-            layers.convolution,
-            operands,
-            name,
-            activation=activation,
-            **settings,
+            "depthwise_conv2d", operands, name, activation=activation, **settings
         )
 
     def average_pool2d(
@@ -94,8 +85,9 @@ class GraphBuilder:
         activation: str | None = None,
         name: Name = None,
     ) -> Tensor:
-        """Padded cells do not count. No stride means the window."""
-        return self._pool("average", x, window, stride, padding, activation, name)
+        """Padded cells do not count. Without a stride, windows lie side by side."""
+        settings = {"window": window, "stride": stride, "padding": padding}
+        return self._recorder.one("average_pool2d", [x], name, activation=activation, **settings)
 
     def l2_pool2d(
         self,
@@ -108,7 +100,8 @@ class GraphBuilder:
         name: Name = None,
     ) -> Tensor:
         """The root of each window's mean square."""
-        return self._pool("l2", x, window, stride, padding, activation, name)
+        settings = {"window": window, "stride": stride, "padding": padding}
+        return self._recorder.one("l2_pool2d", [x], name, activation=activation, **settings)
 
     def max_pool2d(
         self,
@@ -120,65 +113,66 @@ class GraphBuilder:
         activation: str | None = None,
         name: Name = None,
     ) -> Tensor:
-        return self._pool("max", x, window, stride, padding, activation, name)
+        settings = {"window": window, "stride": stride, "padding": padding}
+        return self._recorder.one("max_pool2d", [x], name, activation=activation, **settings)
 
     def relu(self, x: Operand, *, name: Name = None) -> Tensor:
-        return self._function("relu", x, name)
+        return self._recorder.one("relu", [x], name)
 
     def relu6(self, x: Operand, *, name: Name = None) -> Tensor:
-        return self._recorder.one("relu6", layers.activate, [x], name, activation="relu6")
+        return self._recorder.one("relu6", [x], name)
 
     def tanh(self, x: Operand, *, name: Name = None) -> Tensor:
-        return self._function("tanh", x, name)
+        return self._recorder.one("tanh", [x], name)
 
     def logistic(self, x: Operand, *, name: Name = None) -> Tensor:
-        return self._function("logistic", x, name)
+        return self._recorder.one("logistic", [x], name)
 
     sigmoid = logistic
 
     def sqrt(self, x: Operand, *, name: Name = None) -> Tensor:
-        return self._function("sqrt", x, name)
+        return self._recorder.one("sqrt", [x], name)
 
     def round(self, x: Operand, *, name: Name = None) -> Tensor:
         """Halves go to the even neighbour."""
-        return self._function("round", x, name)
+        return self._recorder.one("round", [x], name)
 
     def clip(
         self, x: Operand, min: Operand = None, max: Operand = None, *, name: Name = None
     ) -> Tensor:
         operands = [operand for operand in (x, min, max) if operand is not None]
-        return self._recorder.one("clip", layers.clip, operands, name, has_low=min is not None)
+        return self._recorder.one("clip", operands, name, has_low=min is not None)
 
     def cast(self, x: Operand, dtype: Any, *, name: Name = None) -> Tensor:
-        return self._recorder.one("cast", compose.cast, [x], name, dtype=layers.as_dtype(dtype))
+        return self._recorder.one("cast", [x], name, dtype=layers.as_dtype(dtype))
 
     def softmax(self, x: Operand, axis: int = -1, *, name: Name = None) -> Tensor:
-        return self._recorder.one("softmax", layers.softmax, [x], name, axis=axis)
+        return self._recorder.one("softmax", [x], name, axis=axis)
 
     def sum(
         self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:
-        return self._reduce("sum", x, axis, keepdims, name)
+        return self._recorder.one("sum", [x], name, axis=axis, keepdims=keepdims)
 
     def mean(
         self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:
-        return self._reduce("mean", x, axis, keepdims, name)
+        return self._recorder.one("mean", [x], name, axis=axis, keepdims=keepdims)
 
     def max(
         self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:
-        return self._reduce("max", x, axis, keepdims, name)
+        return self._recorder.one("max", [x], name, axis=axis, keepdims=keepdims)
 
     def std(
         self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:
-        return self._recorder.one("std", layers.deviation, [x], name, axis=axis, keepdims=keepdims)
+        return self._recorder.one("std", [x], name, axis=axis, keepdims=keepdims)
 
     def argmax(
         self, x: Operand, axis: int | None = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:
-        return self._recorder.one("argmax", layers.argmax, [x], name, axis=axis, keepdims=keepdims)
+        return self._recorder.one("argmax", [x], name, axis=axis, keepdims=keepdims)
 
     def pad(
         self,
@@ -191,22 +185,22 @@ class GraphBuilder:
     ) -> Tensor:
         """The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap"."""
         operands = [x] if constant_values is None else [x, constant_values]
-        return self._recorder.one("pad", layers.pad, operands, name, widths=pad_width, mode=mode)
+        return self._recorder.one("pad", operands, name, pad_width=pad_width, mode=mode)
 
     def resize2d(
         self, x: Operand, size: Pair, *, mode: str = "nearest", name: Name = None
     ) -> Tensor:
         """`mode` is "nearest", "bilinear" or "bicubic". Pixels are sampled at their centres."""
-        return self._recorder.one("resize2d", layers.resize, [x], name, size=size, mode=mode)
+        return self._recorder.one("resize2d", [x], name, size=size, mode=mode)
 
     def reshape(self, x: Operand, shape: Pair, *, name: Name = None) -> Tensor:
-        return self._recorder.one("reshape", layers.reshape, [x], name, shape=shape)
+        return self._recorder.one("reshape", [x], name, shape=shape)
 
     def transpose(self, x: Operand, axes: Axes = None, *, name: Name = None) -> Tensor:
-        return self._recorder.one("transpose", layers.transpose, [x], name, axes=axes)
+        return self._recorder.one("transpose", [x], name, axes=axes)
 
     def concat(self, values: Sequence[Operand], axis: int, *, name: Name = None) -> Tensor:
-        return self._recorder.one("concat", layers.concat, list(values), name, axis=axis)
+        return self._recorder.one("concat", list(values), name, axis=axis)
 
     def split(
         self,
@@ -217,9 +211,9 @@ class GraphBuilder:
         size_splits: Sequence[int] | None = None,
         name: Name = None,
     ) -> list[Tensor]:
-        """Into `num_splits` equal pieces, or pieces of `size_splits`, of which one may be -1."""
-        lower = partial(layers.split, pieces=num_splits, sizes=deepcopy(size_splits), axis=axis)
-        return self._recorder.many("split", lower, [x], name)
+        """Cuts `x` into `num_splits` equal pieces, or by `size_splits`, where one may be -1."""
+        settings = {"num_splits": num_splits, "size_splits": size_splits, "axis": axis}
+        return self._recorder.many("split", [x], name, None, **deepcopy(settings))
 
     def reduce_join(
         self,
@@ -232,11 +226,11 @@ class GraphBuilder:
     ) -> Tensor:
         """Joins strings. The first axis listed varies fastest; None joins all, row by row."""
         settings = {"axis": axis, "separator": separator, "keep_dims": keep_dims}
-        return self._recorder.one("reduce_join", layers.reduce_join, [x], name, **settings)
+        return self._recorder.one("reduce_join", [x], name, **settings)
 
     def dummy(self, x: Operand, shape: Sequence[int], *, name: Name = None) -> Tensor:
         """Zeros, or empty strings, of the type of `x` and the given shape."""
-        return self._recorder.one("dummy", layers.dummy, [x], name, shape=shape)
+        return self._recorder.one("dummy", [x], name, shape=shape)
 
     def call(self, model: Model, inputs: Any, *, name: Name = None) -> list[Tensor]:
         """Adds what `tilert.load` returned. Its outputs can be picked by position or by name.
@@ -252,14 +246,13 @@ class GraphBuilder:
         except InputError as error:
             raise ModelError(str(error)) from None
         dtypes = [port.dtype for port in model.inputs]
-        outputs = self._recorder.many("call", partial(nesting.lower, model), operands, name, dtypes)
+        outputs = self._recorder.many("call", operands, name, dtypes, model=model)
         return nesting.Results(outputs, [port.name for port in model.outputs])
 
     def apply(self, op: CustomOperator, *values: Operand, name: Name = None) -> Tensor:
         """Applies what `tilert.custom_op` returned. Arrays keep their own types."""
-        lower = checked_operator(op, "the operator").lower
-        dtypes = [None] * len(values)
-        return self._recorder.many("custom", lower, values, name, dtypes)[0]
+        op = checked_operator(op, "the operator")
+        return self._recorder.many("custom", values, name, [None] * len(values), op=op)[0]
 
     def accept(self, visitor: Any) -> None:
         """For each node in order, calls `visitor.visit_<op>(node)` or else `visitor.visit`."""
@@ -271,28 +264,6 @@ class GraphBuilder:
 
     def __repr__(self) -> str:
         return f"<tilert.Graph of {len(self._recorder.nodes)} nodes>"
-
-    def _function(self, function: str, x: Operand, name: Name) -> Tensor:
-        return self._recorder.one(function, layers.arithmetic, [x], name, function=function)
-
-    def _reduce(self, reducer: str, x: Operand, axis: Axes, keepdims: bool, name: Name) -> Tensor:
-        settings = {"reducer": reducer, "axis": axis, "keepdims": keepdims}
-        return self._recorder.one(reducer, layers.reduction, [x], name, **settings)
-
-    def _pool(
-        self,
-        kind: str,
-        x: Operand,
-        window: Pair,
-        stride: Pair | None,
-        padding: Padding,
-        activation: str | None,
-        name: Name,
-    ) -> Tensor:
-        settings = {"window": window, "stride": stride, "padding": padding, "kind": kind}
-        return self._recorder.one(
-            f"{kind}_pool2d", layers.pooling, [x], name, activation=activation, **settings
-        )
 
 
 def snapshot(builder: GraphBuilder, options: Options) -> Model:

@@ -1,11 +1,16 @@
-"""What the builder's methods lower to. Each takes Values, then the user's own arguments."""
+"""The functions that lower the builder's nodes, and the table that finds them by operator name.
 
-from collections.abc import Sequence
+Each takes the node's inputs as Values, and as keywords the settings that the user gave.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import index
 from typing import Any
 
 import numpy as np
 
+from tilert.builder import nesting
 from tilert.dtypes import FLOAT64, TEXT, DType, kind, working_type
 from tilert.errors import ModelError
 from tilert.graph.core import Value, elementwise
@@ -29,7 +34,7 @@ def integer(value: Any, what: str) -> int:
 
 
 def integers(values: Any, what: str) -> Shape:
-    """From one number, or a sequence of them."""
+    """Whole numbers from one number or a sequence. `what` names one of them in an error."""
     is_sequence = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
     return tuple(integer(value, what) for value in (values if is_sequence else [values]))
 
@@ -93,7 +98,7 @@ def convolution(
     groups: int | None,
     activation: str | None,
 ) -> Value:
-    """No `groups` means depthwise."""
+    """The convolution is depthwise if `groups` is None."""
     require(filters.rank == 4, f"its filter must have 4 axes, not shape {filters.shape}")
     window = image_window(x, filters.shape[1:3], stride, dilation, padding)
     if groups is None:
@@ -125,17 +130,18 @@ def divide(a: Value, b: Value) -> Value:
 
 
 def clip(x: Value, *bounds: Value, has_low: bool) -> Value:
+    """`bounds` holds only those that were given, so `has_low` tells which a single one is."""
     return compose.clip(x, *bounds) if has_low else compose.clip(x, None, *bounds)
 
 
-def split(x: Value, *, pieces: Any, sizes: Any, axis: Any) -> list[Value]:
-    require(pieces is not None or sizes is not None, "it needs num_splits or size_splits")
+def split(x: Value, *, num_splits: Any, size_splits: Any, axis: Any) -> list[Value]:
+    require(num_splits is not None or size_splits is not None, "it needs num_splits or size_splits")
     axis = integer(axis, "axis")
-    if sizes is None:
-        return compose.split_evenly(x, integer(pieces, "num_splits"), axis)
-    sizes = integers(sizes, "a size")
-    agree = pieces is None or integer(pieces, "num_splits") == len(sizes)
-    require(agree, f"num_splits is {pieces}, but there are {len(sizes)} sizes")
+    if size_splits is None:
+        return compose.split_evenly(x, integer(num_splits, "num_splits"), axis)
+    sizes = integers(size_splits, "a size")
+    agree = num_splits is None or integer(num_splits, "num_splits") == len(sizes)
+    require(agree, f"num_splits is {num_splits}, but there are {len(sizes)} sizes")
     return compose.split(x, sizes, axis)
 
 
@@ -179,13 +185,15 @@ def argmax(x: Value, *, axis: Any, keepdims: bool) -> Value:
     return compose.with_rank(index, x.rank if keepdims else 0)
 
 
-def pad(x: Value, fill: Value | None = None, *, widths: Any, mode: str) -> Value:
+def pad(x: Value, fill: Value | None = None, *, pad_width: Any, mode: str) -> Value:
     try:
-        sides = np.broadcast_to(widths, (x.rank, 2)).tolist()
+        sides = np.broadcast_to(pad_width, (x.rank, 2)).tolist()
     except ValueError:
-        raise ModelError(f"{widths!r} is not (before, after) for each of {x.rank} axes") from None
+        raise ModelError(
+            f"{pad_width!r} is not (before, after) for each of {x.rank} axes"
+        ) from None
     pairs = [integers(pair, "a width") for pair in sides]
-    require(min(map(min, pairs), default=0) >= 0, f"widths may not be negative: {widths!r}")
+    require(min(map(min, pairs), default=0) >= 0, f"widths may not be negative: {pad_width!r}")
     require(fill is None or mode == "constant", f'the mode "{mode}" takes no constant_values')
     require(fill is None or fill.spec.size == 1, "constant_values must be one value")
     return padded(x, pairs, mode, fill)
@@ -211,3 +219,32 @@ def reduce_join(x: Value, *, axis: Any, separator: Any, keep_dims: bool) -> Valu
 
 def dummy(x: Value, *, shape: Sequence[int]) -> Value:
     return x.graph.add(Dummy(TensorSpec(integers(shape, "a size"), x.dtype)), x)
+
+
+def custom(*inputs: Value, op: Any) -> Any:
+    """`op` is what `tilert.custom_op` returned."""
+    return op.lower(*inputs)
+
+
+_PYTHON_OPERATORS = "add", "subtract", "multiply", "matmul", "negative", "less", "less_equal"
+_FUNCTIONS = "relu", "tanh", "logistic", "sqrt", "round"
+
+LOWERINGS: dict[str, Callable[..., Any]] = {
+    **{op: partial(arithmetic, function=op) for op in (*_PYTHON_OPERATORS, *_FUNCTIONS)},
+    **{op: partial(reduction, reducer=op) for op in ("sum", "mean", "max")},
+    **{f"{pool}_pool2d": partial(pooling, kind=pool) for pool in ("average", "l2", "max")},
+    **{lower.__name__: lower for lower in (concat, pad, reshape, split, transpose)},
+    **{lower.__name__: lower for lower in (argmax, clip, custom, divide, dummy, softmax)},
+    "call": nesting.lower,
+    "cast": compose.cast,
+    "conv2d": convolution,
+    "depthwise_conv2d": partial(convolution, groups=None),
+    "reduce_join": reduce_join,
+    "relu6": partial(activate, activation="relu6"),
+    "resize2d": resize,
+    "std": deviation,
+}
+"""The function that lowers each operator, by the `op` that a visitor sees.
+
+Stored pickles hold these names and those of the functions' keywords, so neither may change.
+"""

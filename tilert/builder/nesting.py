@@ -1,4 +1,4 @@
-"""A loaded model as one node of a graph that is being built."""
+"""Lowers `Graph.call`, which makes a loaded model one node of a graph that is being built."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
@@ -16,7 +16,11 @@ Item = TypeVar("Item")
 
 
 class Sketch(Graph):
-    """The builder's graph. It only gives shapes, and is never run."""
+    """The graph into which the builder lowers each call to learn its shapes. It is never run."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Attributes that an earlier release did not pickle get their initial values."""
+        vars(self).update(vars(Sketch()) | state)
 
 
 class Results(list[Item], Generic[Item]):
@@ -32,7 +36,11 @@ class Results(list[Item], Generic[Item]):
         return super().__getitem__(self._names.index(key) if isinstance(key, str) else key)
 
 
-def lower(model: Model, *inputs: Value) -> list[Value]:
+def lower(*inputs: Value, model: Model) -> list[Value]:
+    """Adds `model` to the graph of `inputs`.
+
+    A Sketch has no data, so there dummy nodes stand for a model whose inner shapes depend on data.
+    """
     graph = inputs[0].graph
     fitted = [_fit(port, x) for port, x in zip(model.inputs, inputs, strict=True)]
     try:
@@ -45,7 +53,7 @@ def lower(model: Model, *inputs: Value) -> list[Value]:
 
 
 def _fit(port: Port, x: Value) -> Value:
-    """By the rules for a run's inputs, as far as they can be applied without the data."""
+    """Casts and reshapes `x` for `port`, by those rules for a run's inputs that need no data."""
     require(
         x.dtype == port.dtype or kind(x.dtype) == kind(port.dtype) == "f",
         f'input "{port.name}" takes {type_name(port.dtype)}: convert the value with g.cast',

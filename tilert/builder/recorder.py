@@ -1,10 +1,9 @@
-"""The builder's bookkeeping: names, handles and the list of calls."""
+"""Records the calls that build a `tilert.Graph`, and keeps the names of its tensors distinct."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +17,12 @@ from tilert.graph.constant import Constant, held
 from tilert.graph.core import Node, Value, convert
 from tilert.model.base import Options, Port
 from tilert.ops.base import TensorSpec, require
+
+Operands: TypeAlias = Sequence[Any]
+"""A node's inputs: Tensors, and arrays or numbers, which stand for constants."""
+DTypes: TypeAlias = Sequence[DType | None] | None
+"""For each operand, the type that it takes if it is a constant, or None for its own type. Without
+such a list, constants take the type of the first Tensor."""
 
 
 class Tensor(Arithmetic):
@@ -40,8 +45,8 @@ class Tensor(Arithmetic):
     def _operate(self, function: str, *operands: Any) -> "Tensor":
         if function == "divide":
             dtypes = [self.dtype if kind(self.dtype) == "f" else FLOAT64] * 2
-            return self._recorder.many(function, layers.divide, operands, None, dtypes)[0]
-        return self._recorder.one(function, layers.arithmetic, operands, None, function=function)
+            return self._recorder.many(function, operands, None, dtypes)[0]
+        return self._recorder.one(function, operands, None)
 
 
 class Recorder:
@@ -75,36 +80,22 @@ class Recorder:
         require(name not in self._outputs, f'there already is an output called "{name}"')
         self._outputs[name] = tensor
 
-    def one(
-        self,
-        op: str,
-        lower: Callable[..., Any],
-        operands: Sequence[Any],
-        name: str | None,
-        /,
-        **settings: Any,
-    ) -> Tensor:
+    def one(self, op: str, operands: Operands, name: str | None, /, **settings: Any) -> Tensor:
         """Records a node with one output. Settings are copied, so the caller may change them."""
-        return self.many(op, partial(lower, **deepcopy(settings)), operands, name)[0]
+        return self.many(op, operands, name, None, **deepcopy(settings))[0]
 
     def many(
-        self,
-        op: str,
-        lower: Callable[..., Any],
-        operands: Sequence[Any],
-        name: str | None,
-        dtypes: Sequence[DType | None] | None = None,
+        self, op: str, operands: Operands, name: str | None, dtypes: DTypes, /, **settings: Any
     ) -> list[Tensor]:
-        """Records a node. Arrays and numbers take `dtypes`, or the first Tensor's type."""
+        """Records a node with any number of outputs. Settings are kept without a copy."""
         if name is None:
             numbered = (f"{op}_{number}" for number in count(len(self._calls)))
             name = next(candidate for candidate in numbered if candidate not in self._names)
         self._check_name(name)
         first = next((x.dtype for x in operands if isinstance(x, Tensor)), None)
         typed = zip(operands, dtypes or [first] * len(operands), strict=True)
-        call = RecordedCall(
-            name, op, lower, tuple(self._argument(name, *operand) for operand in typed)
-        )
+        arguments = tuple(self._argument(name, *operand) for operand in typed)
+        call = RecordedCall(name, op, layers.LOWERINGS[op], arguments, settings)
 
         values = {x: self._values[x] for x in call.arguments if isinstance(x, str)}
         given = len(values)
@@ -123,11 +114,11 @@ class Recorder:
         return outputs
 
     def ends(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The inputs and the outputs."""
+        """The graph's inputs and its outputs, each by name."""
         return self._inputs, self._outputs
 
     def model(self, options: Options) -> Recording:
-        """The graph as it now stands."""
+        """The graph as it now stands, as a Model that later calls do not change."""
         require(self._outputs, "the graph has no outputs: mark a value with g.output(value, name)")
         inputs = [Port(name, x.shape, x.dtype) for name, x in self._inputs.items()]
         outputs = [Port(name, x.shape, x.dtype) for name, x in self._outputs.items()]
@@ -153,6 +144,6 @@ class Recorder:
 
 
 def _natural_type(contents: Any) -> DType:
-    """An array's own type; float32 for Python's floats."""
+    """The type of a constant that has no Tensor to follow. Python's floats become float32."""
     dtype = layers.as_dtype(np.asarray(contents).dtype)
     return FLOAT32 if kind(dtype) == "f" and not hasattr(contents, "dtype") else dtype

@@ -1,4 +1,4 @@
-"""Walking the nodes of a model, and drawing them."""
+"""Shows a model's nodes to a visitor, and draws them in Graphviz's language."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from tilert.graph.core import Node
 
 
 def visit_all(nodes: Iterable[Node], visitor: Any) -> None:
-    """Nodes for which the visitor has neither method are passed over."""
+    """Calls `visitor.visit_<op>` or else `visitor.visit` for each node, if it has either."""
     for node in list(nodes):
         method = getattr(visitor, f"visit_{node.op}", None) or getattr(visitor, "visit", None)
         if method:

@@ -1,8 +1,7 @@
-"""From a file to a Model."""
+"""Opens a file, its bytes or a built graph as a Model, and checks the options for reading it."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,7 @@ def checked_options(any_size: Any, custom_ops: Any, *, stand_in: bool = False) -
 
 
 def checked_flag(name: str, value: Any) -> bool:
-    """Text is refused, since "false" would count as true."""
+    """The setting `name` as a bool. Text is refused, since "false" would count as true."""
     if value is not None and not isinstance(value, Integral | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r:.60}")
     return bool(value)
@@ -61,12 +60,11 @@ def checked_path(name: str, value: Any) -> Path:
 
 
 def open_model(source: Any, options: Options | None = None) -> Model:
-    """Takes all that a Session does. A loaded Model keeps the options that it has, too."""
+    """Opens any source that a Session takes. A loaded Model adds `options` to those it has."""
     options = options or Options()
     if isinstance(source, Model):
         had = source.options
-        merged = replace(
-            options,
+        merged = Options(
             any_size=options.any_size or had.any_size,
             custom_ops={**had.custom_ops, **options.custom_ops},
             stand_in=options.stand_in or had.stand_in,
@@ -91,7 +89,7 @@ def open_model(source: Any, options: Options | None = None) -> Model:
 def _open_file(path: Path, options: Options) -> Model:
     try:
         with path.open("rb") as file:
-            _refuse_stranger(file.peek())  # a checkpoint may be larger than memory
+            _refuse_stranger(file.peek())  # A wrong file may be too large to read whole.
             data = file.read()
         return _parse(data, path, options)
     except MemoryError:
@@ -104,7 +102,7 @@ def _open_file(path: Path, options: Options) -> Model:
 
 
 def _parse(data: bytes, path: Path | None, options: Options) -> Model:
-    """The importers are imported here, since each brings a heavy library."""
+    """Reads a file's bytes. Each importer is imported on first use, since that is slow."""
     if is_tflite(data):
         from tilert.formats.tflite.model import TfliteModel
 
@@ -116,6 +114,7 @@ def _parse(data: bytes, path: Path | None, options: Options) -> Model:
 
 
 def _refuse_stranger(start: bytes) -> None:
+    """Raises ModelError if a file's first bytes are those of another known format."""
     if not is_tflite(start) and (stranger := describe_stranger(start)):
         raise ModelError(f"not an ONNX or TFLite model: {stranger}")
 

@@ -11,6 +11,7 @@ from tilert.errors import InputError, ModelError, TilertError
 from tilert.graph.core import Evaluate, Graph, NeedsData, Value
 from tilert.model.size_search import SizeSearch
 from tilert.ops.base import TensorSpec
+from tilert.pickling import reduced
 from tilert.region import Shape, Sizes
 
 
@@ -20,10 +21,10 @@ class Port:
 
     name: str
     shape: Sizes | None
-    """None for a free size. The shape itself is None if not even the rank is declared."""
+    """A free size is None. The shape itself is None if not even the rank is declared."""
     dtype: DType
     scale: Any = None
-    """With `zero_point`, what a quantised tensor stands for: scale * (q - zero_point)."""
+    """A cell q of a quantised tensor stands for the real number scale * (q - zero_point)."""
     zero_point: Any = None
     stored_shape: Sizes | None = field(default=None, repr=False, compare=False)
     """The shape that `any_size` dropped."""
@@ -32,23 +33,28 @@ class Port:
         shape = "(any shape)" if self.shape is None else show_sizes(self.shape)
         return f"{self.name}: {type_name(self.dtype)} {shape}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        quantisation = self.scale, self.zero_point
+        return reduced("port", self.name, self.shape, self.dtype, *quantisation, self.stored_shape)
+
     def without_sizes(self) -> "Port":
         if self.shape is None:
             return self
         return replace(self, shape=(None,) * len(self.shape), stored_shape=self.shape)
 
     def sizes(self, rank: int) -> Sizes:
-        """As they were saved, for a tensor of this rank."""
+        """The sizes that the file declares, even under `any_size`, or else `rank` free sizes."""
         return self.stored_shape or self.shape or (None,) * rank
 
     def fixed_spec(self) -> TensorSpec | None:
-        """Its spec, if no size is free."""
+        """The port's shape and type, or None if a size is free."""
         if self.shape is None or None in self.shape:
             return None
         return TensorSpec(tuple(size or 0 for size in self.shape), self.dtype)
 
 
 def refusal(inputs: Sequence[Value], error: ModelError) -> str:
+    """The message for inputs at whose shapes a trace raised `error`."""
     given = ", ".join(f'"{x.name}" of shape {x.shape}' if x.name else str(x.shape) for x in inputs)
     return f"the model cannot take {given}: {error}"
 
@@ -66,6 +72,9 @@ class Options:
     stand_in: bool = False
     """Whether dummy nodes replace unknown operators."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("options", self.any_size, dict(self.custom_ops), self.stand_in)
+
 
 class Model(ABC):
     """A file or a built graph. It never changes, and can be pickled."""
@@ -81,11 +90,11 @@ class Model(ABC):
 
     @abstractmethod
     def tensor_names(self) -> Sequence[str]:
-        """All that `build` can be asked for."""
+        """The names of all tensors that `build` can be asked for."""
 
     @abstractmethod
     def with_options(self, options: Options) -> Self:
-        """The same model, read another way."""
+        """The same model, read with other options."""
 
     def trace(
         self,
@@ -106,7 +115,7 @@ class Model(ABC):
         return graph
 
     def search(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> SizeSearch:
-        """For the sizes near those of `specs` at which `names` can be computed."""
+        """A search for the input sizes near those of `specs` at which `names` can be computed."""
 
         def trace(shapes: list[Shape]) -> list[Shape] | None:
             graph, inputs = Graph(), []
@@ -122,6 +131,7 @@ class Model(ABC):
         return SizeSearch(trace, shapes, stored, [port.shape for port in self.inputs])
 
     def _advice(self, specs: Sequence[TensorSpec], names: Sequence[str]) -> str:
+        """A line for an error that names the nearest shapes that work, if there are any."""
         search = self.search(specs, names)
         if (above := search.above()) is None or above == search.given:
             return ""

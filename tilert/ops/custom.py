@@ -1,4 +1,4 @@
-"""An operator that a user's function computes."""
+"""The operator that a user's function computes, and how that function reaches a worker."""
 
 import pickle
 import secrets
@@ -13,6 +13,7 @@ from tilert.errors import InputError, WorkerError
 from tilert.forking import cached_property
 from tilert.ops.base import WHOLE, Op, TensorSpec, require
 from tilert.ops.footprint import Follow, Footprint, shifted
+from tilert.pickling import reduced
 from tilert.region import Array, Shape, Tile
 
 
@@ -23,8 +24,12 @@ class Portable:
     function that cannot travel fails its own tile and nothing else.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any] | bytes, name: str) -> None:
+        """`function` may be the bytes that cloudpickle made of one. `name` is for messages."""
+        if isinstance(function, bytes):
+            self._packed = function
+        else:
+            self.function = function
         self.name = name
         self._token = secrets.token_hex(8)
 
@@ -50,8 +55,8 @@ class Portable:
                 "Create what cannot be pickled inside the function, or pass workers=0."
             ) from error
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "_token": self._token, "_packed": self._packed}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("function", self._packed, self.name)
 
     def __repr__(self) -> str:
         return f"<{self.name} {self._token}>"
@@ -66,7 +71,7 @@ class Custom(Op):
 
     code: Portable
     halo: tuple[int | None, ...]
-    """For each output axis, the further cells that a tile reads a side. None forbids cuts."""
+    """For each output axis, how many more cells a tile reads on each side. None forbids cuts."""
     input_types: tuple[DType, ...]
     spec: TensorSpec
 
@@ -111,7 +116,7 @@ class Custom(Op):
         out.data[...] = result[box]
 
     def call(self, inputs: list[Array], shape: Shape) -> Array:
-        """What the function returns, which must have `shape` and the declared kind of number."""
+        """Calls the function, whose result must have `shape` and the declared kind of number."""
         typed = zip(inputs, self.input_types, strict=True)
         returned = self.code.function(*(np.array(x, dtype, order="C") for x, dtype in typed))
         dtype, who = self.spec.dtype, f"the custom operator {self.code.name}"

@@ -21,6 +21,7 @@ from tilert.model.arguments import (
 from tilert.model.base import Model, Port
 from tilert.model.wrappers import Dequantised, Padded
 from tilert.ops.base import TensorSpec
+from tilert.pickling import reduced
 from tilert.profile import Profile, measure
 from tilert.runtime.context import RunContext
 from tilert.runtime.ports import Destination, Input, PortValue, copy_out, with_copies
@@ -174,7 +175,7 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Session, **asdict(self._settings)), (self._model,)
+        return reduced("session", self._model, **asdict(self._settings))
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in asdict(self._settings).items())

@@ -1,4 +1,4 @@
-"""Weights that a model keeps in files beside it.
+"""Reads the weights that an ONNX model keeps in files beside it.
 
 A large weight is read only when a plan needs it, which may be long after the model was loaded.
 No file is held open meanwhile. Instead, each read makes sure that the file is still the one that
@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 import onnx
 
@@ -25,12 +25,11 @@ CLOCK_TICK_SECONDS = 0.02
 """Two writes that are closer than this may give a file the same time of modification. The clock
 behind that time advances every 10 ms or less on Linux, and every 16 ms on Windows."""
 
-
-class Fingerprint(NamedTuple):
-    """How a pickled model recognises a file of its weights."""
-
-    stamp: Stamp
-    sha256: bytes
+Fingerprint: TypeAlias = tuple[int, bytes, tuple[int, ...]]
+"""How a pickled model recognises a file of its weights: by its size in bytes, its SHA-256 digest
+and the numbers of its Stamp."""
+Fingerprints: TypeAlias = Mapping[str, Fingerprint]
+"""The fingerprint of each file, by the location that the model gives for it."""
 
 
 class WeightFile:
@@ -50,26 +49,30 @@ class WeightFile:
             return file.read(size)
 
     def fingerprint(self) -> Fingerprint:
-        """The first call reads the whole file."""
+        """What a pickle keeps of this file. The first call reads all of it, for the digest."""
         if not self._sha256:
             with self._opened() as file:
                 sha256 = hashlib.file_digest(file, "sha256").digest()
             self._sha256 = sha256
-        return Fingerprint(self.stamp, self._sha256)
+        return self.stamp.size, self._sha256, tuple(self.stamp)
 
     def require_same(self, pickled: Fingerprint) -> None:
-        """A file that was copied or touched has another stamp, so its contents decide."""
-        if self.stamp == pickled.stamp:
-            self._sha256 = pickled.sha256
+        """Raises ModelError unless this is the file that was pickled.
+
+        A file that was copied or touched has another stamp, so then its contents decide.
+        """
+        size, sha256, stamp = pickled
+        if self.stamp == stamp:
+            self._sha256 = sha256
         require(
-            self.stamp.size == pickled.stamp.size and self.fingerprint().sha256 == pickled.sha256,
+            self.stamp.size == size and self.fingerprint()[1] == sha256,
             f"the weights in {self.path} are not those that the model had when it was pickled. "
             "Load the model from its file again.",
         )
 
     @contextmanager
     def _opened(self) -> Iterator[BufferedReader]:
-        """The stamp is checked after the reading too, since the file may be written meanwhile."""
+        """Opens the file, and checks its stamp before and after, as it may be written meanwhile."""
         try:
             self._require_unchanged(Stamp.of(self.path))
             with self.path.open("rb") as file:
@@ -87,17 +90,17 @@ class WeightFile:
 
 
 class ExternalWeights:
-    """The files of one model's weights. All readings of the model, whatever their options, share
-    one instance, and so they see the same weights."""
+    """The files of one model's weights.
 
-    def __init__(
-        self, model: Path | None, pickled: Mapping[str, Fingerprint] | None = None
-    ) -> None:
+    The Models that `with_options` makes share one instance, and so they see the same weights.
+    """
+
+    def __init__(self, model: Path | None, pickled: Fingerprints | None = None) -> None:
         """`model` is the path of the ONNX file. `pickled` is what `fingerprints` once gave."""
         self.model = model and model.absolute()
         self._pickled = pickled or {}
         self._files: dict[str, WeightFile] = {}
-        """By the location that the model gives."""
+        """The files that tensors have named so far, by the location that the model gives."""
 
     def locate(self, tensor: onnx.TensorProto, size: int) -> Callable[[], bytes]:
         """Checks that the tensor's `size` bytes are there, and returns the way to read them."""
@@ -121,5 +124,10 @@ class ExternalWeights:
         require(is_inside, f"{file.path} is cut off: it does not hold all of {who}")
         return partial(file.read, offset, size)
 
-    def fingerprints(self) -> dict[str, Fingerprint]:
+    def fingerprints(self) -> Fingerprints:
         return {location: file.fingerprint() for location, file in self._files.items()}
+
+
+def _read(path: Path, offset: int, size: int) -> bytes:
+    """A `tilert.Graph` in a pickle of format version 1 names this function to read its weights."""
+    return WeightFile(path).read(offset, size)

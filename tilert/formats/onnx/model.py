@@ -1,6 +1,6 @@
-"""An ONNX file as a Model."""
+"""An ONNX file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
-from tilert.formats.onnx.external import ExternalWeights, Fingerprint
+from tilert.formats.onnx.external import ExternalWeights, Fingerprints
 from tilert.formats.onnx.reader import Reader, opsets_of
 from tilert.formats.onnx.schemas import typed_outputs
 from tilert.formats.onnx.tensors import port_of
@@ -19,16 +19,23 @@ from tilert.graph.core import Graph, Value
 from tilert.model.any_size.model import SizedModel
 from tilert.model.base import Options, Port
 from tilert.ops.base import require
+from tilert.pickling import reduced
 
 
 class OnnxModel(SizedModel):
-    def __init__(self, proto: onnx.ModelProto, external: ExternalWeights, options: Options) -> None:
-        """Nobody may change `proto` afterwards."""
+    def __init__(
+        self, proto: onnx.ModelProto, files: ExternalWeights | Path | None, options: Options
+    ) -> None:
+        """Nobody may change `proto` afterwards.
+
+        `files` may be just the model's path, or None. Pickles of format version 1 that were
+        written by cloudpickle hold that release's `from_bytes`, which passes these.
+        """
         graph = proto.graph
         require(graph.output, "not an ONNX or TFLite model, or one without outputs")
         self.proto = proto
-        self._external = external
-        reader = Reader(options, external, proto.functions)
+        self._external = files if isinstance(files, ExternalWeights) else ExternalWeights(files)
+        reader = Reader(options, self._external, proto.functions)
         self._body = reader.body(graph, opsets_of(proto.opset_import))
         require(all(self._body.inputs + self._body.outputs), "an input or output has no name")
         self._body.require_defined()
@@ -43,7 +50,7 @@ class OnnxModel(SizedModel):
                 outputs.append(port_of(info))
         reader.refuse_missing()
         self._repeated: dict[str, str] = {}
-        """An output that is listed again gets a name of its own. This maps it to the tensor's."""
+        """An output that the file lists twice gets a new name, which maps to its tensor's name."""
         listed, taken = set(), set(self.tensor_names())
         for position, port in enumerate(outputs):
             if port.name in listed:
@@ -54,15 +61,11 @@ class OnnxModel(SizedModel):
 
     @classmethod
     def from_bytes(
-        cls,
-        data: bytes,
-        path: Path | None,
-        options: Options,
-        pickled: Mapping[str, Fingerprint] | None = None,
+        cls, data: bytes, path: Path | None, options: Options, pickled: Fingerprints | None = None
     ) -> Self:
-        """External weights are looked for beside `path`.
+        """Parses a file's bytes. External weights are looked for beside `path`.
 
-        Pickles call this. Those of earlier releases pass no fingerprints of the weights.
+        Pickles of format version 1 call this method by name, with the first three arguments.
         """
         try:
             proto = onnx.ModelProto.FromString(data)
@@ -74,7 +77,7 @@ class OnnxModel(SizedModel):
     def from_proto(cls, proto: onnx.ModelProto, options: Options) -> Self:
         own = onnx.ModelProto()
         own.CopyFrom(proto)
-        return cls(own, ExternalWeights(None), options)
+        return cls(own, None, options)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         scope = dict(zip(self._body.inputs, inputs, strict=True))
@@ -94,4 +97,4 @@ class OnnxModel(SizedModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         data, external = self.proto.SerializeToString(), self._external
-        return self.from_bytes, (data, external.model, self.options, external.fingerprints())
+        return reduced("onnx", data, external.model, self.options, external.fingerprints())

@@ -1,10 +1,9 @@
-"""A TFLite file as a Model."""
+"""A TFLite file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import tilert.formats.tflite.operators  # noqa: F401
-from tilert.builder.custom import checked_operator
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
 from tilert.formats.tflite.complex_numbers import without_complex
@@ -16,6 +15,7 @@ from tilert.graph.core import Graph, Value
 from tilert.model.any_size.model import SizedModel
 from tilert.model.base import Options, Port
 from tilert.ops.base import require
+from tilert.pickling import reduced
 from tilert.region import Sizes
 
 
@@ -27,15 +27,15 @@ class TfliteModel(SizedModel):
         main = self._subgraphs[0]
         self._tensors = {x.name: x for operator in main.operators for x in operator.outputs}
         outputs, taken = [], {x.name for x in main.tensors} - {x.name for x in main.outputs}
-        for tensor in main.outputs:  # the same one may be listed twice
+        for tensor in main.outputs:  # The file may list one tensor twice.
             outputs.append(_port(tensor, unused_name(tensor.name, taken), tensor.signature))
             self._tensors[outputs[-1].name] = tensor
         inputs = [_port(tensor, tensor.name, tensor.signature or ()) for tensor in main.inputs]
         super().__init__(inputs, outputs, options)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        lowering = TfliteTracer(graph, self._subgraphs, self.options)
-        return lowering.call(0, inputs, [self._tensors[name] for name in names])
+        tracer = TfliteTracer(graph, self._subgraphs, self.options)
+        return tracer.call(0, inputs, [self._tensors[name] for name in names])
 
     def tensor_names(self) -> Sequence[str]:
         return list(self._tensors)
@@ -44,7 +44,7 @@ class TfliteModel(SizedModel):
         return type(self)(self._data, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._data, self.options)
+        return reduced("tflite", self._data, self.options)
 
 
 def _port(tensor: TensorRecord, name: str, shape: Sizes | None) -> Port:
@@ -57,7 +57,7 @@ def _port(tensor: TensorRecord, name: str, shape: Sizes | None) -> Port:
 
 
 def _reachable(subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
-    """The first subgraph, and those that it can call."""
+    """The main subgraph, which is the first, and all that it can call."""
     order, seen = [0], {0}
     for index in order:
         for operator in subgraphs[index].operators:
@@ -80,10 +80,10 @@ def _refuse_missing(subgraphs: Sequence[Subgraph], options: Options) -> None:
 
 
 def _missing(operator: Operator, options: Options) -> Iterator[str]:
+    """Names what tilert lacks for this operator: types, options, or the operator itself."""
     lacking = [x.lacking for x in (*operator.inputs, *operator.outputs) if x and x.lacking]
     yield from lacking
     if operator.kind in options.custom_ops:
-        checked_operator(options.custom_ops[operator.kind], f'custom_ops["{operator.kind}"]')
         return
     if importer := IMPORTERS.get((operator.kind, operator.is_custom)):
         unread = operator.options.keys() - importer.options

@@ -1,9 +1,8 @@
-"""The base of models that declare sizes, which `any_size` may drop."""
+"""The base class of files and built graphs, which traces them at sizes they do not declare."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from tilert.errors import TilertError
 from tilert.graph.core import Graph, Observer, Value
@@ -19,7 +18,7 @@ class SizedModel(Model):
     """A file or a built graph, as opposed to a wrapper around one."""
 
     _last_declared: tuple[object, DeclaredTrace] = None, DeclaredTrace()
-    """The last declared trace, after what it was of."""
+    """The shapes and tensor names of the last trace at the declared sizes, and that trace."""
 
     @abstractmethod
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
@@ -31,17 +30,19 @@ class SizedModel(Model):
         if shapes != [x.shape for x in inputs]:
             declared = self._declared_trace(shapes, names)
             observer = Retrace(graph, inputs, shapes, declared, Refusals())
-        outer, graph.observer = graph.observer, observer  # this may be a node of another model
+        # This model may be a node of another, whose observer must be put back afterwards.
+        outer, graph.observer = graph.observer, observer
         try:
             return self.lower(graph, inputs, names)
         finally:
             graph.observer = outer
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_last_declared"}
-
     def _declared_trace(self, shapes: Sequence[Shape], names: Sequence[str]) -> DeclaredTrace:
-        """It covers all outputs, since a Resize may be joined with a tensor on the way to one."""
+        """Traces the model at its declared `shapes`.
+
+        The trace covers all outputs beside `names`, since the result of a Resize may be joined with
+        another tensor on the way to any of them.
+        """
         wanted = list(dict.fromkeys([*(port.name for port in self.outputs), *names]))
         key, trace = self._last_declared
         if key != (shapes, wanted):
@@ -51,14 +52,14 @@ class SizedModel(Model):
             inputs = [
                 graph.input(port.name, TensorSpec(shape, port.dtype)) for port, shape in ports
             ]
-            with suppress(TilertError):  # it goes as far as it can without data
+            with suppress(TilertError):  # The trace goes as far as it can without data.
                 self.lower(graph, inputs, wanted)
             self._last_declared = (shapes, wanted), trace
         return trace
 
 
 def _declared_shape(port: Port, x: Value) -> Shape:
-    """With the sizes of `x` where the file itself leaves them free."""
+    """The shape that the file declares for `port`, with the sizes of `x` where it has none."""
     if port.stored_shape is None or len(port.stored_shape) != x.rank:
         return x.shape
     sizes = zip(port.stored_shape, x.shape, strict=True)
