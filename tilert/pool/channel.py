@@ -116,7 +116,7 @@ class Channel:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def set_timeout(self, seconds: float | None) -> None:
-        """Makes sending and receiving raise TimeoutError after so many seconds, or never if None."""
+        """Makes sending and receiving raise TimeoutError after `seconds`, or never if None."""
         if seconds != self.socket.gettimeout():
             self.socket.settimeout(seconds)
 

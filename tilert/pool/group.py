@@ -29,7 +29,7 @@ class WorkerDied(Exception):
 
 
 class ParkResult(NamedTuple):
-    """What the workers answered to Park, and the deaths and failures that came to light meanwhile."""
+    """What the workers answered to Park, and the deaths and failures noticed meanwhile."""
 
     timings: dict[Worker, list[Timing]]
     deaths: list[Death]
@@ -131,7 +131,7 @@ class WorkerGroup:
                 raise
 
     def _remove_broken(self, worker: Worker, error: Exception, context: RunContext) -> Exception:
-        """Removes a worker whose message broke off, even if it lives. Returns the error to raise."""
+        """Removes a worker whose message broke off, dead or alive. Returns the error to raise."""
         lost = context.expired() if isinstance(error, TimeoutError) else WorkerDied(worker.death())
         self._remove(worker)
         return lost

@@ -93,7 +93,7 @@ class WorkerPool:
             self._clean_up()
 
     def disown(self) -> None:
-        """Empties the pool in a forked child, leaving the workers and their memory to the parent."""
+        """Empties the pool in a forked child. The workers and their memory stay the parent's."""
         for worker in self._group.workers:
             worker.disown()
             worker.process.returncode = 0  # Only the parent can wait for this process.
@@ -102,7 +102,7 @@ class WorkerPool:
     def _run(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into
     ) -> list[Any] | None:
-        """Does one run. Returns None if it must be repeated, because a death spoiled its timings."""
+        """Does one run. Returns None if it must be repeated, since a death spoiled its timings."""
         started = perf_counter_ns()
         claims = self._claims = self._claims or Claims()
         transfer = self._shared_arena.transfer(program, inputs, into, context)

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -109,7 +110,8 @@ def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
     arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
-    launch = partial(subprocess.Popen[bytes], bufsize=0, stdin=subprocess.PIPE, env=environment)
+    popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
+    launch = partial(popen, bufsize=0, stdin=subprocess.PIPE, env=environment)
     if sys.platform == "win32":
         # A virtual environment's python.exe only launches another process, which lacks the socket.
         launched = environment | {"__PYVENV_LAUNCHER__": python.path}

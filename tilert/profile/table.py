@@ -47,7 +47,7 @@ def table(profile: Record) -> str:
 
 
 def _node(node: Record) -> Iterator[str]:
-    """The lines for one node: its figures, and under them its shapes and the nodes fused with it."""
+    """The lines for one node: its figures, then its shapes and the nodes fused with it."""
     first, *fused = node["names"] or [""]
     index, name, operator = str(node["index"]), printable(first), printable(node["operator"])
     if len(name) > NAME or len(operator) > OPERATOR:

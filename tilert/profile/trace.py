@@ -27,7 +27,7 @@ def chrome_trace(run: TimedRun) -> dict[str, Any]:
 
 
 def _bars(plan: Plan, segment: int, timings: list[Timing], origin: int) -> Iterator[Event]:
-    """An event for each tile of one worker, however many calls it made, in microseconds from `origin`."""
+    """One event for each of a worker's tiles, timed in microseconds from `origin`."""
     jobs, stages = list(plan.numbered()), stage_numbers(plan)
     for tile, group in groupby(timings, key=lambda timing: timing.tile):
         calls = list(group)

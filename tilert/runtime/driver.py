@@ -85,7 +85,7 @@ class TileState(IntEnum):
 
 
 class Frame(IntEnum):
-    """The fields of the driver's arguments. Each Executor has one frame, and the driver updates it."""
+    """The fields of the driver's arguments. Each Executor has a frame, which the driver updates."""
 
     CONTROL = 0
     """The address of the Control words."""
@@ -177,7 +177,7 @@ ROW_WORDS = 3
 
 
 class Outcome(IntEnum):
-    """Why the driver returned. A result of 0 or more is instead a claimed tile, for Python to do."""
+    """Why the driver returned. A result of 0 or more is a claimed tile, for Python to do."""
 
     OVER = -1
     """No tile is left to claim, or the run has been closed."""

@@ -79,7 +79,7 @@ class Destinations:
             writer.publish()
 
     def results(self) -> dict[str, Any]:
-        """What the caller gets back for each output: its own array, or the finished file, opened."""
+        """What the caller gets for each output: its own array, or the finished file, opened."""
         results = dict(self._given)
         files: dict[Path, dict[str, str]] = {}
         for name, place in self._given.items():
@@ -91,7 +91,7 @@ class Destinations:
 
 
 def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Turns any form of `into` into a dict by output name, without the outputs that have no place."""
+    """Turns any form of `into` into a dict by output name, without outputs that have no place."""
     if into is None:
         return {}
     if not isinstance(into, Mapping):

@@ -187,7 +187,7 @@ class Session:
         return f"<pre>{escape(repr(self))}</pre>"
 
     def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache:
-        """The cache for the model with these wrappers. Raises InputError if the Session is closed."""
+        """The cache for the model with these wrappers. Raises InputError once it is closed."""
         if self._closed:
             raise InputError("this Session is closed; make a new one")
         if (key := (bool(pad), bool(dequantize))) not in self._variants:

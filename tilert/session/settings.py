@@ -22,7 +22,7 @@ mistake."""
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `Session` that say how to run, as they were given. Making one checks them."""
+    """The arguments of `Session` that say how to run, as given. Making one checks them."""
 
     workers: int | None
     memory_limit: int | str | None

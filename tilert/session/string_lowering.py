@@ -88,7 +88,7 @@ class StringFreeModel(Model):
         return self
 
     def typical_specs(self) -> list[TensorSpec]:
-        """The specs of this model's inputs if all strings had TYPICAL_LENGTH, for `Session.plan`."""
+        """The specs of the inputs if all strings had TYPICAL_LENGTH, for `Session.plan`."""
         count = sum(x.spec.size for x in self.source.inputs.values() if x.dtype == TEXT)
         heap = TensorSpec((_capacity(count * TYPICAL_LENGTH),), UINT8)
         return [port.fixed_spec() or heap for port in self.inputs]
