@@ -190,7 +190,7 @@ def test_names_are_fixed_for_a_session_and_differ_between_models():
 def test_threads_share_one_reading_of_the_model():
     session = parsed("(float[n] x) => (float[n] y)", "y = Neg(x)")
     y = tilert.dask.run(session, da.arange(64, dtype=np.float32, chunks=4))["y"]
-    with patch.object(worker, "Trace", wraps=worker.Trace) as trace:
+    with patch.object(worker, "SharedTrace", wraps=worker.SharedTrace) as trace:
         assert y.compute(scheduler="threads", num_workers=4).tolist() == [-n for n in range(64)]
     assert trace.call_count == 1
 

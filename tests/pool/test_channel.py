@@ -24,10 +24,10 @@ def test_numbers_and_long_messages_arrive_whole_and_in_order(ends):
 def test_a_message_that_breaks_off_ends_in_a_timeout_or_the_end_of_file(ends):
     near, far = ends
     near.send(channel.encode(channel.Park())[:-1])
-    far.allow(0.01)
+    far.set_timeout(0.01)
     with pytest.raises(TimeoutError):
         far.receive()
     near.socket.close()
-    far.allow(None)
+    far.set_timeout(None)
     with pytest.raises(EOFError):
         far.receive()

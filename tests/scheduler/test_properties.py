@@ -114,20 +114,20 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
 @FEWER
 @given(data=st.data())
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
-    isa, lean = KERNEL_SETS[kernels], data.draw(st.booleans())
-    lean = lean and untransformed_tile(isa, STRETCH, 1) is not None
-    depth = STRETCH * data.draw(st.integers(1, 3)) if lean else data.draw(channels())
+    isa, untransformed = KERNEL_SETS[kernels], data.draw(st.booleans())
+    untransformed = untransformed and untransformed_tile(isa, STRETCH, 1) is not None
+    depth = STRETCH * data.draw(st.integers(1, 3)) if untransformed else data.draw(channels())
     window = tuple(Slide(3, 1, 1, data.draw(PADS), data.draw(PADS)) for _ in range(2))
     pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
     x = data.draw(arrays((data.draw(st.integers(1, 2)), *pixels, depth)))
     filters = data.draw(arrays((count := data.draw(channels()), 3, 3, depth)))
-    tile = untransformed_tile(isa, depth, count) if lean else RegisterTile.best(isa, count)
+    tile = untransformed_tile(isa, depth, count) if untransformed else RegisterTile.best(isa, count)
     problem = Problem(windowed.Conv(window), [x, filters])
     graph, inputs = graph_of(problem, constant_weights=True)
     target = data.draw(targets(isa, problem.answer().size))
     with pytest.MonkeyPatch.context() as patch:
-        minimal = winograd.WinogradConv(tile, window, count, side, lean)
-        patch.setattr(packing, "quickest", lambda *_: minimal)
+        convolution = winograd.WinogradConv(tile, window, count, side, untransformed)
+        patch.setattr(packing, "quickest_winograd", lambda *_: convolution)
         patch.setattr(winograd, "FAR_BYTES", data.draw(st.sampled_from([0, winograd.FAR_BYTES])))
         (call,) = program_of(graph, target).plan.calls()
         assert (call.op.side, bool(call.launch)) == (side, True)
