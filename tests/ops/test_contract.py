@@ -11,10 +11,14 @@ from tests.matching import assert_matches, assert_same_bits
 from tests.problems import STRATEGIES
 from tests.problems.elementwise import calls
 from tilert.kernels.numpy.elementwise import FUNCTIONS
+from tilert.ops.attention import Attention
 from tilert.ops.base import WHOLE, Layout, Op
 from tilert.ops.matmul import MatMul
 from tilert.ops.windowed import Conv
 from tilert.region import Tile, dense_strides
+
+THROUGH_BLAS = Conv, MatMul, Attention
+"""The order of their sums follows the tile's shape."""
 
 every_operator = pytest.mark.parametrize("op_type", STRATEGIES, ids=lambda op: op.__name__)
 
@@ -50,7 +54,7 @@ def test_tiles_need_only_their_footprints_and_match_the_reference(op_type, data)
     problem = data.draw(STRATEGIES[op_type])
     tiled = compute_in_tiles(data, problem)
     assert_matches(tiled, problem.answer())
-    if op_type not in (Conv, MatMul):  # these call BLAS, whose sums follow the tile's shape
+    if op_type not in THROUGH_BLAS:
         assert_same_bits(tiled, problem.op.evaluate(*problem.inputs))
 
 

@@ -75,3 +75,8 @@ def match(pattern: Pattern, value: Value, bound: Bindings | None = None) -> Bind
 def function_of(value: Value) -> str:
     """The name of the elementwise function that makes a value, before fusion. Else it is empty."""
     return value.op.program[0].function if isinstance(value.op, Elementwise) else ""
+
+
+def number_in(value: Value) -> float | None:
+    """The one cell of a constant of that size, or None for any other value."""
+    return float(value.constant.array().item()) if value.constant and value.spec.size == 1 else None

@@ -141,6 +141,11 @@ class Number:
         unsigned = np.dtype(f"u{self.dtype.itemsize}")
         return self.bits_as(unsigned) < extent.bits_as(unsigned)
 
+    def all(self) -> "Number":
+        """Whether this condition holds in every lane."""
+        name = f"llvm.vector.reduce.and.{suffix(BOOL, self.lanes)}"
+        return Number(self.k, self.k.intrinsic(name, ir_type(BOOL), self.raw), BOOL)
+
     def choose(self, yes: Operand, no: Operand) -> "Number":
         """Selects `yes` in the lanes where this condition holds, and `no` in the others."""
         a, b = yes._match(no) if isinstance(yes, Number) else self.k.lift(no)._match(yes)[::-1]

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import lcm, prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,17 @@ class Reshape(Mover):
         written = prod(self.shape[axis] for axis in targets[1:])
         read = prod(x.shape[axis] for axis in sources[1:])
         return lcm(written, read) // written, lcm(written, read) // read
+
+
+def common_factors(*shapes: Shape) -> Shape | None:
+    """The coarsest shape from which each of `shapes` arises by merging axes, if there is one.
+
+    For (6, 4) and (2, 12) it is (2, 3, 4). For (2, 3) and (3, 2) there is none.
+    """
+    edges = sorted({1, *(cells for shape in shapes for cells in accumulate(shape, mul))})
+    if any(after % before for before, after in pairwise(edges)):
+        return None
+    return tuple(after // before for before, after in pairwise(edges))
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ No pass sees the workers or the memory limit, so neither can change the bits of 
 
 from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
+from tilert.passes.attention import fuse_attention
 from tilert.passes.fusion import fuse
 from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.packing import pack
@@ -25,6 +26,7 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
 
 def simplify(graph: Graph, *, native: bool) -> None:
     """Runs the passes whose result is the same for every instruction set."""
+    fuse_attention(graph)
     split_long_products(graph)
     cancel_transposes(graph)
     fold_padding(graph)

@@ -1,10 +1,10 @@
 """Fuses each run of elementwise operators into one, or into the operator before it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from tilert.graph.core import Graph, Value
-from tilert.kernels.instructions import Instruction
+from tilert.kernels.instructions import Instruction, Program
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.fused import Fused
 from tilert.passes.rewrite import rebuilt, users
@@ -75,19 +75,25 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
     return groups
 
 
+def program_of(inputs: Sequence[Value], steps: Sequence[Value]) -> Program:
+    """The instructions that compute `steps`, which are single elementwise functions, in order."""
+    slots = {value: slot for slot, value in enumerate([*inputs, *steps])}
+    program = []
+    for value in steps:
+        assert isinstance(value.op, Elementwise)
+        (step,) = value.op.program
+        program.append(
+            Instruction(step.function, tuple(slots[x] for x in value.inputs), step.dtype)
+        )
+    return tuple(program)
+
+
 def _merge(group: _Group, new: dict[Value, Value]) -> Value:
     """The one value that computes a group. `new` has the rewritten form of each earlier value."""
     members, head = group.members[::-1], [] if group.head is None else [group.head]
     inside = {*members, *head}
     operands = list(dict.fromkeys(x for m in members for x in m.inputs if x not in inside))
-    slots = {value: slot for slot, value in enumerate([*head, *operands, *members])}
-    steps = []
-    for member in members:
-        assert isinstance(member.op, Elementwise)
-        (step,) = member.op.program
-        steps.append(Instruction(step.function, tuple(slots[x] for x in member.inputs), step.dtype))
-
-    graph, program = members[0].graph, Elementwise(tuple(steps))
+    graph, program = members[0].graph, Elementwise(program_of([*head, *operands], members))
     graph.current = tuple(dict.fromkeys(node for x in [*head, *members] for node in x.nodes))
     if group.head is None or group.head.op is None:
         return graph.add(program, *(new.get(x, x) for x in operands))

@@ -2,7 +2,7 @@
 
 from tilert.dtypes import FLOAT32
 from tilert.graph.core import Graph, Value
-from tilert.graph.patterns import Pattern, anything, constant, either, node
+from tilert.graph.patterns import Pattern, anything, constant, either, node, number_in
 from tilert.ops.packed import LayerNorm
 from tilert.ops.reductions import Reduce
 from tilert.passes.reductions import LONG_REDUCTION
@@ -18,10 +18,6 @@ def _suits_kernel(x: Value) -> bool:
     return x.dtype == FLOAT32 and x.spec.size > 0 < x.rank and x.shape[-1] <= LONG_REDUCTION
 
 
-def _number(x: Value) -> float | None:
-    return float(x.constant.array().item()) if x.constant and x.spec.size == 1 else None
-
-
 _X = anything("x", _suits_kernel)
 _CENTRED = node("subtract", _X, _row_mean(_X, "mean"), name="centred")
 _VARIANCE = _row_mean(node("multiply", _CENTRED, _CENTRED, name="squares"), "variance")
@@ -29,7 +25,9 @@ _EPSILON = constant("epsilon", lambda x: x.spec.size == 1)
 _DEVIATION = node("sqrt", node("add", _VARIANCE, _EPSILON, name="shifted"), name="deviation")
 _LAYER_NORM = either(
     node("divide", _CENTRED, _DEVIATION),
-    node("multiply", _CENTRED, node("divide", constant("", lambda x: _number(x) == 1), _DEVIATION)),
+    node(
+        "multiply", _CENTRED, node("divide", constant("", lambda x: number_in(x) == 1), _DEVIATION)
+    ),
 )
 """(x - mean) / sqrt(variance + epsilon), as a division or as a product with the inverse."""
 
@@ -40,6 +38,6 @@ def fuse_layer_norms(graph: Graph) -> None:
             return value
         nodes = [*(each for part in parts.values() for each in part.nodes), *graph.current]
         graph.current = tuple(dict.fromkeys(nodes))
-        return graph.add(LayerNorm(_number(epsilon) or 0.0), x)
+        return graph.add(LayerNorm(number_in(epsilon) or 0.0), x)
 
     replace_matches(graph, _LAYER_NORM, fused, only_with=Reduce)

@@ -63,7 +63,7 @@ def attention(
     precision = working_type(dtype_of(softmax_precision)) if softmax_precision else scores.dtype
     weights = cast(compose.softmax(cast(scores, precision), -1), scores.dtype)
     if bias is not None:  # a query that may see no key gives zeros
-        weights = where(elementwise("equal", compose.reduce(bias, "max", [-1]), -inf), 0, weights)
+        weights = where(elementwise("equal", compose.reduce(scores, "max", [-1]), -inf), 0, weights)
 
     y = _grouped_product(weights, cast(v, weights.dtype))
     return [
