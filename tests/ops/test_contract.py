@@ -14,10 +14,11 @@ from tilert.kernels.numpy.elementwise import FUNCTIONS
 from tilert.ops.attention import Attention
 from tilert.ops.base import WHOLE, Layout, Op
 from tilert.ops.matmul import MatMul
+from tilert.ops.recurrence import Recurrence
 from tilert.ops.windowed import Conv
 from tilert.region import Tile, dense_strides
 
-THROUGH_BLAS = Conv, MatMul, Attention
+THROUGH_BLAS = Conv, MatMul, Attention, Recurrence
 """The order of their sums follows the tile's shape."""
 
 every_operator = pytest.mark.parametrize("op_type", STRATEGIES, ids=lambda op: op.__name__)

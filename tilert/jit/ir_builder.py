@@ -194,6 +194,14 @@ class IrBuilder:
         with self.when(whole < count):
             yield whole, self.mask(count - whole, lanes)
 
+    def fixed_vectors(self, count: int, lanes: int) -> Iterator[tuple[Number, int | None]]:
+        """Like `vectors`, for a count that is known now. The mask is then a number of lanes."""
+        if whole := count // lanes * lanes:
+            with self.loop(whole, step=lanes) as index:
+                yield index, None
+        if count > whole:
+            yield self.lift(whole), count - whole
+
     def leave(self, result: Operand = 0) -> None:
         """Emits a return from the function."""
         self.ir.ret(self.lift(result).raw)

@@ -1,4 +1,4 @@
-"""Recurrent layers (RNN, GRU and LSTM), unrolled in time.
+"""Recurrent layers: RNN, GRU and LSTM.
 
 An importer describes one direction of a layer as a cell, multiplies the inputs of all steps by
 their weights in one product, and calls `recur` with both.
@@ -9,9 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from tilert.graph.core import Value
-from tilert.lowering import compose, norms
+import numpy as np
+
+from tilert.graph.core import Value, constant_like, elementwise
+from tilert.lowering import compose
 from tilert.lowering.functions import plus, where
+from tilert.lowering.indexing import positions
+from tilert.lowering.stepping import scan
 
 Activation: TypeAlias = Callable[[Value], Value]
 State: TypeAlias = list[Value]
@@ -95,7 +99,7 @@ class LstmCell(RnnCell):
             if (peephole := self.peepholes.get(name)) is not None:
                 total = total + cell * peephole
             if (gain := self.norm_gains.get(name)) is not None:
-                total = norms.layer_norm(total, [-1], LAYER_NORM_EPSILON)[0] * gain
+                total = _standardised(total) * gain
             return self.activations[name == "candidate"](plus(total, self.gate_biases.get(name)))
 
         admitted = gate("input", cell) if "input" in totals else None
@@ -125,19 +129,30 @@ def recur(
     `lengths` is a column with the steps of each sequence. Past its end, a sequence keeps its state
     and outputs 0. One without any step ends in a state of zeros, as in ONNX Runtime.
     """
-    steps, outputs = list(enumerate(compose.unstack(projected, time_axis))), {}
-    if not steps:  # One step is traced, only to check the shapes and to find those of the state.
-        state = cell.step(compose.reduce(projected, "sum", [time_axis], keep=False), state)
-        state = [compose.zeros(part, part.shape) for part in state]
-        return [compose.sliced(compose.stack(state[:1], time_axis), {time_axis: slice(0)}), *state]
-    for time, step_input in steps[:: -1 if backward else 1]:
-        stepped = cell.step(step_input, state)
-        if lengths is None:
-            state, outputs[time] = stepped, stepped[0]
-        else:
-            running = lengths > time
-            state = [where(running, new, old) for new, old in zip(stepped, state, strict=True)]
-            outputs[time] = where(running, stepped[0], 0)
+    flip = {0: slice(None, None, -1 if backward else 1)}
+    sequences = [compose.move_axis(projected, time_axis, 0)]
     if lengths is not None:
-        state = [where(lengths > 0, part, 0) for part in state]
-    return [compose.stack([outputs[time] for time, _ in steps], time_axis), *state]
+        sequences.append(lengths > positions(lengths.graph, sequences[0].shape, 0))
+
+    def step(state: State, rows: list[Value]) -> State:
+        projected, *running = rows
+        stepped = zip(cell.step(projected, state), state, strict=True)
+        return [where(running[0], new, old) if running else new for new, old in stepped]
+
+    states = scan(step, state, [compose.sliced(x, flip) for x in sequences])
+    outputs = compose.sliced(states[0], flip)
+    if outputs.shape[0]:
+        final = [compose.squeeze(compose.sliced(x, {0: slice(-1, None)}), [0]) for x in states]
+    else:
+        final = [compose.zeros(part, part.shape) for part in state]
+    if lengths is not None:
+        outputs, final = where(sequences[1], outputs, 0), [where(lengths > 0, x, 0) for x in final]
+    return [compose.move_axis(outputs, 0, time_axis), *final]
+
+
+def _standardised(x: Value) -> Value:
+    """Gives each row a mean of 0 and a variance of 1. A cell takes its means by products."""
+    averaging = constant_like(x, np.full((x.shape[-1], 1), 1 / max(x.shape[-1], 1)))
+    centred = x - compose.matmul(x, averaging)
+    variance = compose.matmul(centred * centred, averaging)
+    return centred / elementwise("sqrt", variance + LAYER_NORM_EPSILON)

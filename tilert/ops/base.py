@@ -61,6 +61,10 @@ class Op(ABC):
     """Whether its kernel is the user's code, which is kept out of the caller's process."""
     takes_epilogue: ClassVar[bool] = False
     """Whether the elementwise work that follows it should be fused into it (see `Fused`)."""
+    sequential: ClassVar[bool] = False
+    """Whether each row of the output's first axis is computed from the row before it, for which the
+    first input stands at the start. The kernel can then resume at any row, if it is given the row
+    before as that input."""
 
     @abstractmethod
     def infer(self, /, *inputs: Any, **_: Any) -> TensorSpec:

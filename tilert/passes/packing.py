@@ -1,9 +1,10 @@
-"""Puts native operators in place of float32 convolutions, matrix products, pools and resizes.
+"""Puts native operators in place of float32 convolutions, products, pools, resizes and cells.
 
 A native kernel wants its weights packed: in blocks as wide as its register tile. Ordinary reshapes
 and transposes do that. On constant weights they fold away, and otherwise they are nodes of the run.
 """
 
+from dataclasses import replace
 from functools import reduce
 from operator import mul
 
@@ -12,6 +13,7 @@ import numpy as np
 from tilert.dtypes import FLOAT32
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.jit.isa import Isa
+from tilert.kernels.cells import PANEL
 from tilert.kernels.native.addresses import FILLER_UNIT
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import sliding_tile
@@ -22,6 +24,7 @@ from tilert.lowering.padding import pad
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import THIN_DEPTH, Contraction, PerChannel, TableResample
+from tilert.ops.recurrence import Recurrence
 from tilert.ops.resampling import Pad, Resample
 from tilert.ops.windowed import Conv, Pool
 from tilert.ops.winograd import quickest_winograd
@@ -52,6 +55,8 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
                 return _matmul(isa, *inputs)
             case Pool() as op:
                 return _pool(op, isa, value, *inputs)
+            case Recurrence() as op if op.suits_native_kernel(*value.input_specs):
+                return _recurrence(op, inputs)
         return None
 
     rewrite(graph, rule)
@@ -110,8 +115,14 @@ def _matmul(isa: Isa, a: Value, b: Value) -> Value:
     rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, b.shape[-1])
     leading = (1,) * (rank - b.rank) + b.shape[:-2]
     batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
-    packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile)
+    packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile.width)
     return a.graph.add(Contraction(tile, (), b.shape[-1]), compose.with_rank(a, rank), packed)
+
+
+def _recurrence(op: Recurrence, inputs: list[Value]) -> Value:
+    count = len(inputs) - op.cell.matrices
+    panels = (_packed_columns(matrix, PANEL) for matrix in inputs[count:])
+    return inputs[0].graph.add(replace(op, packed=True), *inputs[:count], *panels)
 
 
 def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
@@ -146,13 +157,13 @@ def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChanne
 def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
     """Filters as (blocks of all groups, taps times input channels, output channels of a block)."""
     rows = compose.reshape(filters, (groups, filters.shape[0] // groups, -1))
-    packed = _packed_columns(compose.transpose(rows, (0, 2, 1)), tile)
+    packed = _packed_columns(compose.transpose(rows, (0, 2, 1)), tile.width)
     return compose.reshape(packed, (-1, *packed.shape[2:]))
 
 
-def _packed_columns(matrix: Value, tile: RegisterTile) -> Value:
+def _packed_columns(matrix: Value, width: int) -> Value:
     """From (..., rows, columns) to (..., blocks, rows, columns of a block), padded with zeros."""
     *leading, columns = matrix.shape
-    missing = -columns % tile.width
+    missing = -columns % width
     padded = pad(matrix, [*[(0, 0)] * len(leading), (0, missing)]) if missing else matrix
-    return compose.move_axis(compose.reshape(padded, (*leading, -1, tile.width)), -2, -3)
+    return compose.move_axis(compose.reshape(padded, (*leading, -1, width)), -2, -3)

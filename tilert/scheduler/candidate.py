@@ -1,6 +1,7 @@
 """One candidate for a plan: for a given choice of chains, all the cuts, stages and places."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from tilert.scheduler.plan import (
 from tilert.scheduler.problem import SchedulingProblem
 from tilert.scheduler.stages import assign_stages
 from tilert.scheduler.strips import Tiling, lay_out, lay_out_node
+from tilert.scheduler.time_blocks import TimeBlocks, in_stages
 
 MAX_SHARED_STAGE_BYTES = 64 << 20
 """The most bytes that the jobs of one stage write together, since they hold all their outputs at
@@ -49,6 +51,14 @@ class _TiledJob(NamedTuple):
     strips: Strips
     tiling: Tiling
     tile_seconds: float
+    blocks: TimeBlocks | None = None
+    """For a sequential operator, the stages that it is divided into."""
+
+    @property
+    def shared_bytes(self) -> int:
+        """The bytes of its tables, and one for each tile."""
+        count, tables = (self.blocks.count, self.blocks.table_bytes) if self.blocks else (1, 0)
+        return TABLE_COPIES * (self.tiling.table_bytes + tables) + count * prod(self.strips.grid)
 
 
 class CandidatePlan:
@@ -72,7 +82,7 @@ class CandidatePlan:
         jobs = [job for stage in self._jobs for job in stage]
         self._scratch_bytes = max((job.tiling.scratch_bytes for job in jobs), default=0)
         temporaries = max((job.tiling.temporary_bytes for job in jobs), default=0)
-        tables = sum(TABLE_COPIES * job.tiling.table_bytes + prod(job.strips.grid) for job in jobs)
+        tables = sum(job.shared_bytes for job in jobs)
         self.private_bytes = max(workers, 1) * (self._scratch_bytes + temporaries) + tables
         """All its memory but the arena: the workers' own, the tables, and a byte for each tile."""
 
@@ -93,11 +103,13 @@ class CandidatePlan:
         """The Plan, and the constants that it refers to by key."""
         graph, target = self._problem.graph, self._problem.target
         views = (x for x in self._aliases.order if x in self._aliases.waits_for)
+        stages = [in_stages([self._placed(job) for job in stage]) for stage in self._jobs]
+        numbers = list(accumulate(map(len, stages), initial=0))
         plan = Plan(
             inputs={name: value.spec for name, value in graph.inputs.items()},
             outputs={name: value.spec for name, value in graph.outputs.items()},
-            stages=tuple(tuple(map(self._placed, stage)) for stage in self._jobs),
-            views=tuple(View(_label(x), self._stages.ready[x]) for x in views),
+            stages=tuple(stage for blocks in stages for stage in blocks),
+            views=tuple(View(_label(x), numbers[self._stages.ready[x]]) for x in views),
             workers=self._problem.workers,
             kernels=f"native ({target.isa.name})" if target.isa else "numpy",
             arena_bytes=self._buffers.arena_bytes,
@@ -133,11 +145,12 @@ class CandidatePlan:
                     f"which would take {prod(grid)} tiles; a node may have {MAX_TILES}"
                 )
             tensors, tiling = [*value.inputs, value], lay_out_node(info, grid)
-            jobs.append(_TiledJob(tensors, [value], Strips(grid), tiling, tile_seconds))
+            blocks = TimeBlocks(info, grid, tile_seconds, limits[0]) if info.op.sequential else None
+            jobs.append(_TiledJob(tensors, [value], Strips(grid), tiling, tile_seconds, blocks))
         return sorted(jobs, key=lambda job: -job.tile_seconds)
 
-    def _placed(self, job: _TiledJob) -> Job:
-        """The job, with a place for each tensor: in scratch, or wherever it is stored."""
+    def _placed(self, job: _TiledJob) -> list[Job]:
+        """The job or its blocks, with a place for each tensor: in scratch, or where it is stored."""
         scratch, calls = job.tiling.buffers, []
         places = [
             Place(SCRATCH, scratch[n], value.spec) if n in scratch else self._buffers.place(value)
@@ -148,7 +161,8 @@ class CandidatePlan:
             op, launch = call.info.op, call.info.launch
             calls.append(Call(label, op, launch, where, call.boxes, call.shifts_rows))
         grid, axis, _ = job.strips
-        return Job(tuple(calls), grid, job.tile_seconds, axis, job.tiling.steps)
+        whole = Job(tuple(calls), grid, job.tile_seconds, axis, job.tiling.steps)
+        return job.blocks.jobs(whole) if job.blocks else [whole]
 
 
 def _label(value: Value) -> Label:

@@ -58,6 +58,8 @@ def choose_cut(info: NodeInfo, workers: int, max_elements: int | None, max_bytes
     `max_elements` caps the output of a tile, and `max_bytes` what its kernel allocates.
     """
     search, best = _CutSearch(info), uncut(info)
+    if info.op.sequential:  # Each tile reads all weights at every step, so there are few.
+        return search.estimate(tuple(min(max(workers, 1), axis.max_tiles) for axis in search.axes))
     best = search.within(best, attrgetter("elements"), max_elements, hard=True)
     if not info.launch:
         best = search.within(best, attrgetter("temporary_bytes"), MAX_TEMPORARY_BYTES, hard=False)

@@ -130,7 +130,7 @@ def _shift(peak: Number) -> Number:
 
 
 class _QueryBlock(NamedTuple):
-    """The state of a register tile's queries. Each array has a row of them for each of its cells."""
+    """The state of a register tile's queries, which lie side by side in each array's rows."""
 
     queries: Pointer
     peaks: Pointer
@@ -196,8 +196,8 @@ class QueryLanesKernel(_AttentionKernel):
                 keys = [
                     head.keys.at([first_key + (key + n).at_most(count - 1)]) for n in range(rows)
                 ]
-                for n, total in enumerate(_multiply(k, keys, 1, block.queries, self.depth)):
-                    (scores + key * width + n * lanes).store(total)
+                for n, product in enumerate(_multiply(k, keys, 1, block.queries, self.depth)):
+                    (scores + key * width + n * lanes).store(product)
 
             peak = k.variable(old_peak)
             with k.loop(count) as key:
@@ -242,14 +242,13 @@ class QueryLanesKernel(_AttentionKernel):
         lanes, width = k.lanes, QUERY_VECTORS * k.lanes
         with k.loop((out.sizes[0] - first).at_most(width), step=lanes) as lane:
             weights = (block.weights + lane).load(lanes)
-            for cell, size in _fixed_vectors(k, self.value_depth, lanes):
-                cells = [
-                    (block.weighted + (cell + n) * width + lane).load(lanes) for n in range(size)
-                ]
+            for cell, mask in k.fixed_vectors(self.value_depth, lanes):
+                rows = block.weighted + cell * width + lane
+                cells = [(rows + n * width).load(lanes) for n in range(mask or lanes)]
                 results = [self.normalised(x, weights) for x in cells]
                 for n, row in enumerate(transposed((results * lanes)[:lanes])):
                     query = (first + lane + n).at_most(out.sizes[0] - 1)
-                    (out.at([query]) + cell).store(row, None if size == lanes else size)
+                    (out.at([query]) + cell).store(row, mask)
 
 
 @dataclass(frozen=True)
@@ -270,9 +269,9 @@ class QueryRowKernel(_AttentionKernel):
             block = _QueryBlock(head.queries.at([query]), peak, weights, weighted)
             with k.loop(head.keys.sizes[0], step=KEY_BLOCK) as key:
                 self._add_keys(k, head, query, block, key)
-            for cell, size in _fixed_vectors(k, self.value_depth, lanes):
+            for cell, mask in k.fixed_vectors(self.value_depth, lanes):
                 result = self.normalised((weighted + cell).load(lanes), weights[0])
-                (head.out.at([query]) + cell).store(result, None if size == lanes else size)
+                (head.out.at([query]) + cell).store(result, mask)
 
     def _add_keys(
         self, k: IrBuilder, head: _Head, query: Number, block: _QueryBlock, first_key: Number
@@ -296,10 +295,8 @@ class QueryRowKernel(_AttentionKernel):
                 with k.loop(lanes) as n:
                     row = head.keys.at([first_key + (key + n).at_most(count - 1)])
                     total = k.variable(zeros)
-                    for cell, size in _fixed_vectors(k, self.depth, lanes):
-                        a, b = (
-                            (x + cell).load(lanes, _mask(size, lanes)) for x in (block.queries, row)
-                        )
+                    for cell, mask in k.fixed_vectors(self.depth, lanes):
+                        a, b = ((x + cell).load(lanes, mask) for x in (block.queries, row))
                         total.value = a.fma(b, total.value)
                     (partial + n * lanes).store(total.value)
                 products = lane_sums([(partial + n * lanes).load(lanes) for n in range(lanes)])
@@ -313,15 +310,16 @@ class QueryRowKernel(_AttentionKernel):
             decay = functions.exp(old_peak - shift).to(self.sums)
             _decay_and_add(block.weights, decay, reduce_lanes(total.value, "sum"))
 
-            for cell, size in _fixed_vectors(k, self.value_depth, VALUE_CELLS):
-                parts = {n: k.variable(zeros) for n in range(0, size, lanes)}
+            for cell, rest in k.fixed_vectors(self.value_depth, VALUE_CELLS):
+                size = rest or VALUE_CELLS
+                parts = {start: k.variable(zeros) for start in range(0, size, lanes)}
                 with k.loop(count) as key:
                     row = head.values.at([first_key + key]) + cell
-                    for n, part in parts.items():
-                        cells = (row + n).load(lanes, _mask(size - n, lanes))
-                        part.value = cells.fma(scores[key], part.value)
-                for n, part in parts.items():
-                    _decay_and_add(block.weighted + cell + n, decay, part.value)
+                    for start, part in parts.items():
+                        mask = size - start if size - start < lanes else None
+                        part.value = (row + start).load(lanes, mask).fma(scores[key], part.value)
+                for start, part in parts.items():
+                    _decay_and_add(block.weighted + cell + start, decay, part.value)
 
 
 def _tile_rows(k: IrBuilder) -> int:
@@ -383,31 +381,18 @@ def _transpose_in(
                 (target + (cell + n) * width + lane).of(dtype).store(column)
 
         if isinstance(count, int):
-            for cell, size in _fixed_vectors(k, count, lanes):
-                copy(cell, _mask(size, lanes), size)
+            for cell, rest in k.fixed_vectors(count, lanes):
+                copy(cell, rest, rest or lanes)
         else:
             for cell, mask in k.vectors(count, lanes):
                 copy(cell, mask, lanes)
 
 
-def _fixed_vectors(k: IrBuilder, count: int, lanes: int) -> Iterator[tuple[Number, int]]:
-    """Emits its body for whole vectors and for the rest. It gets the first cell and their number."""
-    if whole := count // lanes * lanes:
-        with k.loop(whole, step=lanes) as cell:
-            yield cell, lanes
-    if count > whole:
-        yield k.lift(whole), count - whole
-
-
 def _even_groups(k: IrBuilder, count: int, most: int) -> Iterator[tuple[Number, int]]:
-    """Like `_fixed_vectors`, but sizes differ by 1 at most: 32 in groups of 6 is 2 * 6 + 4 * 5."""
+    """Emits its body for groups of up to `most` cells: 32 in groups of 6 is 2 * 6 + 4 * 5."""
     size, larger = divmod(count, ceil_div(count, most))
     edge = larger * (size + 1)
     for start, stop, step in (0, edge, size + 1), (edge, count, size):
         if start < stop:
             with k.loop(stop, start=start, step=step) as cell:
                 yield cell, step
-
-
-def _mask(size: int, lanes: int) -> Mask:
-    return size if size < lanes else None

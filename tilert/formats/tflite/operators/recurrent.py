@@ -1,10 +1,9 @@
-"""Recurrent layers, unrolled over time. Every run starts from the state that the file stores."""
+"""Recurrent layers. Every run starts from the state that the file stores."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from tilert.errors import UnsupportedError
-from tilert.formats import limits
 from tilert.formats.tflite.operators.elementwise import activate
 from tilert.formats.tflite.registry import OpContext, imports
 from tilert.graph.core import Value, elementwise
@@ -96,6 +95,5 @@ def _run(
     time_axis = 0 if time_major else 1
     rows = (compose.reshape(part, (-1, part.shape[-1])) for part in saved)
     state = [compose.expand(part, (x.shape[1 - time_axis], part.shape[1])) for part in rows]
-    limits.check(x.shape[time_axis], limits.ITERATIONS, "steps in a recurrent layer")
     projected = plus(compose.matmul(x, _transposed(weights)), bias)
     return recur(cell, projected, state, time_axis=time_axis)[0]
