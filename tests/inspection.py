@@ -28,7 +28,7 @@ def fenced(nbytes):
 
 def touched(place, boxes, position):
     """The offsets of a box's bytes, in a buffer with a guard zone."""
-    cells = np.array(place.layout.offset)
+    cells = np.array(place.layout.offset + boxes.shift(position))
     for span, stride in zip(boxes.spans(position), place.layout.strides, strict=True):
         cells = np.add.outer(cells, (span.cell + np.arange(span.size)) * stride)
     size = place.spec.dtype.itemsize

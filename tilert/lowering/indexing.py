@@ -94,7 +94,8 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combiner: Combiner = "r
     if depth == 0:
         zeros = compose.full(x.graph, (*picks, 1), 0, INT64)
         return compose.squeeze(scatter_nd(compose.unsqueeze(x, [0]), zeros, updates, combiner), [0])
-    rows = (prod(picks), *[1] * (x.rank - 1))
+    grid = [size for size in picks if size != 1]
+    rows = (*(grid if len(grid) <= depth else [prod(grid)]), *[1] * x.rank)[: x.rank]
     updates = compose.reshape(updates, rows[:depth] + x.shape[depth:])
     return put(x, dict(enumerate(_columns(indices, rows))), updates, combiner)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,15 @@ from tilert.dtypes import FLOAT64, INT64, kind
 from tilert.kernels.numpy import indexing
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.kernels.numpy.indexing import Combiner
-from tilert.ops.base import Op, TensorSpec, broadcast_shapes, collapsed, common_type, require
+from tilert.ops.base import (
+    Op,
+    TensorSpec,
+    broadcast_shapes,
+    collapsed,
+    common_type,
+    replace_at,
+    require,
+)
 from tilert.ops.footprint import Follow, Footprint
 from tilert.ops.movers import Mover
 from tilert.region import Shape, Tile
@@ -35,6 +44,33 @@ class Range(Op):
         out.data[...] = start.data.astype(wide) + positions * step.data.astype(wide)
 
 
+class Band(NamedTuple):
+    """A promise that the indices for `axis` keep near a line, and that none is negative.
+
+    At position n of their axis `along`, they lie from slope * n + low to slope * n + high.
+    """
+
+    axis: int
+    along: int
+    slope: float
+    low: float
+    high: float
+
+    def reach(self, start: Any, stop: Any) -> tuple[Any, Any]:
+        """The indices that may occur at these positions, with a cell to spare for rounding."""
+        first, last = (start, stop - 1) if self.slope > 0 else (stop - 1, start)
+        low, high = self.slope * first + self.low, self.slope * last + self.high
+        return np.floor(low).astype(INT64), np.ceil(high).astype(INT64) + 1
+
+    def inverse(self) -> "Band":
+        """The positions at which an index may occur."""
+        low, high = sorted([-self.low / self.slope, -self.high / self.slope])
+        return Band(self.along, self.axis, 1 / self.slope, low, high)
+
+    def permuted(self, order: Shape) -> "Band":
+        return self._replace(axis=order.index(self.axis), along=order.index(self.along))
+
+
 @dataclass(frozen=True)
 class Gather(Mover):
     """Reads its first input by index. One further input holds the indices for each of `axes`.
@@ -45,6 +81,8 @@ class Gather(Mover):
     """
 
     axes: Shape
+    bands: tuple[Band, ...] = ()
+    """An indexed axis that has no band is read whole."""
 
     def infer(self, x: TensorSpec, *indices: TensorSpec) -> TensorSpec:
         _check_indices(self.axes, x, indices)
@@ -55,17 +93,24 @@ class Gather(Mover):
         self, out: TensorSpec, x: TensorSpec, *indices: TensorSpec
     ) -> tuple[Footprint, ...]:
         data, *rest = (Footprint.broadcast(spec.shape, out.shape) for spec in (x, *indices))
-        return Footprint(None if a in self.axes else f for a, f in enumerate(data)), *rest
+        indexed: dict[int, Follow | None] = dict.fromkeys(self.axes)
+        indexed |= {band.axis: Follow(band.along, band.reach) for band in self.bands}
+        return Footprint(indexed.get(axis, follow) for axis, follow in enumerate(data)), *rest
 
     def temporaries(self, out: TensorSpec, x: TensorSpec, *indices: TensorSpec) -> int:
-        entries = sum(out.shape) + 4 * sum(index.size for index in indices)
+        entries = sum(out.shape) + 5 * sum(index.size for index in indices)
         return out.nbytes + entries * INT64.itemsize
 
     def compute(self, out: Tile, x: Tile, *indices: Tile) -> None:
-        indexing.gather(out.data, x.data, self.axes, [index.data for index in indices])
+        cells = dict(zip(self.axes, (index.data for index in indices), strict=True))
+        for band in self.bands:
+            cells[band.axis] = cells[band.axis].astype(INT64) - x.origin[band.axis]
+        indexing.gather(out.data, x.data, self.axes, list(cells.values()))
 
     def permuted(self, order: Shape) -> Op:
-        return Gather(tuple(map(order.index, self.axes)))
+        return Gather(
+            tuple(map(order.index, self.axes)), tuple(x.permuted(order) for x in self.bands)
+        )
 
 
 @dataclass(frozen=True)
@@ -79,6 +124,8 @@ class Scatter(Op):
 
     axes: Shape
     combiner: Combiner = "replace"
+    bands: tuple[Band, ...] = ()
+    """Along an indexed axis that no band follows, every tile reads all updates."""
 
     def infer(self, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec) -> TensorSpec:
         _check_indices(self.axes, x, indices)
@@ -93,17 +140,24 @@ class Scatter(Op):
     def footprint(
         self, out: TensorSpec, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec
     ) -> tuple[Footprint, ...]:
+        follows: list[Follow | None] = [
+            None if a in self.axes else Follow(a) for a in range(x.rank)
+        ]
+        for band in self.bands:
+            follows[band.along] = Follow(band.axis, band.inverse().reach)
+
         def reading(spec: TensorSpec) -> Footprint:
-            sizes = enumerate(zip(spec.shape, updates.shape, strict=True))
-            return Footprint(
-                Follow(a) if a not in self.axes and m == n else None for a, (m, n) in sizes
-            )
+            axes = zip(follows, spec.shape, updates.shape, strict=True)
+            return Footprint(follow if size == full else None for follow, size, full in axes)
 
         return Footprint.aligned(x.rank), *map(reading, (updates, *indices))
 
     def temporaries(
         self, out: TensorSpec, x: TensorSpec, updates: TensorSpec, *indices: TensorSpec
     ) -> int:
+        if self.combiner != "mean":
+            axis, count = indexing.scatter_batch(updates.shape, self.axes)
+            updates = updates._replace(shape=replace_at(updates.shape, axis, count))
         places = prod(
             size
             for axis, size in enumerate(updates.shape)
@@ -119,7 +173,8 @@ class Scatter(Op):
     def permuted(self, order: Shape) -> Op | None:
         axes = tuple(map(order.index, self.axes))
         same_turns = [axis for axis in order if axis in self.axes] == sorted(self.axes)
-        return replace(self, axes=axes) if same_turns else None
+        bands = tuple(band.permuted(order) for band in self.bands)
+        return replace(self, axes=axes, bands=bands) if same_turns else None
 
 
 def _check_indices(axes: Shape, x: TensorSpec, indices: tuple[TensorSpec, ...]) -> None:

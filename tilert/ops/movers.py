@@ -14,6 +14,7 @@ from tilert.kernels.native.elementwise import ElementwiseKernel
 from tilert.kernels.native.movers import (
     NARROW,
     ConcatKernel,
+    ReshapeKernel,
     SliceKernel,
     TransposeKernel,
     cell_type,
@@ -80,6 +81,18 @@ class Reshape(Mover):
     def compute(self, out: Tile, x: Tile) -> None:
         out.data[...] = x.data.reshape(out.data.shape)
 
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        if not (fine := common_factors(x.shape, self.shape)):
+            return None
+        targets, sources = _places(fine, self.shape), _places(fine, x.shape)
+        grains = self.grain(out, x)
+        owners, parameters = [], list[int]()
+        for size, (axis, step), (source, stride) in zip(fine, targets, sources, strict=True):
+            owners.append((axis, source))
+            parameters += 0 if grains[axis] == step else size, step, stride
+        kernel = ReshapeKernel(cell_type(x.dtype), (out.rank, x.rank), tuple(owners))
+        return Launch(kernel, tuple(parameters))
+
     def view(self, x: TensorSpec, layout: Layout) -> Layout | None:
         strides = [1] * len(self.shape)
         for sources, targets in self.runs(x.shape):
@@ -126,6 +139,17 @@ def common_factors(*shapes: Shape) -> Shape | None:
     if any(after % before for before, after in pairwise(edges)):
         return None
     return tuple(after // before for before, after in pairwise(edges))
+
+
+def _places(fine: Shape, shape: Shape) -> list[tuple[int, int]]:
+    """For each `fine` axis, the axis of `shape` that holds it, and the cells of a step there."""
+    places, axis, step = [], -1, 1
+    for size in fine:
+        while step == 1:
+            step = shape[axis := axis + 1]
+        step //= size
+        places.append((axis, step))
+    return places
 
 
 @lru_cache(maxsize=1024)

@@ -7,14 +7,19 @@ from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes.attention import fuse_attention
 from tilert.passes.fusion import fuse
+from tilert.passes.indices import localise_indexing
 from tilert.passes.layer_norm import fuse_layer_norms
+from tilert.passes.merged_axes import keep_axes_apart
 from tilert.passes.packing import pack
 from tilert.passes.padding import fold_padding
 from tilert.passes.pools import split_large_pools
 from tilert.passes.products import split_long_products
 from tilert.passes.recompute import recompute_cheap_values
 from tilert.passes.reductions import split_long_reductions
+from tilert.passes.rolls import flatten_rolls
+from tilert.passes.running_totals import split_running_totals
 from tilert.passes.scales import fold_scales
+from tilert.passes.statistics import share_statistics
 from tilert.passes.transposes import cancel_transposes
 
 
@@ -26,9 +31,14 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
 
 def simplify(graph: Graph, *, native: bool) -> None:
     """Runs the passes whose result is the same for every instruction set."""
+    localise_indexing(graph)
     fuse_attention(graph)
+    share_statistics(graph)
+    keep_axes_apart(graph)
     split_long_products(graph)
+    split_running_totals(graph)
     cancel_transposes(graph)
+    flatten_rolls(graph)
     fold_padding(graph)
     fold_scales(graph)
     if native:

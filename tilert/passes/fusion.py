@@ -67,12 +67,22 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
         )
         if isinstance(op, Elementwise):
             joins = first is not None and fits and len(first.members) < MAX_STEPS
+            joins = joins and not (first and first.head is not None and _is_join(value))
             groups[value] = first if first and joins else _Group(is_native)
             groups[value].members.append(value)
         elif first and fits and first.head is None and not (is_native and value.shape[-1] == 1):
             # An epilogue on one channel would use one lane; a loop of its own uses them all.
             groups[value], first.head = first, value
     return groups
+
+
+def _is_join(value: Value) -> bool:
+    """Whether it makes one tensor of several as large.
+
+    In the epilogue of a later operator, it would keep them all until then. A running sum over the
+    blocks of a network would keep every block's term.
+    """
+    return len({x for x in value.inputs if x.op and not x.constant and x.shape == value.shape}) > 1
 
 
 def program_of(inputs: Sequence[Value], steps: Sequence[Value]) -> Program:

@@ -37,10 +37,14 @@ MAX_CONVOLUTION_PARTS = 256
 
 
 def split_long_products(graph: Graph) -> None:
-    for op, replacement in (MatMul, _blocked_product), (Conv, _convolution_in_parts):
+    for op, replacement in (MatMul, _product_in_blocks), (Conv, _convolution_in_parts):
         long = node(op, anything("a"), anything("b"), where=_is_long)
         if any(isinstance(value.op, op) and _is_long(value) for value in graph.computed()):
             replace_matches(graph, long, replacement, only_with=op)
+
+
+def _product_in_blocks(_: Value, a: Value, b: Value) -> Value:
+    return blocked_product(a, b)
 
 
 def _is_long(value: Value) -> bool:
@@ -54,7 +58,8 @@ def _is_long(value: Value) -> bool:
     )
 
 
-def _blocked_product(product: Value, a: Value, b: Value) -> Value:
+def blocked_product(a: Value, b: Value, summed: int = 1) -> Value:
+    """Multiplies in blocks of terms. The last `summed` - 1 leading axes are summed too."""
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
     block = _block_terms(rows, terms, columns)
     count, zeros = ceil_div(terms, block), (0, -terms % block)
@@ -62,13 +67,15 @@ def _blocked_product(product: Value, a: Value, b: Value) -> Value:
     b = pad(b, [*[(0, 0)] * (b.rank - 2), zeros, (0, 0)])
     left = compose.move_axis(compose.reshape(a, (*a.shape[:-1], count, block)), -2, -3)
     right = compose.reshape(b, (*b.shape[:-2], count, block, columns))
-    return compose.reduce(product.graph.add(MatMul(), left, right), "sum", [-3], keep=False)
+    return compose.reduce(
+        a.graph.add(MatMul(), left, right), "sum", range(-2 - summed, -2), keep=False
+    )
 
 
 def _block_terms(rows: int, terms: int, columns: int) -> int:
     """A block that divides `terms` needs no padding, so one up to half as long is preferred."""
     least, most = BLOCK_TERMS
-    longest = min(max(4 * rows * columns // (rows + columns), least), most)
+    longest = min(max(4 * rows * columns // (rows + columns), least), most, terms)
     return next((n for n in range(longest, longest // 2, -1) if terms % n == 0), longest)
 
 

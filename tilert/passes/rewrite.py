@@ -6,7 +6,10 @@ from typing import TypeAlias
 
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import Pattern, match
+from tilert.lowering import compose
 from tilert.ops.base import Op
+from tilert.ops.movers import Reshape
+from tilert.region import Shape
 
 Rule: TypeAlias = Callable[[Value, list[Value]], Value | None]
 """Given a value and its rewritten inputs, returns its replacement, or None to keep its operator."""
@@ -28,6 +31,13 @@ def rebuilt(value: Value, inputs: Sequence[Value]) -> Value:
     if tuple(inputs) == value.inputs:
         return value
     return Value(value.graph, value.spec, value.op, tuple(inputs))
+
+
+def reshaped(x: Value, shape: Shape) -> Value:
+    """Reshapes `x`, passing over a reshape that made it."""
+    if x.shape == shape:
+        return x
+    return compose.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, shape)
 
 
 def rewrite(graph: Graph, rule: Rule, only_with: type[Op] = Op) -> None:

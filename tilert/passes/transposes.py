@@ -7,7 +7,7 @@ operator that insists on another.
 from tilert.graph.core import Graph, Value
 from tilert.lowering import compose
 from tilert.ops.movers import Reshape, Transpose
-from tilert.passes.rewrite import rebuilt
+from tilert.passes.rewrite import rebuilt, reshaped
 from tilert.region import Shape
 
 
@@ -63,10 +63,15 @@ class _Layouts:
         return self._stored.get(value) or (value, tuple(range(value.rank)))
 
     def _preferred_order(self, value: Value) -> Shape:
-        """The order of the largest input. Of equals, the latest one decides."""
+        """The order of the largest input. Of equals, the latest one decides.
+
+        What is made of constants alone has its axes of size 1 first, so that its rows are long.
+        """
         peers = [x for x in value.inputs if x.constant is None and x.rank == value.rank]
         if not peers:
-            return tuple(range(value.rank))
+            has_short_rows = value.shape[-1:] == (1,)
+            key = (lambda axis: value.shape[axis] > 1) if has_short_rows else None
+            return tuple(sorted(range(value.rank), key=key))
         return self._find(max(peers, key=lambda x: (x.spec.size, x.serial)))[1]
 
     def _reshape(self, op: Reshape, source: Value) -> tuple[Value, Shape]:
@@ -75,13 +80,13 @@ class _Layouts:
         plain = tuple(range(len(op.shape)))
         axes = [axis for axis in held if source.shape[axis] != 1]
         if axes == sorted(axes) or source.spec.size == 0:
-            return _reshaped(stored, op.shape), plain
+            return reshaped(stored, op.shape), plain
         runs = sorted(op.runs(source.shape), key=lambda run: axes.index(run[0][0]))
         if axes != [axis for sources, _ in runs for axis in sources]:
-            return _reshaped(self.arranged(source), op.shape), plain
+            return reshaped(self.arranged(source), op.shape), plain
         units = [axis for axis in plain if op.shape[axis] == 1]
         order = (*units, *(axis for _, targets in runs for axis in targets))
-        return _reshaped(stored, tuple(op.shape[axis] for axis in order)), order
+        return reshaped(stored, tuple(op.shape[axis] for axis in order)), order
 
 
 def _transposed(x: Value, order: Shape) -> Value:
@@ -89,10 +94,5 @@ def _transposed(x: Value, order: Shape) -> Value:
     shape = (1,) * (len(order) - x.rank) + x.shape
     moved = [axis for axis in order if shape[axis] != 1]
     if moved == sorted(moved):
-        return _reshaped(x, tuple(shape[axis] for axis in order))
-    return compose.transpose(_reshaped(x, shape), order)
-
-
-def _reshaped(x: Value, shape: Shape) -> Value:
-    """Reshapes `x`, passing over a reshape that made it."""
-    return compose.reshape(x.inputs[0] if isinstance(x.op, Reshape) else x, shape)
+        return reshaped(x, tuple(shape[axis] for axis in order))
+    return compose.transpose(reshaped(x, shape), order)

@@ -159,6 +159,7 @@ class Executor:
             return Tile(np.empty(shape, dtype), origin, whole)
         data = self._constants[buffer] if isinstance(buffer, bytes) else self._buffers[buffer]
         offset += sum([cell * stride for cell, stride in zip(cells, strides, strict=True)])
+        offset += boxes.shift(position)
         size = dtype.itemsize
         view = np.ndarray(shape, dtype, data, offset * size, [stride * size for stride in strides])
         return Tile(view, origin, whole)

@@ -80,7 +80,9 @@ class DriverRecords:
         block = list(call.launch.parameters)
         bases: list[int] = []
         patches: list[int] = []
-        for (buffer, layout, spec), (fixed, cuts) in zip(call.places, call.boxes, strict=True):
+        for (buffer, layout, spec), (fixed, cuts, shifts) in zip(
+            call.places, call.boxes, strict=True
+        ):
             itemsize, rank, word = spec.dtype.itemsize, len(fixed), len(block)
             strides = [0 if n == 1 else s for n, s in zip(spec.shape, layout.strides, strict=True)]
             cell = sum([span.cell * stride for span, stride in zip(fixed, strides, strict=True)])
@@ -95,6 +97,8 @@ class DriverRecords:
                 patches += word + 1 + axis, grid_axis, 1, table
                 patches += word + 1 + rank + axis, grid_axis, 1, table + WORD_BYTES
                 patches += word, grid_axis, strides[axis] * itemsize, table + 2 * WORD_BYTES
+            for _, grid_axis, spans in shifts:
+                patches += word, grid_axis, itemsize, self._address(spans) + 2 * WORD_BYTES
 
         self.block_words = max(self.block_words, len(block))
         self._words[record + CallRecord.FUNCTION] = self._functions[call.launch.kernel]

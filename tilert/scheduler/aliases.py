@@ -80,7 +80,7 @@ class Aliases:
             return
         if value.op is None or value.constant is not None:
             self.homes[value] = _own(value)
-        elif value not in self.homes and (view := self._view(value, value.op)):
+        elif value not in self.homes and (view := self._view(value)):
             self.homes[value] = view
             self.waits_for[value] = value.inputs
         else:
@@ -88,12 +88,12 @@ class Aliases:
             if value.spec.size:
                 self.work.append(value)
 
-    def _view(self, value: Value, op: Op) -> Home | None:
+    def _view(self, value: Value) -> Home | None:
         if len(value.inputs) != 1 or value in self._chains:
             return None
         owner, layout = self.homes[value.inputs[0]]
-        view = op.view(value.inputs[0].spec, layout)
-        return Home(owner, view) if view and _has_dense_rows(value.spec, view) else None
+        view = _as_view(value, layout)
+        return view and Home(owner, view)
 
 
 def own_outputs(graph: Graph) -> list[Value]:
@@ -118,10 +118,29 @@ def _own(value: Value) -> Home:
 
 def is_likely_view(value: Value) -> bool:
     """Whether a value would be a view of its input, if that input had memory of its own."""
-    if value.op is None or len(value.inputs) != 1:
-        return False
-    view = value.op.view(value.inputs[0].spec, _own(value.inputs[0]).layout)
-    return view is not None and _has_dense_rows(value.spec, view)
+    return len(value.inputs) == 1 and _as_view(value, _own(value.inputs[0]).layout) is not None
+
+
+def likely_view(value: Value) -> Layout | None:
+    """Its layout as a view, if the views before it are views too. None if it needs a copy then."""
+    views = []
+    while value.constant is None and is_likely_view(value):
+        views.append(value)
+        value = value.inputs[0]
+    layout = None
+    for view in reversed(views):
+        layout = _as_view(view, layout or _own(view.inputs[0]).layout)
+    return layout
+
+
+def _as_view(value: Value, source: Layout) -> Layout | None:
+    return dense_view(value.op, value.spec, value.inputs[0].spec, source) if value.op else None
+
+
+def dense_view(op: Op, out: TensorSpec, x: TensorSpec, layout: Layout) -> Layout | None:
+    """The output of `op` as a view of its input at `layout`, if kernels could read it there."""
+    view = op.view(x, layout)
+    return view if view and _has_dense_rows(out, view) else None
 
 
 def is_made_of_inputs(value: Value) -> bool:
@@ -131,7 +150,24 @@ def is_made_of_inputs(value: Value) -> bool:
 
 def is_likely_free(value: Value) -> bool:
     """Whether storing it would most likely take no work."""
-    return is_likely_view(value) if len(value.inputs) == 1 else is_made_of_inputs(value)
+    if len(value.inputs) != 1:
+        return is_made_of_inputs(value) and not any(map(_needs_copy, value.inputs))
+    return likely_view(value) is not None or (is_likely_view(value) and _houses_its_source(value))
+
+
+def _needs_copy(part: Value) -> bool:
+    """Whether a part of a concatenation is a slice, which has no kernel to compute it in place."""
+    return is_likely_view(part) and not is_made_of_inputs(part)
+
+
+def _houses_its_source(value: Value) -> bool:
+    """Whether the tensor before a run of reshapes and transposes can be computed straight in."""
+    layout = _own(value).layout
+    while value.op and len(value.inputs) == 1 and is_made_of_inputs(value):
+        if (homes := value.op.homes(layout, value.inputs[0].spec)) is None:
+            return False
+        (layout,), (value,) = homes, value.inputs
+    return value.op is not None and _has_dense_rows(value.spec, layout)
 
 
 def _may_stay_a_view(value: Value, op: Op) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
-from tilert.graph.core import Value
+from tilert.graph.core import Graph, Value
 from tilert.scheduler import cost
 from tilert.scheduler.aliases import Aliases
 from tilert.scheduler.buffers import BufferAssignment
@@ -26,6 +26,7 @@ from tilert.scheduler.plan import (
     show_shape,
 )
 from tilert.scheduler.problem import SchedulingProblem
+from tilert.scheduler.rematerialise import rematerialised
 from tilert.scheduler.stages import assign_stages
 from tilert.scheduler.strips import Tiling, lay_out, lay_out_node
 from tilert.scheduler.time_blocks import TimeBlocks, in_stages
@@ -38,6 +39,8 @@ SHARE_SLACK = 3
 fill the workers evenly only in small tiles."""
 SPILL_RESERVE = 4 << 20
 """The bytes of memory that using a spill file takes: page tables, and pages on their way out."""
+ESTIMATE_SLACK = 1.5
+"""A chain may take this many times a worker's budget, which is half of its share of the limit."""
 MAX_TILES = 1 << 26
 """The most tiles of one node. Beyond this, its tables and done bytes alone would take gigabytes."""
 
@@ -55,10 +58,16 @@ class _TiledJob(NamedTuple):
     """For a sequential operator, the stages that it is divided into."""
 
     @property
+    def views(self) -> list[Value]:
+        """The links that have no call."""
+        called = {call.link for call in self.tiling.calls}
+        return [x for link, x in enumerate(self.links) if link not in called]
+
+    @property
     def shared_bytes(self) -> int:
-        """The bytes of its tables, and one for each tile."""
+        """A byte for each tile, and the tables of its blocks."""
         count, tables = (self.blocks.count, self.blocks.table_bytes) if self.blocks else (1, 0)
-        return TABLE_COPIES * (self.tiling.table_bytes + tables) + count * prod(self.strips.grid)
+        return TABLE_COPIES * tables + count * prod(self.strips.grid)
 
 
 class CandidatePlan:
@@ -67,22 +76,24 @@ class CandidatePlan:
     def __init__(
         self, problem: SchedulingProblem, chains: Sequence[ChosenChain], budget: cost.Budget
     ) -> None:
-        self._problem, self._budget = problem, budget
+        self.problem, self.budget = problem, budget
         workers, limit, values = problem.workers, problem.target.memory_limit, problem.values
-        if chains:
+        if chains or problem.is_frugal:
             given = [x for x in values if x.op is None or x.constant is not None]
             values = given + problem.depth_first
         chained = {chain.values[-1]: self._cut_chain(chain) for chain in chains}
         passing = {value for chain in chains for value in chain.values[:-1]}
         sources = {root: job.tensors[: -len(job.links)] for root, job in chained.items()}
-        self._aliases = Aliases(problem.outputs, [x for x in values if x not in passing], sources)
+        self._stored = [x for x in values if x not in passing]
+        self._aliases = Aliases(problem.outputs, self._stored, sources)
         self._stages = assign_stages(self._aliases, min(MAX_SHARED_STAGE_BYTES, budget.tensor / 2))
         self._jobs = [self._cut_stage(stage, chained) for stage in self._stages.values]
 
         jobs = [job for stage in self._jobs for job in stage]
         self._scratch_bytes = max((job.tiling.scratch_bytes for job in jobs), default=0)
         temporaries = max((job.tiling.temporary_bytes for job in jobs), default=0)
-        tables = sum(job.shared_bytes for job in jobs)
+        spans = {key: nbytes for job in jobs for key, nbytes in job.tiling.tables().items()}
+        tables = TABLE_COPIES * sum(spans.values()) + sum(job.shared_bytes for job in jobs)
         self.private_bytes = max(workers, 1) * (self._scratch_bytes + temporaries) + tables
         """All its memory but the arena: the workers' own, the tables, and a byte for each tile."""
 
@@ -93,24 +104,48 @@ class CandidatePlan:
         if self.fits and self.private_bytes + buffers.arena_bytes > limit:
             buffers.shrink(limit - self.private_bytes - SPILL_RESERVE)
         self.spill_bytes, self.smallest_spilled = buffers.spill_bytes, buffers.smallest_spilled
+        self.largest_spilled = max((x.spec.nbytes for x in buffers.spilled), default=0)
         self.peak_bytes = self.private_bytes + buffers.arena_bytes
         self.peak_bytes += SPILL_RESERVE if self.spill_bytes else 0
         self.seconds = sum(job.tile_seconds * prod(job.strips.grid) for job in jobs)
         """The estimated work of all workers together. It serves only to compare candidates."""
         self.seconds += 2 * cost.DISK * sum(owner.spec.nbytes for owner in buffers.spilled)
+        self.seconds += cost.DISK * self.spill_bytes  # A larger file is less likely to stay cached.
+
+    def misjudged(self) -> list[Value]:
+        """In each chain that needs far more memory than was estimated, the largest tensor."""
+        return [
+            job.tensors[tiling.largest]
+            for stage in self._jobs
+            for job in stage
+            if (tiling := job.tiling).largest is not None
+            and tiling.scratch_bytes + tiling.temporary_bytes > ESTIMATE_SLACK * self.budget.worker
+        ]
+
+    def rematerialised(self) -> Graph | None:
+        """The graph in which cheap tensors are computed again rather than spilled, if any are."""
+        links = {job.links[-1]: job.links for stage in self._jobs for job in stage}
+        jobs = {x: links.get(x, [x]) for x in self._stored if x.op and x.constant is None}
+        on_disk, homes = set(self._buffers.spilled), self._aliases.homes
+        spilled = {x for x in links if homes[x].owner in on_disk}
+        return rematerialised(self.problem, jobs, spilled)
 
     def finish(self) -> tuple[Plan, dict[bytes, Constant]]:
         """The Plan, and the constants that it refers to by key."""
-        graph, target = self._problem.graph, self._problem.target
-        views = (x for x in self._aliases.order if x in self._aliases.waits_for)
+        graph, target = self.problem.graph, self.problem.target
+        views = {
+            x: self._stages.ready[x] for x in self._aliases.order if x in self._aliases.waits_for
+        }
+        for number, stage in enumerate(self._jobs):
+            views |= {x: number + 1 for job in stage for x in job.views}
         stages = [in_stages([self._placed(job) for job in stage]) for stage in self._jobs]
         numbers = list(accumulate(map(len, stages), initial=0))
         plan = Plan(
             inputs={name: value.spec for name, value in graph.inputs.items()},
             outputs={name: value.spec for name, value in graph.outputs.items()},
             stages=tuple(stage for blocks in stages for stage in blocks),
-            views=tuple(View(_label(x), numbers[self._stages.ready[x]]) for x in views),
-            workers=self._problem.workers,
+            views=tuple(View(_label(x), numbers[stage]) for x, stage in views.items()),
+            workers=self.problem.workers,
             kernels=f"native ({target.isa.name})" if target.isa else "numpy",
             arena_bytes=self._buffers.arena_bytes,
             scratch_bytes=self._scratch_bytes,
@@ -126,18 +161,18 @@ class CandidatePlan:
         inside = set(values)
         inputs = dict.fromkeys(x for value in values for x in value.inputs if x not in inside)
         numbers = {value: number for number, value in enumerate([*inputs, *values])}
-        links = (Link(self._problem.info(x), tuple(numbers[s] for s in x.inputs)) for x in values)
+        links = (Link(self.problem.info(x), tuple(numbers[s] for s in x.inputs)) for x in values)
         tiling = lay_out(Chain(len(inputs), tuple(links)), strips)
         return _TiledJob(list(numbers), values, strips, tiling, tile_seconds)
 
     def _cut_stage(self, values: list[Value], chained: dict[Value, _TiledJob]) -> list[_TiledJob]:
         """Cuts each lone node for its share of the workers. The longest tiles go first."""
-        problem, jobs = self._problem, [chained[value] for value in values if value in chained]
+        problem, jobs = self.problem, [chained[value] for value in values if value in chained]
         seconds = {x: uncut(problem.info(x)).seconds for x in values if x not in chained}
         total, workers = sum(seconds.values()), problem.workers
         for value, own in seconds.items():
             info, share = problem.info(value), ceil(SHARE_SLACK * workers * own / total)
-            limits = problem.target.max_tile_elements, self._budget.worker
+            limits = problem.target.max_tile_elements, self.budget.worker
             grid, _, tile_seconds, _ = choose_cut(info, min(workers, share), *limits)
             if prod(grid) > MAX_TILES:
                 raise MemoryLimitError(
@@ -150,7 +185,7 @@ class CandidatePlan:
         return sorted(jobs, key=lambda job: -job.tile_seconds)
 
     def _placed(self, job: _TiledJob) -> list[Job]:
-        """The job or its blocks, with a place for each tensor: in scratch, or where it is stored."""
+        """The job or its blocks, with a place for each tensor: in scratch, or a stored one."""
         scratch, calls = job.tiling.buffers, []
         places = [
             Place(SCRATCH, scratch[n], value.spec) if n in scratch else self._buffers.place(value)

@@ -24,11 +24,13 @@ import numpy as np
 
 from tilert.graph.core import Value
 from tilert.scheduler import cost
-from tilert.scheduler.bounds import Bounds, BoundsInference, Interval, axis_following
+from tilert.scheduler.aliases import likely_view
+from tilert.scheduler.bounds import FAR, Bounds, BoundsInference, Interval, axis_following
 from tilert.scheduler.chain import NodeInfo, Strips
 from tilert.scheduler.grid import GridAxis, grid_axes
 from tilert.scheduler.node_cuts import MAX_TILES_PER_WORKER, finest_temporaries
 from tilert.scheduler.plan import SPAN_BYTES, TABLE_COPIES
+from tilert.scheduler.seams import Seams
 
 STEP_GRAINS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096, 16384)
 """The lengths of a step that are tried, in grains. Images want short ones, sound long ones."""
@@ -82,6 +84,7 @@ class ChainEstimate:
             ends = np.transpose([axes[axis].typical(option) for option in options])
             tile.append(Interval(axis, *ends.reshape(2, *count.shape)))
         self._bounds = BoundsInference(root, tile)
+        self._seams = Seams(root, axes, self._axis)
         middle = extent // 2 // grain * grain
         self._rows = {root: (middle, middle + 1)}
         """For each pending tensor, the rows that one row in the middle of the output needs."""
@@ -103,6 +106,8 @@ class ChainEstimate:
     def add(self, value: Value) -> None:
         """Adds the node that makes `value`. All the chain's nodes that read it must be in."""
         info, is_root = self._info(value), value is self._root
+        for whole in self._seams.add(value, info):
+            self._bounds.pending[value][whole] = Interval(None, 0, value.shape[whole])
         if is_root:
             bounds = self._bounds.pending.pop(value)
         else:
@@ -115,6 +120,10 @@ class ChainEstimate:
             grain, rows = info.grains[axis] or value.shape[axis], np.maximum(sizes[axis], 1)
             calls = np.minimum(calls, -(-rows // grain))
             front = min(-(-newest // grain) * grain, value.shape[axis])
+        if not is_root and likely_view(value):  # Its readers read the buffer of its input.
+            del self._reading_seconds[value]
+            self._add_inputs(value, bounds, 0, calls, front, grain and max(front - oldest, grain))
+            return
         nbytes = cells * value.dtype.itemsize
         self._seconds = self._seconds + info.compute_seconds(cells, sizes, calls)
         if is_root:
@@ -169,7 +178,7 @@ class ChainEstimate:
         footprints, rolls = self._info(value).footprints, grain > 0
         inputs = [(x, each, x.shape) for x, each in zip(value.inputs, footprints, strict=True)]
         for (x, footprint, _), read in zip(inputs, self._bounds.read(out, inputs), strict=True):
-            nbytes, rows = prod(_sizes(read), start=1.0) * x.dtype.itemsize, (0, 0)
+            nbytes, rows = prod(_sizes(read), start=1.0) * x.dtype.itemsize, (0, FAR)
             if (axis := axis_following(read, self._axis)) is not None and (
                 follow := footprint[axis]
             ):

@@ -6,12 +6,12 @@ programming. A tensor's *stake* is the time that storing it costs, which is all 
 through it can save; that bounds the search.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tilert.graph.core import Value
 from tilert.scheduler import cost
-from tilert.scheduler.aliases import is_likely_free, is_likely_view, is_made_of_inputs
+from tilert.scheduler.aliases import is_likely_free, is_likely_view, is_made_of_inputs, likely_view
 from tilert.scheduler.chain_estimate import ChainCut, ChainEstimate
 from tilert.scheduler.problem import SchedulingProblem
 
@@ -33,28 +33,35 @@ class ChosenChain(NamedTuple):
     cut: ChainCut
 
 
-def choose_chains(problem: SchedulingProblem, budget: cost.Budget) -> list[ChosenChain]:
-    """The chains of more than one node. There are none if every tensor fits in a core's cache."""
+def choose_chains(
+    problem: SchedulingProblem, budget: cost.Budget, stored: Container[Value] = ()
+) -> list[ChosenChain]:
+    """The chains of more than one node. There are none if every tensor fits in a core's cache.
+
+    No chain passes through a value in `stored`.
+    """
     threshold = min(budget.own_cache, budget.tensor)
     worthwhile = any(value.spec.nbytes > threshold for value in problem.computed)
-    return _ChainSearch(problem, budget).chains() if worthwhile else []
+    return _ChainSearch(problem, budget, stored).chains() if worthwhile else []
 
 
 class _ChainSearch:
     """Nodes go by their position in the depth-first order."""
 
-    def __init__(self, problem: SchedulingProblem, budget: cost.Budget) -> None:
+    def __init__(
+        self, problem: SchedulingProblem, budget: cost.Budget, stored: Container[Value]
+    ) -> None:
         order, outputs = problem.depth_first, problem.outputs
         self._problem, self._order, self._budget = problem, order, budget
         self._workers = max(problem.workers, 1)
         self._last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
-        self._last_read |= dict.fromkeys(outputs, len(order))
+        self._last_read |= dict.fromkeys([*outputs, *(x for x in order if x in stored)], len(order))
         self._outputs = set(outputs)
         """The outputs, and the values that are computed straight into them."""
         for value in reversed(order):
             if value in self._outputs and is_made_of_inputs(value) and is_likely_free(value):
                 self._outputs.update(value.inputs)
-        self._known: _Known = {}
+        self._known: _Known = problem.estimates.setdefault(budget, {})
         self._alone: dict[Value, float] = {}
         """The seconds that each node takes outside any chain."""
 
@@ -129,7 +136,7 @@ class _ChainSearch:
             tensors = (value, *value.inputs)
             wiring = [(numbers.setdefault(x, len(numbers)), self._price(x)) for x in tensors]
             unweighed.append(value)
-            if (key := (info(value), *wiring)) not in known:
+            if (key := (info(value), likely_view(value) is None, *wiring)) not in known:
                 estimate = estimate or ChainEstimate(
                     root, info, self._price, self._workers, *limits
                 )

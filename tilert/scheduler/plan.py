@@ -58,6 +58,12 @@ class Boxes(NamedTuple):
     fixed: tuple[Span, ...]
     """The Span on each axis that is the same for all tiles. It is zeros on an axis in `cuts`."""
     cuts: tuple[CutAxis, ...]
+    shifts: tuple[CutAxis, ...] = ()
+    """For a view of a buffer in scratch, what the buffer's own position adds to the address. Only
+    the last column of these tables counts, and it is in elements."""
+
+    def shift(self, position: Shape) -> int:
+        return sum([int(table[position[grid_axis], -1]) for _, grid_axis, table in self.shifts])
 
     def spans(self, position: Shape) -> list[Span]:
         spans = list(self.fixed)
@@ -192,7 +198,7 @@ class Plan:
         needed = done = 0.0
         for job in (job for stage in self.stages for job in stage):
             for call in (call for call in job.calls if not call.shifts_rows):
-                specs, (fixed, cuts) = [place.spec for place in call.places], call.boxes[0]
+                specs, (fixed, cuts, _) = [place.spec for place in call.places], call.boxes[0]
                 sizes = {axis: int(spans[:, 1].sum()) for axis, _, spans in cuts}
                 repeats = job.tiles * job.steps // prod(len(cut.spans) for cut in cuts)
                 cells = repeats * prod(sizes.get(n, span.size) for n, span in enumerate(fixed))

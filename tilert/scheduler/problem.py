@@ -1,13 +1,15 @@
 """What is to be planned: a graph, and the machine that it is to run on."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilert.forking import cached_property
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.jit.isa import Isa
+from tilert.scheduler import order
 from tilert.scheduler.aliases import own_outputs
 from tilert.scheduler.chain import NodeInfo
+from tilert.scheduler.cost import Budget
 from tilert.scheduler.memo import node_info
 from tilert.scheduler.node_cuts import uncut
 
@@ -42,6 +44,9 @@ class SchedulingProblem:
         self.computed = [x for x in self.values if x.op and x.constant is None]
         self._infos: dict[Value, NodeInfo] = {}
         self.workers = self._worker_count()
+        self.estimates: dict[Budget, Any] = {}
+        """What the chain search has found out under each budget."""
+        self.is_frugal = False
 
     def info(self, value: Value) -> NodeInfo:
         if value not in self._infos:
@@ -53,19 +58,13 @@ class SchedulingProblem:
     @cached_property
     def depth_first(self) -> list[Value]:
         """The computed values, in an order in which each follows close on its inputs."""
-        depth: dict[Value, int] = {}
-        for value in self.computed:
-            depth[value] = 1 + max([depth.get(source, 0) for source in value.inputs], default=0)
-        order: dict[Value, None] = {}
-        pending = [(value, False) for value in reversed(self.outputs)]
-        while pending:
-            value, is_ready = pending.pop()
-            if is_ready:
-                order[value] = None
-            elif value in depth and value not in order:
-                pending.append((value, True))
-                pending += [(x, False) for x in sorted(value.inputs, key=lambda x: depth.get(x, 0))]
-        return list(order)
+        return order.depth_first(self.computed, self.outputs, frugal=self.is_frugal)
+
+    def varied(self, graph: Graph) -> "SchedulingProblem":
+        """The problem for a graph that computes the same, with the order that saves memory."""
+        other = SchedulingProblem(graph, self.target)
+        other.workers, other.estimates, other.is_frugal = self.workers, self.estimates, True
+        return other
 
     def _worker_count(self) -> int:
         """As many as the user asked for, or else as many as the work and the memory are worth."""

@@ -4,7 +4,7 @@ from math import inf
 
 from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
-from tilert.graph.core import Graph
+from tilert.graph.core import Graph, Value
 from tilert.scheduler.candidate import SPILL_RESERVE, CandidatePlan
 from tilert.scheduler.chain_search import choose_chains
 from tilert.scheduler.cost import Budget
@@ -15,6 +15,8 @@ MIN_WORKER_BYTES = 1 << 20
 """The least budget of a worker. With less, NumPy's tiles would be too small to be worth calling."""
 RETRIES = 3
 """How many tighter budgets are tried when the first candidate is short of memory."""
+REMATERIALISATIONS = 3
+"""How often cheap jobs are copied. One round can make the jobs after those cheap too."""
 
 
 def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]:
@@ -26,21 +28,52 @@ def _best(problem: SchedulingProblem) -> CandidatePlan:
     """Tries half of the limit for the workers and a quarter for any one tensor, and then less."""
     limit = problem.target.memory_limit
     share = limit / 2 / max(problem.workers, 1)
-    budget = Budget(*problem.target.caches, limit / 4, max(share, MIN_WORKER_BYTES))
-    last = CandidatePlan(problem, choose_chains(problem, budget), budget)
-    is_roomy = limit > last.peak_bytes + SPILL_RESERVE + 2 * last.private_bytes
-    if is_roomy and not last.spill_bytes:
-        return last
-    candidates = [last, _leanest(problem)]
+    first = _candidate(
+        problem, Budget(*problem.target.caches, limit / 4, max(share, MIN_WORKER_BYTES))
+    )
+    is_roomy = limit > first.peak_bytes + SPILL_RESERVE + 2 * first.private_bytes
+    if is_roomy and not first.spill_bytes:
+        return first
+    best = _quickest([_leanest(problem), *_tightened(first)])
+    if not best.spill_bytes:
+        return best
+    last, candidates = _candidate(problem.varied(problem.graph), first.budget), [best]
+    for _ in range(REMATERIALISATIONS):
+        candidates.append(last)
+        if (graph := last.rematerialised()) is None:
+            break
+        last = _candidate(problem.varied(graph), last.budget)
+    return _quickest([*candidates, *_tightened(last)])
+
+
+def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
+    """A chain that the estimate misjudged is broken, so that it does not spoil all the others."""
+    stored: set[Value] = set()
+    for _ in range(RETRIES):
+        candidate = CandidatePlan(problem, choose_chains(problem, budget, stored), budget)
+        if not (misjudged := candidate.misjudged()):
+            break
+        stored.update(misjudged)
+    return candidate
+
+
+def _quickest(candidates: list[CandidatePlan]) -> CandidatePlan:
+    return min((x for x in candidates if x.fits), key=lambda x: x.seconds)
+
+
+def _tightened(last: CandidatePlan) -> list[CandidatePlan]:
+    """A candidate, and those for smaller budgets while it is short of memory."""
+    candidates, budget, limit = [last], last.budget, last.problem.target.memory_limit
     for _ in range(RETRIES):
         if not last.fits:
             budget = budget._replace(worker=max(budget.worker / 2, MIN_WORKER_BYTES))
-        elif last.smallest_spilled <= budget.tensor:  # Each tensor would fit, but not all together.
+        elif last.smallest_spilled <= budget.tensor and last.largest_spilled < limit:
+            # Each tensor would fit, but not all together.
             budget = budget._replace(tensor=last.smallest_spilled / 2)
         else:
             break
-        candidates.append(last := CandidatePlan(problem, choose_chains(problem, budget), budget))
-    return min((x for x in candidates if x.fits), key=lambda x: x.seconds)
+        candidates.append(last := _candidate(last.problem, budget))
+    return candidates
 
 
 def _leanest(problem: SchedulingProblem) -> CandidatePlan:

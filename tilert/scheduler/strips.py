@@ -17,9 +17,14 @@ Take two padded 3x3 convolutions, A and then B, on one strip of 8 rows, in steps
 
 A computes each row once, and its buffer has 4 rows however tall the image is. Step 0 is a *lead
 step*: A starts early, so that it never has to compute more rows at once than a usual step does.
+
+A link that is a view, such as a slice of the channels, has no call and no buffer. Its readers
+address the buffer of its input.
 """
 
+from collections.abc import Container
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +34,11 @@ from tilert.ops.base import Layout, TensorSpec
 from tilert.ops.movers import Expand
 from tilert.region import Array, Shape, ceil_div, dense_strides, round_up
 from tilert.scheduler import arena
+from tilert.scheduler.aliases import dense_view
 from tilert.scheduler.bounds import FAR, Bounds, BoundsInference, Interval, axis_following
 from tilert.scheduler.chain import Chain, Link, NodeInfo, Strips
 from tilert.scheduler.grid import grid_axes
-from tilert.scheduler.memo import memoised
+from tilert.scheduler.memo import interned, memoised
 from tilert.scheduler.plan import ALIGNMENT, Boxes, CutAxis, Span
 
 MAX_LEAD_STEPS = 256
@@ -65,11 +71,17 @@ class Tiling(NamedTuple):
     calls: tuple[TiledCall, ...]
     steps: int
     buffers: dict[int, Layout]
-    """Where each tensor between two links lies in a worker's scratch."""
+    """Where each tensor between two links lies in a worker's scratch, views included."""
     scratch_bytes: int
     temporary_bytes: int
     """The most that any of its NumPy kernels allocates."""
-    table_bytes: int
+    largest: int | None
+    """The tensor with the largest buffer."""
+
+    def tables(self) -> dict[int, int]:
+        """The bytes of each table of spans, by its id. Calls and jobs share equal tables."""
+        boxes = (each for call in self.calls for each in call.boxes)
+        return {id(x.spans): x.spans.nbytes for each in boxes for x in (*each.cuts, *each.shifts)}
 
 
 class _Operand(NamedTuple):
@@ -102,6 +114,14 @@ class _Rolling(NamedTuple):
     """The rows that move to the front before the step."""
 
 
+class _View(NamedTuple):
+    """A link that lies within the buffer of another."""
+
+    owner: int
+    layout: Layout
+    """Its offset counts from the buffer's front."""
+
+
 @memoised
 def lay_out_node(info: NodeInfo, grid: Shape) -> Tiling:
     """Lays out a lone node. Layers repeat, so this is cached; a chain's tables are too large."""
@@ -112,19 +132,58 @@ def lay_out_node(info: NodeInfo, grid: Shape) -> Tiling:
 def lay_out(chain: Chain, strips: Strips) -> Tiling:
     """Here and below, `rolls` is the axis of the grid along which a strip advances."""
     rolls = strips.axis if strips.step else NO_AXIS
-    calls, held = _derive_calls(chain, _tiles(chain.links[-1].info, strips), rolls)
-    first, steps = _busy_steps([call.out.box for call in calls], rolls)
-    tiled = []
-    for link, info, out, inputs in calls:
-        operands = out, *inputs
-        boxes = (_boxes(x.box, x.held or held.get(x.tensor), rolls, first) for x in operands)
-        tiled.append(TiledCall(link, info, tuple(x.tensor for x in operands), tuple(boxes)))
-    shapes = {x: tuple(int(np.max(interval.size)) for interval in box) for x, box in held.items()}
-    return _with_buffers(tuple(tiled), steps, shapes, _carried(calls, rolls))
+    tiles = _tiles(chain.links[-1].info, strips)
+    # Whether a reshape can be a view depends on the shapes of the buffers, and they on the views.
+    whole = {chain.inputs + n: link.info.out.shape for n, link in enumerate(chain.links)}
+    views, hoped = _views(chain, whole, whole), None
+    while views.keys() != hoped:
+        hoped = set(views)
+        calls, held = _derive_calls(chain, tiles, rolls, hoped)
+        shapes = {x: tuple(int(np.max(each.size)) for each in box) for x, box in held.items()}
+        views = _views(chain, whole | shapes, hoped)
+    made = [call for call in calls if call.out.tensor not in views]
+    first, steps = _busy_steps([call.out.box for call in made], rolls)
+
+    def boxes(x: _Operand) -> Boxes:
+        if x.tensor not in views:
+            return _boxes(x.box, x.held or held.get(x.tensor), rolls, first)
+        return _boxes(x.box, None, rolls, first)._replace(shifts=shifts[views[x.tensor].owner])
+
+    shifts = {x: _shifts(held[x], shapes[x], rolls, first) for x, _ in views.values()}
+    for tensor, (owner, (offset, strides)) in views.items():
+        fixed = (x.low if x.axis is None else 0 for x in held[owner])
+        offset -= sum(map(mul, fixed, dense_strides(shapes[owner])))
+        views[tensor] = _View(owner, Layout(offset, strides))
+    tiled = [
+        TiledCall(
+            link, info, tuple(x.tensor for x in (out, *inputs)), tuple(map(boxes, (out, *inputs)))
+        )
+        for link, info, out, inputs in made
+    ]
+    return _with_buffers(tuple(tiled), steps, shapes, _carried(calls, rolls), views)
+
+
+def _views(chain: Chain, shapes: dict[int, Shape], allowed: Container[int]) -> dict[int, _View]:
+    """Those of `allowed` that can be views of other links, if their buffers have these shapes."""
+    views: dict[int, _View] = {}
+    for tensor, (info, sources) in enumerate(chain.links[:-1], chain.inputs):
+        if tensor in allowed and len(sources) == 1 and (source := sources[0]) >= chain.inputs:
+            owner, layout = views.get(source) or (source, Layout(0, dense_strides(shapes[source])))
+            if view := dense_view(info.op, info.out, info.specs[1], layout):
+                views[tensor] = _View(owner, view)
+    return views
+
+
+def _shifts(held: Bounds, shape: Shape, rolls: int, first_step: int) -> tuple[CutAxis, ...]:
+    """Tables of how far a buffer's front lies from the origin of its tensor, negated."""
+    strides, shifts = dense_strides(shape), []
+    for axis, grid_axis, spans in _boxes(held, None, rolls, first_step).cuts:
+        shifts.append(CutAxis(axis, grid_axis, interned(spans * -strides[axis])))
+    return tuple(shifts)
 
 
 def _derive_calls(
-    chain: Chain, tiles: Bounds, rolls: int
+    chain: Chain, tiles: Bounds, rolls: int, views: Container[int]
 ) -> tuple[list[_DerivedCall], dict[int, Bounds]]:
     """The calls in order, and what each buffer holds. They are found from the last backward."""
     last = chain.inputs + len(chain.links) - 1
@@ -135,6 +194,7 @@ def _derive_calls(
         box, rolling = tiles, None
         if tensor != last:
             box = inference.visit(tensor, info.grains, shape)
+        if tensor != last and tensor not in views:
             held[tensor] = list(box)
             if (axis := axis_following(box, rolls)) is not None:
                 box[axis], rolling = _roll(box[axis], axis, info.grains[axis], shape[axis])
@@ -247,12 +307,16 @@ def _boxes(box: Bounds, bases: Bounds | None, rolls: int, first_step: int) -> Bo
         if grid_axis == rolls:
             spans = np.ascontiguousarray(spans[:, first_step:]).reshape(-1, len(columns))
         fixed.append(Span(0, 0, 0))
-        cuts.append(CutAxis(axis, grid_axis, spans))
+        cuts.append(CutAxis(axis, grid_axis, interned(spans)))
     return Boxes(tuple(fixed), tuple(cuts))
 
 
 def _with_buffers(
-    tiled: tuple[TiledCall, ...], steps: int, shapes: dict[int, Shape], carried: set[int]
+    tiled: tuple[TiledCall, ...],
+    steps: int,
+    shapes: dict[int, Shape],
+    carried: set[int],
+    views: dict[int, _View],
 ) -> Tiling:
     """Places the buffers in scratch, after the kernels' workspace.
 
@@ -261,7 +325,7 @@ def _with_buffers(
     lifetimes: dict[int, arena.Lifetime] = {}
     dtypes = {call.tensors[0]: call.info.out.dtype for call in tiled}
     for turn, call in enumerate(tiled):
-        for tensor in shapes.keys() & call.tensors:
+        for tensor in shapes.keys() & {views[x].owner if x in views else x for x in call.tensors}:
             first = lifetimes[tensor].first if tensor in lifetimes else turn
             span = (0, len(tiled)) if tensor in carried else (first, turn)
             nbytes = prod(shapes[tensor]) * dtypes[tensor].itemsize
@@ -273,9 +337,11 @@ def _with_buffers(
         x: Layout((workspace + offset) // dtypes[x].itemsize, dense_strides(shapes[x]))
         for x, offset in zip(lifetimes, offsets, strict=True)
     }
+    for x, (owner, layout) in views.items():
+        buffers[x] = layout._replace(offset=layout.offset + buffers[owner].offset)
     temporaries = max((_temporaries(call) for call in tiled if not call.info.launch), default=0)
-    tables = sum(cut.spans.nbytes for call in tiled for boxes in call.boxes for cut in boxes.cuts)
-    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, tables)
+    largest = max(lifetimes, key=lambda x: lifetimes[x].nbytes, default=None)
+    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, largest)
 
 
 def _temporaries(call: TiledCall) -> int:

@@ -1,4 +1,4 @@
-"""Kernels that transpose, concatenate and slice.
+"""Kernels that transpose, reshape, concatenate and slice.
 
 They only copy cells, so they are specialised on the size of a cell and not on its type.
 """
@@ -46,9 +46,13 @@ def unmasked(k: IrBuilder, count: Number, lanes: int) -> Iterator[tuple[Number, 
 
 
 def copy_row(k: IrBuilder, target: Pointer, source: Pointer, count: Number) -> None:
-    """Emits a copy of `count` consecutive cells."""
-    for cell, lanes in unmasked(k, count, 4 * k.lanes // target.dtype.itemsize):
-        (target + cell).store((source + cell).load(lanes))
+    """Emits a copy of `count` consecutive cells: by vectors, by 16 bytes, and one by one."""
+    done: Number | int = 0
+    for lanes in dict.fromkeys(nbytes // target.dtype.itemsize for nbytes in (4 * k.lanes, 16, 0)):
+        stop = count // lanes * lanes if lanes else count
+        with k.loop(stop, start=done, step=lanes or 1) as cell:
+            (target + cell).store((source + cell).load(lanes))
+        done = stop
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,34 @@ class TransposeKernel(Kernel):
                 for n, row in enumerate(rows):
                     row.store(woven.shuffled([*range(n, count * lanes, count)]))
         return whole
+
+
+@dataclass(frozen=True)
+class ReshapeKernel(Kernel):
+    """Copies between two shapes whose axes are both made of the same finer axes.
+
+    From (6, 4) to (2, 12), those are (2, 3, 4). Three parameters describe each: its size, or 0 if
+    the tile sets that, and how many cells of an output axis and of an input axis one step covers.
+    """
+
+    dtype: DType
+    ranks: tuple[int, int]
+    owners: tuple[tuple[int, int], ...]
+    """For each finer axis, the axes of the output and of the input that it is a part of."""
+
+    def emit(self, k: IrBuilder) -> None:
+        fine = [k.parameters(3) for _ in self.owners]
+        out, x = (k.tensor(self.dtype, rank) for rank in self.ranks)
+        axes = list(zip(self.owners, fine, strict=True))
+        sizes = [n.equals(0).choose(out.sizes[a] // step, n) for (a, _), (n, step, _) in axes]
+        out = out._replace(strides=[out.strides[a] * step for (a, _), (_, step, _) in axes])
+        x = x._replace(strides=[x.strides[a] * step for (_, a), (_, _, step) in axes])
+        for is_dense in k.branches(out.strides[-1].equals(1) & x.strides[-1].equals(1)):
+            with k.loops(sizes[:-1] if is_dense else sizes) as index:
+                if is_dense:
+                    copy_row(k, out.at(index), x.at(index), sizes[-1])
+                else:
+                    out.at(index).store(x.at(index).load())
 
 
 @dataclass(frozen=True)

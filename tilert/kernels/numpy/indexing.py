@@ -4,6 +4,7 @@ The data and the indices have one rank, and the indices broadcast.
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,9 @@ from tilert.errors import InputError
 from tilert.region import Array, Shape, Tile
 
 Combiner = Literal["replace", "add", "multiply", "maximum", "minimum", "mean"]
+
+SCATTER_BATCH = 1 << 14
+"""The updates that are applied at once, which bounds the memory that a scatter takes."""
 
 
 def checked_indices(indices: Array, extent: int) -> Array:
@@ -40,6 +44,13 @@ def scatter(
     """Applies those of `updates` that fall on `out`, in row-major order."""
     if not updates.size:
         return
+    axis, count = scatter_batch(updates.shape, axes)
+    if count < updates.shape[axis] and combiner != "mean":
+        for first in range(0, updates.shape[axis], count):
+            batch = (*[slice(None)] * axis, slice(first, first + count))
+            parts = [index[batch] if index.shape[axis] > 1 else index for index in indices]
+            scatter(out, updates[batch], axes, parts, combiner)
+        return
     order, cells = _address(out.whole, updates.shape, axes, indices)
     covered = (slice(None if axis in axes else size) for axis, size in enumerate(updates.shape))
     target, updates = out.data[tuple(covered)].transpose(order), updates.transpose(order)
@@ -54,6 +65,13 @@ def scatter(
         _average(target, places, updates[here])
     else:
         getattr(np, combiner).at(target, places, updates[here])
+
+
+def scatter_batch(shape: Shape, axes: Shape) -> tuple[int, int]:
+    """For updates of `shape`, an axis that keeps their order, and its cells in one batch."""
+    axis = min((axis for axis in axes if shape[axis] > 1), default=axes[0])
+    others = prod(shape[:axis]) * prod(shape[axis + 1 :])
+    return axis, min(max(SCATTER_BATCH // max(others, 1), 1), shape[axis])
 
 
 def _address(

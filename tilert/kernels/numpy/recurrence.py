@@ -12,7 +12,7 @@ from tilert.region import Array
 
 
 def recur(cell: Cell, out: Array, state: Array, inputs: Sequence[Array]) -> None:
-    """Fills `out` with the state after each step in time. All but weights are (time, batch, row)."""
+    """Fills `out` with the state after each step. All but weights are (time, batch, row)."""
     count = len(inputs) - cell.matrices
     sequences, previous = inputs[:count], state[0]
     matrices = [np.ascontiguousarray(x) for x in inputs[count:]]

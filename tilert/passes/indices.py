@@ -1,0 +1,153 @@
+"""Makes gathers and scatters local, where their indices follow from positions alone.
+
+Exporters write `x[2:5] = u` as a scatter over a grid of ranges. That becomes
+`where(2 <= positions < 5, u padded to the length of x, x)`, so the grid is never made. Other
+indices that keep near a line give their operator a Band, and so a footprint on the indexed axis.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from tilert.dtypes import BOOL
+from tilert.graph.core import Graph, Value, elementwise
+from tilert.lowering import compose
+from tilert.lowering.functions import where
+from tilert.lowering.indexing import positions
+from tilert.lowering.padding import pad
+from tilert.ops.base import replace_at
+from tilert.ops.indexing import Band, Gather, Scatter
+from tilert.ops.movers import Expand, Reshape, Transpose
+from tilert.passes.linear_bounds import MAX_READ, LinearBounds, linear_bounds
+from tilert.passes.rewrite import rewrite
+from tilert.region import Shape
+
+LONG_AXIS = 64
+"""An indexed axis of fewer cells is simply read whole."""
+
+
+def localise_indexing(graph: Graph) -> None:
+    rewrite(graph, _scatter, only_with=Scatter)
+    rewrite(graph, _gather, only_with=Gather)
+
+
+def _gather(value: Value, inputs: list[Value]) -> Value | None:
+    if not isinstance(op := value.op, Gather):
+        return None
+    x, *indices = inputs
+    bands = _bands(x, op.axes, indices, range(x.rank))
+    return x.graph.add(replace(op, bands=bands), *inputs) if bands else None
+
+
+def _scatter(value: Value, inputs: list[Value]) -> Value | None:
+    if not isinstance(op := value.op, Scatter):
+        return None
+    x, updates, *indices = inputs
+    if not updates.spec.size:
+        return x
+    given = dict(zip(op.axes, indices, strict=True))
+    own = (given.get(a, positions(x.graph, updates.shape, a)) for a in range(x.rank))
+    is_function = op.combiner == "replace" or (op.combiner != "mean" and x.dtype != BOOL)
+    if is_function and (target := _as_slice(map(linear_bounds, own), x, updates)):
+        return _assigned(x, *target, updates, op.combiner)
+    bands = _bands(x, op.axes, indices, op.axes)[:1]
+    return x.graph.add(replace(op, bands=bands), *inputs) if bands else None
+
+
+def _bands(
+    x: Value, axes: Shape, indices: Sequence[Value], along: Sequence[int]
+) -> tuple[Band, ...]:
+    """A Band for each of `axes` whose indices keep near a line along one of the axes `along`."""
+    bands = []
+    for axis, index in zip(axes, indices, strict=True):
+        found = linear_bounds(index) if x.shape[axis] >= LONG_AXIS else None
+        if found and 0 <= found.least <= found.greatest < x.shape[axis]:
+            swings = {
+                other: abs(float(found.slopes[other])) * (index.shape[other] - 1) for other in along
+            }
+            steepest = max(swings, key=swings.__getitem__)
+            line = found.along(steepest, index.shape)
+            if swings[steepest] > line.high - line.low:
+                numbers = line.slopes[steepest], line.low, line.high
+                bands.append(Band(axis, steepest, *map(float, numbers)))
+    return tuple(bands)
+
+
+def _as_slice(
+    targets: Iterable[LinearBounds | None], x: Value, updates: Value
+) -> tuple[list[range], list[int]] | None:
+    """The slice of `x` that the updates land on, one to a cell, and their long axes in its order.
+
+    For each axis of `x`, `targets` bounds where the updates go.
+    """
+    ranges, sources = [], []
+    for target, extent in zip(targets, x.shape, strict=True):
+        if not (target and target.is_exact):
+            return None
+        moving = [axis for axis, slope in enumerate(target.slopes) if slope]
+        valid = range(-extent, 0) if target.least < 0 else range(extent)
+        if len(moving) > 1 or int(target.least) not in valid or int(target.greatest) not in valid:
+            return None
+        step, count = (target.slopes[moving[0]], updates.shape[moving[0]]) if moving else (1, 1)
+        start = int(target.low) % extent
+        ranges.append(range(start, start + int(step) * count, int(step)))
+        sources += moving
+    long = [axis for axis, size in enumerate(updates.shape) if size > 1]
+    return (ranges, sources) if sorted(sources) == long else None
+
+
+def _assigned(
+    x: Value, ranges: list[range], sources: list[int], updates: Value, combiner: str
+) -> Value:
+    updates = _without_repeats(updates)
+    sizes = (updates.shape[axis] for axis in sources)
+    shape = [next(sizes) if len(cells) > 1 else 1 for cells in ranges]
+    if sources != sorted(sources):
+        updates = compose.transpose(updates, list(dict.fromkeys([*sources, *range(x.rank)])))
+    updates, inside = compose.reshape(updates, shape), []
+    for axis, cells in enumerate(ranges):
+        if cells.step < 0:
+            updates, cells = compose.sliced(updates, {axis: slice(None, None, -1)}), cells[::-1]
+        if len(cells) < x.shape[axis]:
+            inside.append(_is_among(positions(x.graph, x.shape, axis), cells))
+            if updates.shape[axis] > 1:
+                updates = _spread(updates, axis, cells, x.shape[axis])
+    if combiner != "replace":
+        updates = elementwise(combiner, x, updates)
+    if not inside:
+        return compose.expand(updates, x.shape)
+    return where(reduce(partial(elementwise, "and"), inside), updates, x)
+
+
+def _without_repeats(x: Value) -> Value:
+    """Has size 1 on axes along which `x` is known to be constant, and so need not be spread."""
+    if x.constant is not None and x.spec.size <= MAX_READ:
+        cells = np.ascontiguousarray(x.constant.array()).reshape(-1, 1).view(np.uint8)
+        is_uniform = (cells == cells[0]).all()
+        return compose.sliced(x, dict.fromkeys(range(x.rank), slice(1))) if is_uniform else x
+    if isinstance(x.op, Expand):
+        return compose.with_rank(x.inputs[0], x.rank)
+    is_moved = isinstance(x.op, Reshape | Transpose)
+    if is_moved and (source := _without_repeats(x.inputs[0])).spec.size == 1:
+        return compose.reshape(source, (1,) * x.rank)
+    return x
+
+
+def _is_among(numbers: Value, cells: range) -> Value:
+    within = elementwise("and", numbers >= cells[0], numbers <= cells[-1])
+    if cells.step == 1:
+        return within
+    remainders = elementwise("mod", numbers, cells.step)
+    return elementwise("and", within, elementwise("equal", remainders, cells[0] % cells.step))
+
+
+def _spread(x: Value, axis: int, cells: range, extent: int) -> Value:
+    """Puts the cells of an axis at the positions `cells`, on an axis of `extent`."""
+    if cells.step > 1:
+        columns = compose.unsqueeze(x, [axis + 1])
+        repeated = compose.expand(columns, replace_at(columns.shape, axis + 1, cells.step))
+        x = compose.reshape(repeated, replace_at(x.shape, axis, len(cells) * cells.step))
+    widths = cells[0], extent - cells[0] - x.shape[axis]
+    return pad(x, replace_at(((0, 0),) * x.rank, axis, widths))
