@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tilert.session import engine
+
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", max_examples=40, derandomize=True, **_COMMON)
 settings.register_profile("thorough", max_examples=1000, derandomize=False, **_COMMON)
@@ -18,3 +20,17 @@ def models():
     if not folder.is_dir():
         pytest.skip("no trained models: set TILERT_MODELS to their folder")
     return folder
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """A list to which every plan that a Session makes is added."""
+    made, schedule = [], engine.schedule
+
+    def recording(graph, target):
+        plan, constants = schedule(graph, target)
+        made.append(plan)
+        return plan, constants
+
+    monkeypatch.setattr(engine, "schedule", recording)
+    return made

@@ -77,7 +77,7 @@ def stated_limits():
         "elements of a tensor": limits.ELEMENTS,
         "nodes, with functions expanded and loops unrolled": limits.NODES,
         "subgraphs and functions inside each other": limits.DEPTH,
-        "steps of one loop, or tensors in a sequence": limits.ITERATIONS,
+        "steps of a loop that must be unrolled, or tensors in a sequence": limits.ITERATIONS,
         "elements of a sparse weight": limits.SPARSE_ELEMENTS,
     }
     return table(("in a model", "at most"), [(what, f"{n:,}") for what, n in rows.items()])

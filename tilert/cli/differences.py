@@ -61,9 +61,10 @@ def explain(
     """
     arrays = dict(zip((x.name for x in model.inputs), input_arrays(model, inputs), strict=True))
     names = list(dict.fromkeys([*model.tensor_names(), *(port.name for port in model.outputs)]))
+    interpreter = Interpreter(list(arrays.values()))
     try:
         specs = [TensorSpec(x.shape, x.dtype) for x in arrays.values()]
-        graph = model.trace(specs, Interpreter(arrays).evaluate, names)
+        graph = model.trace(specs, interpreter.evaluate, names, interpreter.repeat)
     except (ModelError, UnsupportedError) as error:
         return True, f"The first node that differs cannot be found: {error}"
     tensors = dict(sorted(graph.outputs.items(), key=lambda item: item[1].serial))
@@ -77,7 +78,7 @@ def explain(
         nodes = [f'node "{node.name}" ({node.op})' for node in tensors[name].nodes]
         return f"The first to differ is {', '.join(nodes) or 'a constant'}: {difference.words}."
 
-    known = {value: arrays[name] for name, value in graph.inputs.items()}
+    known = {value: arrays[name] for name, value in graph.inputs.items()} | interpreter.loop_results
     for name, value in tensors.items():
         difference = compare(unfused[name], _defined(value, known), tolerance)
         if difference.is_wrong and not difference.is_one_step:

@@ -1,6 +1,7 @@
 """Bounds on a model: far above what real ones need, and low enough to refuse a bad one quickly."""
 
 from tilert.errors import UnsupportedError
+from tilert.graph.core import Graph
 from tilert.ops.base import TensorSpec
 
 RANK = 32
@@ -12,7 +13,7 @@ NODES = 250_000
 DEPTH = 24
 """Subgraphs and functions inside each other."""
 ITERATIONS = 10_000
-"""Of one loop. It is also the greatest length of a sequence."""
+"""Of one loop that is unrolled. It is also the greatest length of a sequence."""
 SPARSE_ELEMENTS = 2**31
 """In a sparse weight once it is dense."""
 
@@ -24,6 +25,12 @@ class Exceeded(UnsupportedError):
 def check(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise Exceeded(f"tilert takes at most {limit:,} {what}")
+
+
+def count_nodes(graph: Graph, count: int) -> None:
+    """Notes that a subgraph of `count` nodes is about to be traced. Its call counts as one more."""
+    graph.traced += count + 1
+    check(graph.traced, NODES, "nodes, with loops unrolled")
 
 
 def check_tensor(spec: TensorSpec) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, S
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 from operator import attrgetter
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,8 +18,18 @@ from tilert.ops.base import Op, TensorSpec
 from tilert.ops.elementwise import Elementwise
 from tilert.region import Array, Shape
 
+if TYPE_CHECKING:
+    from tilert.graph.loops import Loop
+
 Evaluate: TypeAlias = Callable[["Graph", Sequence["Value"]], list[Array]]
 """Computes some values of a graph that is still being traced. Each call ends a segment."""
+Repeat: TypeAlias = Callable[["Graph", "Loop", Sequence["Value"]], list["Value"]]
+"""Runs a loop on operands from a graph that is still being traced. It ends a segment, and gives a
+Value without an operator for each result of `Loop.run`."""
+
+SHORT_LOOP_NODES = 2000
+"""A loop is short if it has up to about this many nodes once it is unrolled. Planning those takes a
+few seconds at most, and they then run with no Python between the steps."""
 
 _serials = count()
 
@@ -44,7 +55,7 @@ class Observer(Protocol):
 
 
 class Value(Arithmetic):
-    """A tensor: an input, a constant, or the output of `op`. Values compare by identity."""
+    """A tensor: an input, a constant, a loop's result or that of `op`. It compares by identity."""
 
     __slots__ = ("constant", "graph", "inputs", "name", "nodes", "op", "serial", "spec")
 
@@ -94,7 +105,7 @@ class Value(Arithmetic):
 class Graph:
     """Makes Values. It keeps no list of them: it computes whatever its `outputs` depend on."""
 
-    def __init__(self, evaluate: Evaluate | None = None) -> None:
+    def __init__(self, evaluate: Evaluate | None = None, repeat: Repeat | None = None) -> None:
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.nodes: list[Node] = []
@@ -105,6 +116,13 @@ class Graph:
         self.observer: Observer | None = None
         self.notes: list[str] = []
         """How `any_size` has read the numbers that the model stores, a line for each."""
+        self.traced = 0
+        """How many nodes of files have been traced, with functions expanded and loops unrolled."""
+        self.unrollable: float = inf
+        """How many more nodes loops may be unrolled into, before the trace ends with NeedsData."""
+        self.is_loop_body = False
+        """Whether the graph is one step of a loop, whose plans should serve the other steps too."""
+        self.repeat = repeat
         self._evaluate = evaluate
         self._results: dict[Hashable, tuple[TensorSpec, Constant | None]] = {}
         """What `add` has inferred and folded so far. Layers repeat, with the same shapes."""
@@ -187,7 +205,7 @@ class Graph:
 
 
 class NeedsData(UnsupportedError):
-    """Tracing without `evaluate` met a shape or a branch that depends on computed data."""
+    """A trace met what only a run can tell: a computed shape or branch, or a long loop's end."""
 
 
 def ancestors(

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tilert.dtypes import DType, type_name
 from tilert.errors import InputError, ModelError, TilertError
-from tilert.graph.core import Evaluate, Graph, NeedsData, Value
+from tilert.graph.core import SHORT_LOOP_NODES, Evaluate, Graph, NeedsData, Repeat, Value
 from tilert.model.size_search import SizeSearch
 from tilert.ops.base import TensorSpec
 from tilert.pickling import reduced
@@ -101,9 +101,14 @@ class Model(ABC):
         specs: Sequence[TensorSpec],
         evaluate: Evaluate | None = None,
         names: Sequence[str] | None = None,
+        repeat: Repeat | None = None,
     ) -> Graph:
         """The graph that computes `names`, or the declared outputs, from inputs of `specs`."""
-        graph = Graph(evaluate)
+        return self._trace_into(Graph(evaluate, repeat), specs, names)
+
+    def _trace_into(
+        self, graph: Graph, specs: Sequence[TensorSpec], names: Sequence[str] | None = None
+    ) -> Graph:
         inputs = [graph.input(p.name, spec) for p, spec in zip(self.inputs, specs, strict=True)]
         names = [port.name for port in self.outputs] if names is None else names
         try:
@@ -143,11 +148,16 @@ class Model(ABC):
         )
 
     def check(self) -> None:
-        """Traces now if all sizes are fixed, so that a fault shows at load."""
+        """Traces now if all sizes are fixed, so that a fault shows at load.
+
+        The trace ends where it needs data, or at a loop that is not short.
+        """
         specs = [spec for port in self.inputs if (spec := port.fixed_spec())]
         if len(specs) == len(self.inputs):
+            graph = Graph()
+            graph.unrollable = SHORT_LOOP_NODES
             with suppress(NeedsData):
-                self.trace(specs)
+                self._trace_into(graph, specs)
 
     def __repr__(self) -> str:
         inputs, outputs = ("; ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

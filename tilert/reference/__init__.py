@@ -21,9 +21,10 @@ def run(model: Any, inputs: Any, *, outputs: Sequence[str] | None = None) -> Out
     """Takes the model and inputs that a Session does, and gives outputs of the same form."""
     loaded = open_model(model)
     arrays = input_arrays(loaded, inputs)
-    interpreter = Interpreter(dict(zip((port.name for port in loaded.inputs), arrays, strict=True)))
+    interpreter = Interpreter(arrays)
     specs = [TensorSpec(array.shape, array.dtype) for array in arrays]
     with guarding(arrays):
-        graph = loaded.trace(specs, interpreter.evaluate, output_names(loaded, outputs))
+        names = output_names(loaded, outputs)
+        graph = loaded.trace(specs, interpreter.evaluate, names, interpreter.repeat)
         results = spelled_like(arrays, interpreter.evaluate(graph, list(graph.outputs.values())))
         return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})

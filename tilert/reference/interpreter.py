@@ -8,6 +8,7 @@ import numpy as np
 import tilert.reference.definitions  # noqa: F401
 from tilert.dtypes import FLOAT64, kind
 from tilert.graph.core import Graph, Value, ancestors
+from tilert.graph.loops import Loop
 from tilert.graph.subgraphs import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
@@ -36,14 +37,16 @@ def apply(op: Op, *inputs: Array) -> Array:
 class Interpreter:
     """Evaluates the values of one trace, and keeps those that a later request may need."""
 
-    def __init__(self, inputs: dict[str, Array]) -> None:
+    def __init__(self, inputs: Sequence[Array]) -> None:
+        """`inputs` are in the order of the graph's."""
         self._inputs = inputs
+        self.loop_results: dict[Value, Array] = {}
         self._known: dict[Value, Array] = {}
 
     def evaluate(self, graph: Graph, values: Sequence[Value]) -> list[Array]:
         """The arrays of `values`. Other tensors are freed after their last use."""
         known = self._known
-        known |= {value: self._inputs[name] for name, value in graph.inputs.items()}
+        known.update(zip(graph.inputs.values(), self._inputs, strict=True))
         order = [x for x in ancestors(values, known, folded=False) if x not in known]
         refuse_stand_ins(stand_ins(order))
         kept = {*known, *values, *worth_keeping(graph, values, known)}
@@ -58,3 +61,17 @@ class Interpreter:
                 if not uses[source] and source not in kept:
                     del known[source]
         return [known[value] for value in values]
+
+    def repeat(self, graph: Graph, loop: Loop, operands: Sequence[Value]) -> list[Value]:
+        """Runs a loop. Its body is traced and interpreted anew at each step."""
+
+        def step(inputs: list[Array]) -> list[Array]:
+            inner, specs = Interpreter(inputs), [TensorSpec(x.shape, x.dtype) for x in inputs]
+            body = loop.trace(specs, inner.evaluate, repeat=inner.repeat)
+            return inner.evaluate(body, list(body.outputs.values()))
+
+        arrays = loop.run(self.evaluate(graph, operands), step)
+        results = {Value(graph, TensorSpec(x.shape, x.dtype)): x for x in arrays}
+        self._known |= results
+        self.loop_results |= results
+        return list(results)

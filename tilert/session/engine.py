@@ -1,7 +1,10 @@
 """Turns graphs into plans and programs, and runs those in workers or in the calling thread."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, finalize
 
@@ -17,7 +20,7 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.inline import InlineRunner
 from tilert.runtime.locks import STARTING_WORKERS
 from tilert.runtime.memory import memory_for
-from tilert.runtime.ports import Inputs, Into, runs_in_workers
+from tilert.runtime.ports import Inputs, Into, port_specs, runs_in_workers
 from tilert.runtime.program import Program
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import Target
@@ -26,8 +29,23 @@ from tilert.scheduler.schedule import schedule
 if TYPE_CHECKING:
     from tilert.pool.pool import WorkerPool
 
+COPIED_BYTES_PER_SECOND = 5e9
+"""About how fast one core copies inputs to workers, and outputs back."""
+
 _engines: WeakSet["Engine"] = WeakSet()
 """Every living Engine, so that a forked child can renew their locks."""
+
+
+class Placement(IntEnum):
+    """Where a plan runs. With `workers=0`, that is always the calling thread."""
+
+    USUAL = auto()
+    """In as many workers as the user has set, or else as many as the work is worth."""
+    ISOLATED = auto()
+    """The same, but in a worker however small the work is, so that a timeout can end a kernel."""
+    REPEATED = auto()
+    """In workers only if that is faster or the plan has a custom operator, even if the user has set
+    their number. This is for a loop's body, which would pay for the messages at every step."""
 
 
 class Engine:
@@ -41,6 +59,8 @@ class Engine:
         self._idle: list[InlineRunner] = []
         """The runners that no thread is using. Threads that run at once each take one."""
         self._is_closed = False
+        self._keeping_open: set[object] = set()
+        """A token for each `kept_open` block that is under way."""
         self._pool: WorkerPool | None = None
         _engines.add(self)
 
@@ -62,7 +82,19 @@ class Engine:
         finally:
             # Another thread may have closed the Session before this run took its memory or workers,
             # so those are given back now.
-            if self._is_closed:
+            if self._is_closed and not self._keeping_open:
+                self.close()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Within the block, a closed Engine keeps its workers from one program to the next."""
+        token = object()
+        try:
+            self._keeping_open.add(token)
+            yield
+        finally:
+            self._keeping_open.discard(token)
+            if self._is_closed and not self._keeping_open:
                 self.close()
 
     def program(self, compiled: "CompiledGraph", context: RunContext) -> Program:
@@ -101,19 +133,35 @@ class Engine:
 class CompiledGraph:
     """An optimised graph's plan, and its Program once `Engine.program` has made that for a run."""
 
-    def __init__(self, engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> None:
-        """Optimises `graph` in place and plans it, keeping `reserved_bytes` of the limit free.
-
-        `isolated` asks for a worker however small the work is, unless the user set `workers`.
-        """
+    def __init__(
+        self, engine: Engine, graph: Graph, placement: Placement, reserved_bytes: int
+    ) -> None:
+        """Optimises `graph` in place and plans it, keeping `reserved_bytes` of the limit free."""
         self.program: Program | None = None
         target = engine.target
-        if isolated and target.min_workers is not None:
+        if placement is Placement.REPEATED:
+            target = target._replace(min_workers=0)
+        elif placement is Placement.ISOLATED and target.min_workers is not None:
             target = target._replace(min_workers=1)
         with memory_for("planning"):
             optimise(graph, target.isa, winograd=engine.winograd)
             self.plan, self.recipes = _schedule_with_reserve(graph, target, reserved_bytes)
+            if placement is Placement.REPEATED and _copies_outweigh_workers(self.plan):
+                inline = target._replace(workers=0)
+                self.plan, self.recipes = _schedule_with_reserve(graph, inline, reserved_bytes)
         debug.show(debug.Level.PLANS, lambda: self.plan)
+
+
+def _copies_outweigh_workers(plan: Plan) -> bool:
+    """Whether a plan that may do without workers loses more by copying its ports than they save.
+
+    That is so for a step that reads one row of a large input.
+    """
+    if not runs_in_workers(plan) or any(call.op.untrusted for call in plan.calls()):
+        return False
+    work = sum(job.tiles * job.tile_seconds for stage in plan.stages for job in stage)
+    copying = sum(spec.nbytes for spec in port_specs(plan)) / COPIED_BYTES_PER_SECOND
+    return copying > work * (1 - 1 / max(plan.workers, 2))
 
 
 def _schedule_with_reserve(
@@ -148,6 +196,7 @@ def _unlock_after_fork() -> None:
     for engine in _engines:
         engine.lock = threading.RLock()
         engine.store.reset()
+        engine._keeping_open.clear()
 
 
 forking.in_child(_unlock_after_fork)

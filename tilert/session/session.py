@@ -27,9 +27,10 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.ports import Destination, Input, PortValue, copy_out, with_copies
 from tilert.scheduler.plan import Plan
 from tilert.session.destinations import Destinations
-from tilert.session.engine import CompiledGraph, Engine
+from tilert.session.engine import CompiledGraph, Engine, Placement
+from tilert.session.loops import run_loop
 from tilert.session.progress import ProgressTotal, Report, reporting
-from tilert.session.segments import RunSignature, Segment, SegmentCache
+from tilert.session.segments import LoopSegment, RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
 from tilert.session.strings import StringSegment, plan_segment
 from tilert.storage.guard import guarding
@@ -83,7 +84,7 @@ class Session:
         options = checked_options(any_size, custom_ops, stand_in=unsupported == "dummy")
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
-        self._variants: dict[tuple[bool, bool], SegmentCache] = {}
+        self._variants: dict[tuple[bool, bool], SegmentCache[Model]] = {}
         """A cache for each pair of `pad` and `dequantize`, which wrap the model in further
         nodes."""
         self._closed = False
@@ -146,7 +147,8 @@ class Session:
         values = [value for _, value in given]
         destinations = self._destinations(into, names, tuple(values), values)
         specs = tuple(spec for spec, _ in given)
-        segment = segments.first(RunSignature(specs, names, False, destinations.reserved_bytes))
+        reserved = destinations.reserved_bytes
+        segment = segments.first(RunSignature(specs, names, Placement.USUAL, reserved))
         plan = segment.compiled.plan
         ports: list[PortValue] = []  # With strings, the plan's ports are not the caller's arrays.
         if not isinstance(segment.compiled, StringSegment):
@@ -186,7 +188,7 @@ class Session:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
-    def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache:
+    def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache[Model]:
         """The cache for the model with these wrappers. Raises InputError once it is closed."""
         if self._closed:
             raise InputError("this Session is closed; make a new one")
@@ -220,7 +222,7 @@ class Session:
         names: tuple[str, ...],
         context: RunContext,
         into: Mapping[str, Destination] | None = None,
-        segments: SegmentCache | None = None,
+        segments: SegmentCache[Model] | None = None,
         reserved_bytes: int = 0,
     ) -> dict[str, Any]:
         """Runs the model on checked input values, and returns the outputs in `names`, by name."""
@@ -229,7 +231,8 @@ class Session:
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if context.timeout is not None:
             values = [_interruptible(value, context) for value in values]
-        signature = RunSignature(specs, names, context.timeout is not None, reserved_bytes)
+        placement = Placement.USUAL if context.timeout is None else Placement.ISOLATED
+        signature = RunSignature(specs, names, placement, reserved_bytes)
         pending = dict(into or {})
         execute = partial(self._execute, context, pending)
         with guarding(values):
@@ -252,6 +255,8 @@ class Session:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(segment.compiled, StringSegment):
             return segment.compiled.run(inputs, partial(self._execute, context, {}))
+        if isinstance(segment.compiled, LoopSegment):
+            return run_loop(segment.compiled, inputs, partial(self._execute, context, {}), context)
         assert isinstance(segment.compiled, CompiledGraph)
         program = self._engine.program(segment.compiled, context)
         outputs = program.plan.outputs.items() if pending and segment.final else ()

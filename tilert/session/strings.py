@@ -13,23 +13,25 @@ from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
-from tilert.session.engine import CompiledGraph, Engine
+from tilert.session.engine import CompiledGraph, Engine, Placement
 from tilert.session.segments import Execute, Planned, RunSignature, SegmentCache
 from tilert.session.string_lowering import StringFreeModel, holds_text
 
 
-def plan_segment(engine: Engine, graph: Graph, isolated: bool, reserved_bytes: int) -> Planned:
+def plan_segment(
+    engine: Engine, graph: Graph, placement: Placement, reserved_bytes: int
+) -> Planned:
     """Wraps a segment that has strings, and plans any other as it is."""
     if holds_text(graph):
-        return StringSegment(engine, graph, isolated)
-    return CompiledGraph(engine, graph, isolated, reserved_bytes)
+        return StringSegment(engine, graph, placement)
+    return CompiledGraph(engine, graph, placement, reserved_bytes)
 
 
 class StringSegment:
     """A segment with strings. Its model of numbers has segments and a cache of its own."""
 
-    def __init__(self, engine: Engine, graph: Graph, isolated: bool) -> None:
-        self._model, self._isolated = StringFreeModel(graph), isolated
+    def __init__(self, engine: Engine, graph: Graph, placement: Placement) -> None:
+        self._model, self._placement = StringFreeModel(graph), placement
         self._segments = SegmentCache(self._model, engine, CompiledGraph)
 
     @property
@@ -51,4 +53,4 @@ class StringSegment:
         return self._model.decode(arrays, outputs, binary=any(map(is_binary, inputs)))
 
     def _signature(self, specs: list[TensorSpec]) -> RunSignature:
-        return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._isolated)
+        return RunSignature(tuple(specs), tuple(self._model.tensor_names()), self._placement)

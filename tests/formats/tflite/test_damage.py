@@ -55,6 +55,7 @@ def exercise(data):
 
 def test_a_mutated_file_gives_a_result_or_a_tilert_error(files, monkeypatch):
     monkeypatch.setattr("tilert.formats.limits.ITERATIONS", 30)
+    monkeypatch.setattr("tilert.formats.tflite.operators.control.ENDLESS", 30)
     refused = 0
     for seed in range(MUTATIONS):
         try:

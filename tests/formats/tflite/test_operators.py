@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tests.formats.tflite.cases import CASES, real, weights
 from tests.formats.tflite.files import Operator, Tensor, computed, litert, options, packed, write
 from tests.matching import assert_matches
-from tilert import ModelError, Session, UnsupportedError, load, reference
+from tilert import ModelError, RunTimeout, Session, UnsupportedError, load, reference
 from tilert.formats.tflite.registry import IMPORTERS
 
 TESTED_BY_NAME = {
@@ -125,7 +125,32 @@ def test_a_loop_runs_while_its_condition_holds(start):
     assert_matches_litert(doubling_loop(1), (np.int32([start]), weights(2, 3)))
 
 
-def test_an_endless_loop_is_refused(monkeypatch):
-    monkeypatch.setattr("tilert.formats.limits.ITERATIONS", 100)
-    with pytest.raises(UnsupportedError, match="at most 100 steps in a loop"):
-        reference.run(doubling_loop(0), ([0], weights(2, 3)))
+@pytest.mark.parametrize("steps", [66, 10_001])
+def test_a_loop_takes_any_number_of_steps_with_the_same_plans(steps, plans):
+    with Session(doubling_loop(1), workers=0) as session:
+        session.run((np.int32([1]), weights(2, 3)))
+        plans.clear()
+        inputs = np.int32([4 - steps]), np.float32([[0, 1e-30, -1e-30]] * 2)
+        results = [np.nan_to_num(x) for x in session.run(inputs).values()]  # as LiteRT saturates
+        np.testing.assert_equal(results, litert(doubling_loop(1), inputs))
+    assert not plans
+
+
+def test_a_weight_that_a_loop_passes_on_stays_a_constant(plans):
+    count, matrix, x = Tensor(np.int32([0])), real(3, 3), real(2, 3)
+    stored = Tensor(np.linalg.qr(weights(3, 3))[0], stored=True)
+    indices = options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    outputs = [computed("int32", shape=(1,)), computed(shape=(3, 3)), computed(shape=(2, 3))]
+    more = Operator("LESS", [count, [70]], outputs=[computed("bool", shape=(1,))])
+    counting = Operator("ADD", [count, [1]], options("Add"), outputs[:1])
+    turning = Operator("FULLY_CONNECTED", [x, matrix, None], options("FullyConnected"), outputs[2:])
+    body = [count, matrix, x], [counting, turning], [outputs[0], matrix, outputs[2]]
+    loop = subgraph(Operator("WHILE", [count, stored, x], indices, outputs))
+    data = write(loop, subgraph(more, [count, matrix, x]), body)
+    assert_matches_litert(data, (np.int32([0]), x.array))
+    assert all(spec.shape != (3, 3) for plan in plans for spec in plan.inputs.values())
+
+
+def test_a_timeout_ends_an_endless_loop():
+    with Session(doubling_loop(0), workers=0) as session, pytest.raises(RunTimeout):
+        session.run(([0], weights(2, 3)), timeout=0.2)

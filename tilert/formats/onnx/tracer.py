@@ -18,11 +18,10 @@ MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class OnnxTracer:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, *, shown: bool = True) -> None:
         self.graph = graph
         self.options = options
-        self._count = 0
-        self._shown = True
+        self._shown = shown
 
     def call(self, body: Body, inputs: Sequence[Any], *, shown: bool) -> list[Any]:
         """A function's outputs. Unless `shown`, its values belong to the node that calls it."""
@@ -36,8 +35,7 @@ class OnnxTracer:
     def run(self, body: Body, scope: dict[str, Any], names: Sequence[str]) -> list[Any]:
         """The tensors called `names`. `scope` holds the inputs and captures, and is used up."""
         graph, (constants, steps) = self.graph, body.schedule(names)
-        self._count += len(steps) + 1
-        limits.check(self._count, limits.NODES, "nodes, with loops unrolled")
+        limits.count_nodes(graph, len(steps))
         for name, constant in constants.items():
             value = scope[name] = Value(graph, constant.spec, constant=constant)
             value.name = name if self._shown else ""
@@ -70,7 +68,7 @@ class OnnxTracer:
         keywords = step.attributes
         if step.subgraphs:
             bodies = step.subgraphs.items()
-            keywords = keywords | {name: GraphAttribute(self, body, scope) for name, body in bodies}
+            keywords = keywords | {name: self._attribute(body, scope) for name, body in bodies}
         outputs = len(step.outputs)
         context = Context(self, self.graph, self.options, step.op_type, step.opset, outputs)
         try:
@@ -85,19 +83,41 @@ class OnnxTracer:
             raise UnsupportedError(f"tilert does not compute its output {len(result) + 1}")
         return result  # type: ignore[no-any-return]
 
+    def _attribute(self, body: Body, scope: dict[str, Any]) -> "GraphAttribute":
+        captured = [scope[name] for name in body.captures]
+        return GraphAttribute(self.graph, Subgraph(body, self.options, self._shown), captured)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A Body that can be added to any graph, even after the trace that met it."""
+
+    body: Body
+    options: Options
+    shown: bool
+    """Whether errors and profiles name its nodes, rather than the node of a function around it."""
+
+    def __call__(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        """`inputs` are those of the body, and then the values that it captures."""
+        body, count = self.body, len(inputs) - len(self.body.captures)
+        require(len(body.inputs) == count, f"its subgraph must take {count} inputs")
+        require(all(body.outputs), "an output of its subgraph has no name")
+        scope = dict(zip((*body.inputs, *body.captures), inputs, strict=True))
+        tracer = OnnxTracer(graph, self.options, shown=self.shown or not graph.current)
+        return tracer.run(body, scope, body.outputs)
+
 
 @dataclass(frozen=True)
 class GraphAttribute:
     """What an importer gets for a graph attribute. Each call adds the subgraph's nodes anew."""
 
-    tracer: OnnxTracer
-    body: Body
-    around: dict[str, Any]
+    graph: Graph
+    subgraph: Subgraph
+    captured: list[Any]
+
+    @property
+    def body(self) -> Body:
+        return self.subgraph.body
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        body, count = self.body, len(inputs)
-        require(len(body.inputs) == count, f"its subgraph must take {count} inputs")
-        require(all(body.outputs), "an output of its subgraph has no name")
-        scope = {name: self.around[name] for name in body.captures}
-        scope.update(zip(body.inputs, inputs, strict=True))
-        return self.tracer.run(body, scope, body.outputs)
+        return self.subgraph(self.graph, [*inputs, *self.captured])

@@ -34,8 +34,8 @@ class TfliteModel(SizedModel):
         super().__init__(inputs, outputs, options)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        tracer = TfliteTracer(graph, self._subgraphs, self.options)
-        return tracer.call(0, inputs, [self._tensors[name] for name in names])
+        tracer = TfliteTracer(self._subgraphs, self.options)
+        return tracer.call(graph, 0, inputs, [self._tensors[name] for name in names])
 
     def tensor_names(self) -> Sequence[str]:
         return list(self._tensors)

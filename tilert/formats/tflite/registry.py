@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tilert.dtypes import DType, kind
 from tilert.formats.importer import Function, attributes_of
@@ -28,14 +28,27 @@ class Sees(Enum):
     STORED = "as the integers that they hold"
 
 
+class Subgraphs(Protocol):
+    """The subgraphs that an operator may call, by index. This outlives the operator's trace."""
+
+    def call(self, graph: Graph, index: int, inputs: Sequence[Value]) -> list[Value]:
+        """Adds a subgraph to any graph, and returns its outputs."""
+
+    def passed_on(self, index: int) -> set[int]:
+        """The positions at which a subgraph's output is its input, unchanged."""
+
+
 @dataclass(frozen=True)
 class OpContext:
     """What an importer knows besides inputs and options."""
 
     graph: Graph
     operator: Operator
-    call: Callable[[int, Sequence[Value]], list[Value]]
-    """Traces a subgraph, given its index."""
+    subgraphs: Subgraphs
+
+    def call(self, index: int, inputs: Sequence[Value]) -> list[Value]:
+        """Traces a subgraph, and returns its outputs."""
+        return self.subgraphs.call(self.graph, index, inputs)
 
     @property
     def output_type(self) -> DType:

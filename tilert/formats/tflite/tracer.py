@@ -6,6 +6,7 @@ exceptions.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,32 +25,56 @@ from tilert.ops.base import TensorSpec, require
 from tilert.ops.dummy import Dummy
 
 
+@dataclass(frozen=True)
 class TfliteTracer:
-    """One trace of a model."""
+    """Adds a model's subgraphs to graphs."""
 
-    def __init__(self, graph: Graph, subgraphs: Sequence[Subgraph], options: Options) -> None:
-        self._graph, self._subgraphs, self._options = graph, subgraphs, options
-        self._scopes: list[dict[Any, Value]] = []
-        """For each call under way: by TensorRecord its value, and by (Tensor,) its real value."""
-        self._count = 0
+    subgraphs: Sequence[Subgraph]
+    options: Options
+    depth: int = 0
+    """How many calls of subgraphs are under way around those that it makes."""
 
     def call(
-        self, index: int, inputs: Sequence[Value], wanted: Sequence[TensorRecord] | None = None
+        self,
+        graph: Graph,
+        index: int,
+        inputs: Sequence[Value],
+        wanted: Sequence[TensorRecord] | None = None,
     ) -> list[Value]:
         """The outputs of a subgraph, or its `wanted` tensors."""
-        subgraph = self._subgraphs[index]
-        self._count += len(subgraph.operators) + 1
-        limits.check(self._count, limits.NODES, "nodes, with loops unrolled")
-        limits.check(len(self._scopes), limits.DEPTH, "levels of subgraphs")
+        subgraph = self.subgraphs[index]
+        limits.count_nodes(graph, len(subgraph.operators))
+        limits.check(self.depth, limits.DEPTH, "levels of subgraphs")
         suit = [x.dtype for x in inputs] == [x.dtype for x in subgraph.inputs]
         require(suit, f"subgraph {index} takes inputs of another number or type")
-        self._scopes.append(dict(zip(subgraph.inputs, inputs, strict=True)))
-        with self._graph.holding(self._scopes[-1]):
+        call = _SubgraphCall(graph, replace(self, depth=self.depth + 1))
+        return call.trace(subgraph, inputs, subgraph.outputs if wanted is None else wanted)
+
+    def passed_on(self, index: int) -> set[int]:
+        """The positions at which a subgraph's output is its input, unchanged."""
+        subgraph = self.subgraphs[index]
+        written = {tensor for operator in subgraph.operators for tensor in operator.outputs}
+        positions = {tensor: n for n, tensor in enumerate(subgraph.inputs) if tensor not in written}
+        return {n for n, tensor in enumerate(subgraph.outputs) if positions.get(tensor) == n}
+
+
+class _SubgraphCall:
+    """One trace of one subgraph."""
+
+    def __init__(self, graph: Graph, inner: TfliteTracer) -> None:
+        """`inner` traces the subgraphs that this one calls."""
+        self._graph, self._inner, self._options = graph, inner, inner.options
+        self._scope: dict[Any, Value] = {}
+        """By TensorRecord its value, and by (TensorRecord,) its real value."""
+
+    def trace(
+        self, subgraph: Subgraph, inputs: Sequence[Value], wanted: Sequence[TensorRecord]
+    ) -> list[Value]:
+        self._scope.update(zip(subgraph.inputs, inputs, strict=True))
+        with self._graph.holding(self._scope):
             for operator in subgraph.operators:
                 self._add(operator)
-        results = [self._stored(x) for x in (subgraph.outputs if wanted is None else wanted)]
-        self._scopes.pop()
-        return results
+        return [self._stored(x) for x in wanted]
 
     def _add(self, operator: Operator) -> None:
         given = [self._stored(x) for x in operator.inputs if x]
@@ -65,7 +90,7 @@ class TfliteTracer:
         importer = IMPORTERS.get((operator.kind, operator.is_custom))
         if importer is None:
             return [self._stand_in(operator, tensor, given) for tensor in operator.outputs]
-        context = OpContext(self._graph, operator, self.call)
+        context = OpContext(self._graph, operator, self._inner)
         arguments = input_values(operator, importer.sees, self._stored, self._real)
         result = importer.function(context, *arguments, **operator.options)
         return [result] if isinstance(result, Value) else list(result)
@@ -77,7 +102,7 @@ class TfliteTracer:
         return self._graph.add(Dummy(TensorSpec(shape, tensor.dtype), operator.kind), *given)
 
     def _stored(self, tensor: TensorRecord) -> Value:
-        scope = self._scopes[-1]
+        scope = self._scope
         if tensor not in scope:
             constant = tensor.constant
             scope[tensor] = self._graph.constant(constant) if constant else self._blank(tensor)
@@ -92,7 +117,7 @@ class TfliteTracer:
     def _real(self, tensor: TensorRecord) -> Value:
         if not tensor.quantisation:
             return self._stored(tensor)
-        scope = self._scopes[-1]
+        scope = self._scope
         if (tensor,) not in scope:
             scope[tensor,] = dequantised(self._stored(tensor), tensor.quantisation)
         return scope[tensor,]
@@ -105,5 +130,5 @@ class TfliteTracer:
             made, declared = type_name(value.dtype), type_name(tensor.dtype)
             require(False, f'it gives {made}, but "{tensor.name}" is declared as {declared}')
         limits.check_tensor(value.spec)
-        self._scopes[-1][tensor] = value
+        self._scope[tensor] = value
         return value

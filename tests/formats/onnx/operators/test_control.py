@@ -92,9 +92,11 @@ def test_a_loop_with_constant_bounds_reads_nothing(condition):
 
 
 @pytest.mark.parametrize("condition", ["yes", '""'])
-def test_an_endless_loop_is_refused(condition):
-    with pytest.raises(tilert.UnsupportedError, match="at most 10,000 steps"):
-        tilert.load(counting(2**62, condition))
+def test_a_timeout_ends_an_endless_loop(condition):
+    with tilert.Session(counting(2**62, condition), workers=0) as session:
+        for _ in ("traced", "cached"):
+            with pytest.raises(tilert.RunTimeout):
+                session.run(X, timeout=0.2)
 
 
 def scanning(settings):

@@ -1,7 +1,7 @@
-"""Branches and loops. Only the branch that is taken is traced, and loops are unrolled."""
+"""Branches and loops. Only the branch that is taken is traced. Loops go to `formats/loops.py`."""
 
 from collections.abc import Sequence
-from itertools import count
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,21 @@ import numpy as np
 from tilert.dtypes import BOOL, INT64
 from tilert.errors import UnsupportedError
 from tilert.formats import limits
+from tilert.formats.loops import add_loop
 from tilert.formats.onnx.registry import Context, imports
-from tilert.formats.onnx.tracer import GraphAttribute
-from tilert.graph.core import Value
+from tilert.formats.onnx.tracer import GraphAttribute, Subgraph
+from tilert.graph.core import Graph, Value
+from tilert.graph.loops import ENDLESS, Gathered, Loop, Walk
 from tilert.lowering import compose
 from tilert.lowering.compose import stack
 from tilert.lowering.functions import read_condition
-from tilert.ops.base import require
+from tilert.ops.base import TensorSpec, require
+from tilert.region import Shape
 
 
 def unstack(x: Value, axis: int) -> list[Value]:
     extent = x.shape[compose.axis_of(axis, x.rank)]
-    limits.check(extent, limits.ITERATIONS, "steps in a loop or tensors in a sequence")
+    limits.check(extent, limits.ITERATIONS, "tensors in a sequence")
     return compose.unstack(x, axis)
 
 
@@ -47,38 +50,32 @@ def loop(
     body: GraphAttribute,
 ) -> list[Any]:
     """The body's condition ends the loop even if the node has none, as in ONNX Runtime."""
-    graph, carried, state = context.graph, len(initial), list(initial)
+    graph, carried = context.graph, len(initial)
     _require_outputs(body, 1 + context.output_count)
     require(carried <= context.output_count, "it needs an output for each value that it carries")
-    most = None
-    if trips is not None:
-        require((trips.spec.size, trips.dtype) == (1, INT64), "its trip count must be one int64")
-        (most,) = context.integers(trips)
-    if condition is None:
-        condition = graph.constant(True)
-
-    gathered: list[list[Value]] = [[] for _ in range(context.output_count - carried)]
-    with graph.holding({"state": state, **dict(enumerate(gathered))}):
-        for step in count() if most is None else range(most):
-            if not read_condition(condition):
-                break
-            condition = graph.constant(np.ones(condition.shape, BOOL))
-            limits.check(step + 1, limits.ITERATIONS, "steps in a loop")
-            condition, *results = body(graph.constant(step, INT64), condition, *state)
-            state[:] = results[:carried]
-            for items, item in zip(gathered, results[carried:], strict=True):
-                items.append(item)
-    named = zip(gathered, body.body.outputs[1 + carried :], strict=True)
-    return state + [stack(items, 0) if items else _no_steps(body, name) for items, name in named]
+    trips = graph.constant(ENDLESS, INT64) if trips is None else trips
+    require((trips.spec.size, trips.dtype) == (1, INT64), "its trip count must be one int64")
+    condition = graph.constant(True) if condition is None else condition
+    require(isinstance(condition, Value), "its condition must be a single bool")
+    names = body.body.outputs[1 + carried :]
+    gathered = tuple(Gathered(name, declared=_no_steps(body, name)) for name in names)
+    described = Loop(partial(_loop_step, body.subgraph, condition.shape), carried, (), gathered)
+    return add_loop(graph, described, [trips, condition, *initial, *body.captured])
 
 
-def _no_steps(body: GraphAttribute, name: str) -> Value:
+def _loop_step(
+    subgraph: Subgraph, condition_shape: Shape, graph: Graph, inputs: Sequence[Any]
+) -> list[Any]:
+    """The body of a Loop also takes the condition, which is true whenever the body runs."""
+    condition = graph.constant(np.ones(condition_shape, BOOL))
+    return subgraph(graph, [inputs[0], condition, *inputs[1:]])
+
+
+def _no_steps(body: GraphAttribute, name: str) -> TensorSpec | None:
     """What a loop gathers if it never runs. Sizes that the file leaves free are 0."""
-    port = body.body.declared.get(name)
-    if port is None:
-        raise UnsupportedError(f'the loop never runs, and the type of "{name}" is not declared')
-    shape = (0, *(size or 0 for size in port.shape or ()))
-    return body.tracer.graph.constant(np.empty(shape, port.dtype))
+    if (port := body.body.declared.get(name)) is None:
+        return None
+    return TensorSpec((0, *(size or 0 for size in port.shape or ())), port.dtype)
 
 
 @imports("Scan")
@@ -110,36 +107,36 @@ def scan(
     return [stack(results, 0) for results in zip(*batch, strict=True)]
 
 
-def _walks(tensors: int, axes: Sequence[int], directions: Sequence[int]) -> list[tuple[int, int]]:
-    """For each tensor, the axis that is scanned and the step along it."""
+def _walks(tensors: int, axes: Sequence[int], directions: Sequence[int]) -> list[Walk]:
+    """For each tensor, the axis that is scanned and the direction along it."""
     axes, directions = axes or [0] * tensors, directions or [0] * tensors
     require(len(axes) == len(directions) == tensors, f"it needs {tensors} axes and directions")
     require({*directions} <= {0, 1}, "a direction must be 0 or 1")
-    return [(axis, -1 if back else 1) for axis, back in zip(axes, directions, strict=True)]
+    return [Walk(axis, -1 if back else 1) for axis, back in zip(axes, directions, strict=True)]
 
 
 def _scan(
     body: GraphAttribute,
     state: list[Value],
     scanned: Sequence[Value],
-    reads: list[tuple[int, int]],
-    writes: list[tuple[int, int]],
+    reads: list[Walk],
+    writes: list[Walk],
 ) -> list[Value]:
-    graph, carried = body.tracer.graph, len(state)
+    graph, carried = body.graph, len(state)
     walks = list(zip(scanned, reads, strict=True))
-    slices = [unstack(x, axis)[::step] for x, (axis, step) in walks]
-    require(len({*map(len, slices)}) == 1, "the scanned inputs differ in length")
-    if not slices[0]:  # The body is traced once for its shapes, and nothing of it is kept.
+    length, *others = {x.shape[compose.axis_of(axis, x.rank)] for x, (axis, _) in walks}
+    require(not others, "the scanned inputs differ in length")
+    if not length:  # The body is traced once for its shapes, and nothing of it is kept.
         shapes = [(compose.move_axis(x, axis, 0).shape[1:], x.dtype) for x, (axis, _) in walks]
         blanks = [compose.full(graph, shape, 0, dtype) for shape, dtype in shapes]
         examples = zip(body(*state, *blanks)[carried:], writes, strict=True)
         return state + [compose.sliced(stack([x], a), {a: slice(0)}) for x, (a, _) in examples]
-    gathered: list[list[Value]] = [[] for _ in writes]
-    with graph.holding(dict(enumerate(gathered))):
-        for items in zip(*slices, strict=True):
-            results = body(*state, *items)
-            state = results[:carried]
-            for earlier, item in zip(gathered, results[carried:], strict=True):
-                earlier.append(item)
-    ways = zip(gathered, writes, strict=True)
-    return state + [stack(items[::step], axis) for items, (axis, step) in ways]
+    gathered = tuple(map(Gathered, body.body.outputs[carried:], writes))
+    described = Loop(partial(_scan_step, body.subgraph), carried, tuple(reads), gathered)
+    bounds = graph.constant(length, INT64), graph.constant(True)
+    return add_loop(graph, described, [*bounds, *state, *scanned, *body.captured])
+
+
+def _scan_step(subgraph: Subgraph, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    """The body of a Scan has neither a step's number nor a condition."""
+    return [graph.constant(True), *subgraph(graph, inputs[1:])]

@@ -9,6 +9,7 @@ from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.constant import Constant
 from tilert.graph.core import Value
 from tilert.lowering import compose, padding
+from tilert.lowering.moving_slices import moving_slice
 from tilert.model import any_size
 from tilert.ops.base import broadcast_shapes, common_type, require
 from tilert.ops.indexing import Range
@@ -174,6 +175,9 @@ def slice_of(
     ends: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
 ) -> Value:
+    moving = _moving_axes(x, firsts, lasts, which, strides)
+    if moving and firsts is not None and lasts is not None:
+        return moving_slice(x, firsts, lasts, moving)
     pairs = ((firsts, starts), (lasts, ends), (which, axes), (strides, None))
     starts, ends, axes, steps = listed(
         context, *(old if new is None else new for new, old in pairs)
@@ -193,6 +197,24 @@ def slice_of(
         # Unlike Python, ONNX moves a start before the first cell onto that cell, even going back.
         cuts[axis] = slice(max(cut.start, -x.shape[axis]), cut.stop, step)
     return compose.sliced(x, cuts)
+
+
+def _moving_axes(
+    x: Value, starts: Value | None, ends: Value | None, axes: Value | None, steps: Value | None
+) -> Sequence[int]:
+    """The axes of a Slice whose start may differ at each step of a loop. Any other has none."""
+    if not x.graph.is_loop_body or starts is None or starts.constant:
+        return ()
+    if max(x.shape, default=0) >= min(OPEN_ENDS):
+        return ()
+    given = [numbers for numbers in (starts, ends, axes, steps) if numbers is not None]
+    if any(numbers.shape != (starts.spec.size,) or kind(numbers.dtype) != "i" for numbers in given):
+        return ()
+    if steps is not None and not (steps.constant and (steps.constant.array() == 1).all()):
+        return ()
+    if axes is None:
+        return compose.axes_of(range(starts.spec.size), x.rank)
+    return compose.axes_of(axes.constant.array().tolist(), x.rank) if axes.constant else ()
 
 
 @imports("Expand")

@@ -1,11 +1,16 @@
 """Operators that call subgraphs.
 
-Only what runs is traced, so reading the computed condition of a branch or a loop ends a segment.
+Only the branch that is taken is traced, so reading a computed condition ends a segment. Loops go to
+`formats/loops.py`.
 """
 
-from tilert.formats import limits
+from collections.abc import Sequence
+
+from tilert.dtypes import INT64
+from tilert.formats.loops import add_loop
 from tilert.formats.tflite.registry import OpContext, Sees, imports
-from tilert.graph.core import Value
+from tilert.graph.core import Graph, Value
+from tilert.graph.loops import ENDLESS, Loop
 from tilert.lowering.functions import read_condition
 from tilert.ops.base import require
 
@@ -25,14 +30,30 @@ def branch(
 def loop(
     context: OpContext, *inputs: Value, condition_subgraph: int = 0, body_subgraph: int = 0
 ) -> list[Value]:
-    state, steps = dict(enumerate(inputs)), 0
-    with context.graph.holding(state):
-        while read_condition(*context.call(condition_subgraph, list(state.values()))):
-            limits.check(steps := steps + 1, limits.ITERATIONS, "steps in a loop")
-            results = context.call(body_subgraph, list(state.values()))
-            require(len(results) == len(state), "its body must have an output for each input")
-            state.update(enumerate(results))
-    return list(state.values())
+    """A body captures nothing, so weights reach it as a part of the state that it passes on."""
+    subgraphs, count = context.subgraphs, len(inputs)
+    unchanged = subgraphs.passed_on(body_subgraph)
+    carried = [n for n in range(count) if n not in unchanged]
+    order = carried + [n for n in range(count) if n in unchanged]
+
+    def in_file_order(values: Sequence[Value]) -> list[Value]:
+        by_position = dict(zip(order, values, strict=True))
+        return [by_position[n] for n in range(count)]
+
+    def condition(graph: Graph, state: Sequence[Value]) -> Value:
+        results = subgraphs.call(graph, condition_subgraph, state)
+        require(len(results) == 1, "its condition must be a single bool")
+        return results[0]
+
+    def step(graph: Graph, values: Sequence[Value]) -> list[Value]:
+        state = subgraphs.call(graph, body_subgraph, in_file_order(values[1:]))
+        require(len(state) == count, "its body must have an output for each input")
+        return [condition(graph, state), *(state[n] for n in carried)]
+
+    bounds = context.graph.constant(ENDLESS, INT64), condition(context.graph, inputs)
+    operands = [inputs[n] for n in order]
+    last = add_loop(context.graph, Loop(step, len(carried)), [*bounds, *operands])
+    return in_file_order([*last, *operands[len(carried) :]])
 
 
 @imports("STABLEHLO_COMPOSITE", sees=Sees.STORED)
