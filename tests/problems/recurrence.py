@@ -38,4 +38,4 @@ def layers(draw):
     lengths = graph.constant(abs(draw(arrays((batch, 1), "int64")))) if kind == "gru" else None
     results = recur(cell, noise(steps, batch, gates * units), state, lengths=lengths)
     (value,) = (x for x in ancestors(results) if isinstance(x.op, Recurrence))
-    return Problem(value.op, Interpreter({}).evaluate(graph, value.inputs))
+    return Problem(value.op, Interpreter([]).evaluate(graph, value.inputs))

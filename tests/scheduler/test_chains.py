@@ -16,7 +16,7 @@ from tests.planning import HOST, program_of, run, traced
 from tilert.scheduler.candidate import CandidatePlan
 from tilert.scheduler.chain import Strips
 from tilert.scheduler.chain_estimate import ChainCut
-from tilert.scheduler.chain_search import ChosenChain
+from tilert.scheduler.chain_search import ChosenChain, may_chain
 from tilert.scheduler.cost import Budget
 from tilert.scheduler.grid import grid_axes
 from tilert.scheduler.problem import SchedulingProblem, Target
@@ -43,10 +43,10 @@ def random_planner(data):
         end = len(order) - 1
         while end >= 0:
             first = end
-            while first and last_read[order[first - 1]] <= end and order[first - 1].spec.size:
+            while first and last_read[order[first - 1]] <= end and may_chain(order[first - 1]):
                 first -= 1
             first = data.draw(st.one_of(st.just(first), st.integers(first, end)))
-            if first < end and order[end].spec.size:
+            if first < end and may_chain(order[end]):
                 choice = ChainCut(random_strips(data, problem.info(order[end])), 0, 0)
                 runs.append(ChosenChain(order[first : end + 1], choice))
             end = first - 1

@@ -15,6 +15,7 @@ from math import prod
 from typing import TypeAlias
 
 from tilert.graph.core import Graph, Value
+from tilert.kernels.native.attention import QUERY_GROUP
 from tilert.lowering import compose
 from tilert.ops.attention import Attention
 from tilert.ops.base import Op
@@ -70,6 +71,8 @@ class _HeldValues:
             new = rebuilt(value, [self.split(x, _plain(x.shape)) for x in value.inputs])
         elif isinstance(op, MatMul):
             new, factors = self._product(value)
+        elif isinstance(op, Attention):
+            new, factors = self._attention(op, value)
         elif isinstance(op, Transpose | Reduce):
             new, factors = self._along_any_axes(op, value.inputs[0])
         else:
@@ -106,6 +109,18 @@ class _HeldValues:
             return rebuilt(value, inputs), _plain(value.shape)
         inputs = [self.split(x, _like(x.shape, factors)) for x in value.inputs]
         return value.graph.add(_on_split_axes(op, factors), *inputs), factors
+
+    def _attention(self, op: Attention, value: Value) -> tuple[Value, Factors]:
+        """Split queries become leading axes, if the last part still fills the kernel's groups."""
+        batch = _shared(value.shape[:-2], [self._held(x)[:-2] for x in value.inputs])
+        rows = self._held(value.inputs[0])[-2]
+        rows = rows if rows[-1] >= QUERY_GROUP else value.shape[-2:-1]
+        inputs = []
+        for number, x in enumerate(value.inputs):
+            has_queries = number not in (1, 2) and x.shape[-2] > 1
+            own = rows if has_queries else (*[1] * (len(rows) - 1), x.shape[-2])
+            inputs.append(self.split(x, (*_like(x.shape[:-2], batch), own, x.shape[-1:])))
+        return value.graph.add(op, *inputs), (*batch, rows, value.shape[-1:])
 
     def _product(self, value: Value) -> tuple[Value, Factors]:
         """Split terms of a long sum, or else rows, or else columns, become leading axes."""
@@ -171,8 +186,6 @@ def _is_untouched(value: Value, axis: int) -> bool:
             return ranges[axis] == range(value.inputs[0].shape[axis])
         case Pad(widths):
             return not any(widths[axis])
-        case Attention():
-            return axis < value.rank - 2
         case Concat() | RowOp() | Resample() as op:
             return axis != op.axis
     return False
@@ -186,7 +199,9 @@ def _on_split_axes(op: Op, factors: Factors) -> Op:
     if isinstance(op, Slice):
         ranges = zip(owners, _flat(factors), strict=True)
         return Slice(tuple(range(n) if len(factors[a]) > 1 else op.ranges[a] for a, n in ranges))
-    return op.permuted(owners) or op
+    permuted = op.permuted(owners)
+    assert permuted is not None
+    return permuted
 
 
 def _plain(shape: Shape) -> Factors:

@@ -71,7 +71,7 @@ class _TiledJob(NamedTuple):
 
 
 class CandidatePlan:
-    """It knows its memory and its estimated time at once. Only the winner's Plan is built."""
+    """It knows its memory at once. Only the winner's Plan is built."""
 
     def __init__(
         self, problem: SchedulingProblem, chains: Sequence[ChosenChain], budget: cost.Budget
@@ -107,18 +107,37 @@ class CandidatePlan:
         self.largest_spilled = max((x.spec.nbytes for x in buffers.spilled), default=0)
         self.peak_bytes = self.private_bytes + buffers.arena_bytes
         self.peak_bytes += SPILL_RESERVE if self.spill_bytes else 0
-        self.seconds = sum(job.tile_seconds * prod(job.strips.grid) for job in jobs)
-        """The estimated work of all workers together. It serves only to compare candidates."""
-        self.seconds += 2 * cost.DISK * sum(owner.spec.nbytes for owner in buffers.spilled)
-        self.seconds += cost.DISK * self.spill_bytes  # A larger file is less likely to stay cached.
+
+    def seconds(self) -> float:
+        """The estimated work of all workers together, given where each tensor has come to lie.
+
+        It serves only to compare candidates. A larger file is less likely to stay in the cache.
+        """
+        on_disk, seconds = set(self._buffers.spilled), cost.DISK * self.spill_bytes
+        for job in (job for stage in self._jobs for job in stage):
+            positions = prod(job.strips.grid) * job.tiling.steps
+            passes: dict[int, float] = {}
+            for _, info, tensors, boxes in job.tiling.calls:
+                seconds += boxes[0].cells(positions) * info.element_seconds
+                seconds += positions * info.speed.call_seconds
+                for n, each in zip(tensors, boxes, strict=True):
+                    if n not in job.tiling.buffers:
+                        passes[n] = max(passes.get(n, 0), each.cells(positions))
+            for value, cells in ((job.tensors[n], cells) for n, cells in passes.items()):
+                price = min(self.budget.stored_price(value.spec.nbytes), cost.MEMORY)
+                is_far = self._aliases.homes[value].owner in on_disk
+                seconds += value.dtype.itemsize * (
+                    cells * price + is_far * value.spec.size * cost.DISK
+                )
+        return seconds
 
     def misjudged(self) -> list[Value]:
-        """In each chain that needs far more memory than was estimated, the largest tensor."""
+        """In each chain that needs far more memory than was estimated, the tensor to blame."""
         return [
-            job.tensors[tiling.largest]
+            job.tensors[tiling.bulky]
             for stage in self._jobs
             for job in stage
-            if (tiling := job.tiling).largest is not None
+            if (tiling := job.tiling).bulky is not None
             and tiling.scratch_bytes + tiling.temporary_bytes > ESTIMATE_SLACK * self.budget.worker
         ]
 

@@ -44,6 +44,9 @@ LONG_TILE_SECONDS = 0.5
 """A longer tile delays the progress bar, and is much work to lose if its worker dies."""
 LONG_TILE_PENALTY = 0.02
 """The share of its time that is added to such a tile's estimate, for each doubling."""
+TABLE_PENALTY = 0.5
+"""The share that is added for tables as large as a worker's budget. All chains keep their tables
+throughout the run, so each should take only a little."""
 MIN_ROLLING_GRAINS = 7
 """If every outer axis has fewer grains than this, the last axis may be the rolling one too."""
 
@@ -92,6 +95,7 @@ class ChainEstimate:
         positions = self._steps * counts[self._axis]
         self._table_bytes = TABLE_COPIES * SPAN_BYTES * positions / self._workers
         """A worker's share of one table of spans. Each rolling tensor of each call has one."""
+        self._tables = 0
         fits = prod(_sizes(tile)) <= (max_elements or np.inf)
         self._is_allowed = (self._tiles <= MAX_TILES) & fits
         self._reading_seconds: dict[Value, Any] = {}
@@ -133,7 +137,7 @@ class ChainEstimate:
             carry = 0 if axis is None else max(0, front - oldest - grain)
             self._add_buffer(nbytes, calls, calls if axis is None else rows, carry)
         # A buffer needs two more tables, for the call that shifts its rows.
-        self._buffers = self._buffers + self._table_bytes * (1 if is_root else 3)
+        self._tables += 1 if is_root else 3
         step_bytes = self._add_inputs(value, bounds, nbytes / calls, calls, front, grain)
         self._temporaries = np.maximum(self._temporaries, _temporaries(info, step_bytes))
 
@@ -146,8 +150,12 @@ class ChainEstimate:
         # worker would rather make such a tensor for itself than share one.
         seconds = seconds + np.maximum(self._buffers - cost.FRESH_BYTES, 0) * cost.FRESH_MEMORY
         doublings = np.log2(np.maximum(tile / LONG_TILE_SECONDS, 1))
-        fits = self._is_allowed & (self._buffers + self._temporaries <= self._budget.worker)
-        seconds = np.where(fits, seconds * (1 + LONG_TILE_PENALTY * doublings), np.inf)
+        tables = self._tables * self._table_bytes
+        penalty = LONG_TILE_PENALTY * doublings + TABLE_PENALTY * tables / self._budget.worker
+        fits = self._is_allowed & (
+            self._buffers + tables + self._temporaries <= self._budget.worker
+        )
+        seconds = np.where(fits, seconds * (1 + penalty), np.inf)
         *at, step = index = np.unravel_index(seconds.argmin(), seconds.shape)
         if seconds[index] == np.inf:
             return None
@@ -184,7 +192,7 @@ class ChainEstimate:
             ):
                 rows = follow.interval(max(front - grain, 0), max(front, 1), x.shape[axis])
                 step_bytes = step_bytes + nbytes / calls
-                self._buffers = self._buffers + self._table_bytes
+                self._tables += 1
             else:  # Every call reads all of it, as with weights.
                 step_bytes = step_bytes + nbytes
                 self._working_set = self._working_set + nbytes

@@ -95,7 +95,7 @@ class _ChainSearch:
         root = self._order[end]
         best: tuple[float, tuple[int, ChainCut] | None] = gains[end], None
         at_stake = {x: self._stake(x, end) for x in root.inputs}
-        if not (root.rank and _may_chain(root) and any(at_stake.values())):
+        if not (root.rank and may_chain(root) and any(at_stake.values())):
             return best
         grow = self._chain_ending_at(root)
         if (cut := grow(root)) is None:
@@ -103,11 +103,7 @@ class _ChainSearch:
         alone = self._alone[root] = 0.0 if self._is_free(root) else cut.seconds
         for first in range(end - 1, max(end - MAX_LINKS, -1), -1):
             value = self._order[first]
-            if (
-                self._last_read[value] > end
-                or not _may_chain(value)
-                or (cut := grow(value)) is None
-            ):
+            if self._last_read[value] > end or not may_chain(value) or (cut := grow(value)) is None:
                 break
             alone += self._seconds_alone(value)
             margin = 0 if self._spills(value) else MIN_GAIN
@@ -182,7 +178,7 @@ class _ChainSearch:
         return 0 if is_cached or seconds <= MIN_GAIN * self._arithmetic_seconds(value) else seconds
 
 
-def _may_chain(value: Value) -> bool:
+def may_chain(value: Value) -> bool:
     return value.spec.size > 0 and value.op is not None and not value.op.sequential
 
 

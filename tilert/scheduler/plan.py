@@ -71,6 +71,12 @@ class Boxes(NamedTuple):
             spans[axis] = Span(*table[position[grid_axis]].tolist())
         return spans
 
+    def cells(self, positions: int) -> int:
+        """The cells of all its boxes together, on a grid with so many tiles times steps."""
+        sizes = {axis: int(spans[:, 1].sum()) for axis, _, spans in self.cuts}
+        repeats = positions // prod(len(cut.spans) for cut in self.cuts)
+        return repeats * prod(sizes.get(axis, span.size) for axis, span in enumerate(self.fixed))
+
     def largest(self) -> Shape:
         """A shape that holds each of the boxes."""
         sizes = [span.size for span in self.fixed]
@@ -198,10 +204,8 @@ class Plan:
         needed = done = 0.0
         for job in (job for stage in self.stages for job in stage):
             for call in (call for call in job.calls if not call.shifts_rows):
-                specs, (fixed, cuts, _) = [place.spec for place in call.places], call.boxes[0]
-                sizes = {axis: int(spans[:, 1].sum()) for axis, _, spans in cuts}
-                repeats = job.tiles * job.steps // prod(len(cut.spans) for cut in cuts)
-                cells = repeats * prod(sizes.get(n, span.size) for n, span in enumerate(fixed))
+                specs = [place.spec for place in call.places]
+                cells = call.boxes[0].cells(job.tiles * job.steps)
                 needed += call.op.flops(*specs) * specs[0].size
                 done += call.op.flops(*specs) * cells
         return max(done / needed - 1, 0) if needed else 0

@@ -3,11 +3,15 @@
 A first convolution that widens 3 channels to 64 is often read both by the next layer and by a skip
 connection at the very end. With a copy of its job for each, it passes through two chains and is
 never stored. A copy runs the same kernels, so the bits stay as they are.
+
+A tensor that only one job reads is stored if its readers lie far apart in that job. Each of those
+nodes then gets a copy.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
+from enum import Enum
 
 from tilert.graph.core import Graph, Value
 from tilert.scheduler import cost
@@ -25,17 +29,26 @@ Jobs = Mapping[Value, Sequence[Value]]
 """The nodes that compute each stored value or view, in order. Inputs come before their readers."""
 
 
+class _Copies(Enum):
+    """Who gets a copy of a job."""
+
+    EACH_JOB = 0
+    EACH_NODE = 1
+
+
 def rematerialised(problem: SchedulingProblem, jobs: Jobs, spilled: set[Value]) -> Graph | None:
     """The graph with copies of the cheap jobs that write `spilled`. None if there are none."""
     jobs = _split_at_narrow_tensors(jobs, spilled)
-    copied = _worth_copying(problem, jobs, spilled)
-    if not copied:
+    if not (copied := _worth_copying(problem, jobs, spilled)):
         return None
     new: dict[Value, Value] = {}
 
     def build(root: Value) -> Value:
-        own = {x: build(x) for x in _inputs(jobs[root]) if x in copied}
+        own: dict[Value, Value] = {}
         for value in jobs[root]:
+            for x in (x for x in dict.fromkeys(value.inputs) if x in copied):
+                if x not in jobs[root] and (x not in own or copied[x] is _Copies.EACH_NODE):
+                    own[x] = build(x)
             inputs = tuple([own[x] if x in own else new.get(x, x) for x in value.inputs])
             own[value] = Value(value.graph, value.spec, value.op, inputs)
             own[value].nodes, own[value].name = value.nodes, value.name
@@ -65,23 +78,28 @@ def _split_at_narrow_tensors(jobs: Jobs, spilled: set[Value]) -> Jobs:
     return split
 
 
-def _worth_copying(problem: SchedulingProblem, jobs: Jobs, spilled: set[Value]) -> set[Value]:
+def _worth_copying(
+    problem: SchedulingProblem, jobs: Jobs, spilled: set[Value]
+) -> dict[Value, _Copies]:
     """Goes backward, since each copy of a job would need its own copies of the jobs before it."""
-    copied: set[Value] = set()
-    readers: dict[Value, int] = defaultdict(int)
+    copied: dict[Value, _Copies] = {}
+    reading_jobs, reading_nodes = Counter[Value](), Counter[Value]()
     reads: dict[Value, float] = defaultdict(float)
-    """How many jobs read each tensor, copies included, and how often a cell of it is read."""
+    """How often the jobs read a cell of each tensor. All three count the copies too."""
     for root, nodes in reversed(list(jobs.items())):
-        count, passes = 1, 1.0
-        is_shared = readers[root] > 1 and readers[root] * len(nodes) <= MAX_COPIED_NODES
-        if root in spilled and is_shared and _is_cheap(problem, nodes, reads[root]):
-            copied.add(root)
-            count, passes = readers[root], reads[root]
+        copies, count, passes = _Copies.EACH_JOB, reading_jobs[root], reads[root]
+        if count == 1:
+            copies, count, passes = _Copies.EACH_NODE, reading_nodes[root], reading_nodes[root]
+        is_shared = count > 1 and count * len(nodes) <= MAX_COPIED_NODES
+        if root in spilled and is_shared and _is_cheap(problem, nodes, passes):
+            copied[root] = copies
+        else:
+            count = passes = 1
         for x in _inputs(nodes):
-            readers[x] += count
-            reads[x] += passes * (
-                root.spec.size / x.spec.size if is_likely_view(root) and x.spec.size else 1
-            )
+            reading_jobs[x] += count
+            reading_nodes[x] += count * sum(x in value.inputs for value in nodes)
+            share = root.spec.size / max(x.spec.size, 1) if is_likely_view(root) else 1
+            reads[x] += passes * share
     return copied
 
 

@@ -14,7 +14,7 @@ from tilert.scheduler.problem import SchedulingProblem, Target
 MIN_WORKER_BYTES = 1 << 20
 """The least budget of a worker. With less, NumPy's tiles would be too small to be worth calling."""
 RETRIES = 3
-"""How many tighter budgets are tried when the first candidate is short of memory."""
+"""How many tighter budgets are tried when a candidate is short of memory."""
 REMATERIALISATIONS = 3
 """How often cheap jobs are copied. One round can make the jobs after those cheap too."""
 
@@ -25,53 +25,52 @@ def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]
 
 
 def _best(problem: SchedulingProblem) -> CandidatePlan:
-    """Tries half of the limit for the workers and a quarter for any one tensor, and then less."""
+    """Tries half of the limit for the workers and a quarter for any one tensor, and then less.
+
+    If tensors still go to disk, it tries the order that saves memory, and computing them again.
+    """
     limit = problem.target.memory_limit
-    share = limit / 2 / max(problem.workers, 1)
-    first = _candidate(
-        problem, Budget(*problem.target.caches, limit / 4, max(share, MIN_WORKER_BYTES))
-    )
+    share = max(limit / 2 / max(problem.workers, 1), MIN_WORKER_BYTES)
+    first = _candidate(problem, Budget(*problem.target.caches, limit / 4, share))
     is_roomy = limit > first.peak_bytes + SPILL_RESERVE + 2 * first.private_bytes
     if is_roomy and not first.spill_bytes:
         return first
-    best = _quickest([_leanest(problem), *_tightened(first)])
+    best = _quickest([_leanest(problem), *_with_smaller_tensors(first)])
     if not best.spill_bytes:
         return best
-    last, candidates = _candidate(problem.varied(problem.graph), first.budget), [best]
+    candidates = [best, last := _candidate(problem.varied(problem.graph), first.budget)]
     for _ in range(REMATERIALISATIONS):
-        candidates.append(last)
         if (graph := last.rematerialised()) is None:
             break
-        last = _candidate(problem.varied(graph), last.budget)
-    return _quickest([*candidates, *_tightened(last)])
-
-
-def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
-    """A chain that the estimate misjudged is broken, so that it does not spoil all the others."""
-    stored: set[Value] = set()
-    for _ in range(RETRIES):
-        candidate = CandidatePlan(problem, choose_chains(problem, budget, stored), budget)
-        if not (misjudged := candidate.misjudged()):
-            break
-        stored.update(misjudged)
-    return candidate
+        candidates.append(last := _candidate(problem.varied(graph), last.budget))
+    return _quickest([*candidates, *_with_smaller_tensors(last)[1:]])
 
 
 def _quickest(candidates: list[CandidatePlan]) -> CandidatePlan:
-    return min((x for x in candidates if x.fits), key=lambda x: x.seconds)
+    return min((x for x in candidates if x.fits), key=CandidatePlan.seconds)
 
 
-def _tightened(last: CandidatePlan) -> list[CandidatePlan]:
-    """A candidate, and those for smaller budgets while it is short of memory."""
-    candidates, budget, limit = [last], last.budget, last.problem.target.memory_limit
-    for _ in range(RETRIES):
-        if not last.fits:
-            budget = budget._replace(worker=max(budget.worker / 2, MIN_WORKER_BYTES))
-        elif last.smallest_spilled <= budget.tensor and last.largest_spilled < limit:
-            # Each tensor would fit, but not all together.
-            budget = budget._replace(tensor=last.smallest_spilled / 2)
-        else:
+def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
+    """Breaks any chain that the estimate misjudged, and gives workers less until the plan fits."""
+    stored: set[Value] = set()
+    for _ in range(2 * RETRIES):
+        candidate = CandidatePlan(problem, choose_chains(problem, budget, stored), budget)
+        if misjudged := candidate.misjudged():
+            stored.update(misjudged)
+        elif candidate.fits or budget.worker <= MIN_WORKER_BYTES:
             break
+        else:
+            budget = budget._replace(worker=max(budget.worker / 2, MIN_WORKER_BYTES))
+    return candidate
+
+
+def _with_smaller_tensors(last: CandidatePlan) -> list[CandidatePlan]:
+    """A candidate, and those that store less where each tensor would fit, but not all together."""
+    candidates, limit = [last], last.problem.target.memory_limit
+    for _ in range(RETRIES):
+        if last.smallest_spilled > last.budget.tensor or last.largest_spilled > limit:
+            break
+        budget = last.budget._replace(tensor=last.smallest_spilled / 2)
         candidates.append(last := _candidate(last.problem, budget))
     return candidates
 

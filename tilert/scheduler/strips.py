@@ -75,8 +75,8 @@ class Tiling(NamedTuple):
     scratch_bytes: int
     temporary_bytes: int
     """The most that any of its NumPy kernels allocates."""
-    largest: int | None
-    """The tensor with the largest buffer."""
+    bulky: int | None
+    """The last tensor whose buffer is among the largest. Earlier ones may be so for its sake."""
 
     def tables(self) -> dict[int, int]:
         """The bytes of each table of spans, by its id. Calls and jobs share equal tables."""
@@ -340,8 +340,8 @@ def _with_buffers(
     for x, (owner, layout) in views.items():
         buffers[x] = layout._replace(offset=layout.offset + buffers[owner].offset)
     temporaries = max((_temporaries(call) for call in tiled if not call.info.launch), default=0)
-    largest = max(lifetimes, key=lambda x: lifetimes[x].nbytes, default=None)
-    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, largest)
+    bulky = max((x for x, life in lifetimes.items() if 32 * life.nbytes >= nbytes), default=None)
+    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, bulky)
 
 
 def _temporaries(call: TiledCall) -> int:
