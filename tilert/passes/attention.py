@@ -1,16 +1,18 @@
 """Finds attention in a product, a softmax and a second product, and makes it one operator.
 
 Between the first product and the softmax, any elementwise steps become the operator's program. So
-does a mask that is computed from a row and a column, such as `keys <= queries`, which is then never
-stored either. Exporters also reshape the leading axes on the way, to add a mask for each window or
-to repeat keys for several heads. The operator gets the finest of those shapes:
+do the steps that make a mask, such as `keys <= queries`, which is then never stored either.
+
+Exporters also reshape and transpose on the way: to add a mask for each window, to repeat keys for
+several heads, or to spell an einsum. `factors.py` follows the axes of the weights through all that,
+and the operator gets the finest of them:
 
     scores (8, 6, 49, 49), reshaped to (2, 4, 6, 49, 49), plus a mask (1, 4, 1, 49, 49)
     ->  Attention with the leading axes (2, 4, 6)
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from math import inf, prod
+from math import inf
 from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32, kind
@@ -23,25 +25,27 @@ from tilert.lowering import compose
 from tilert.ops.attention import Attention
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
-from tilert.ops.movers import Expand, Reshape, Transpose, common_factors
+from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.ops.reductions import Reduce, Softmax
+from tilert.passes.factors import Factor, Factors, Layout, Placed, broadcast
 from tilert.passes.fusion import program_of
 from tilert.passes.rewrite import rebuilt, rewrite, users
-from tilert.region import Shape
 
 MAX_DEPTH = 1024
 """The most cells of a key or a value. With more, as in attention over channels, the scores are
 small beside the inputs, and the products are better cut along those cells."""
 MAX_STEPS = 24
-"""The most elementwise steps between the first product and the softmax, and the most in a mask."""
-
-_Varying = tuple[bool, ...]
-"""For each of the operator's leading axes, whether a tensor varies along it."""
+"""The most steps between the first product and the softmax, and the most in a mask."""
+MAX_SCALE = 2.0**12
+"""A factor of the queries or keys that is further from 1 stays there, since their product might
+overflow or vanish without it."""
 
 _SCORES = anything("scores")
-_SOFTMAX = node(Softmax, _SCORES, name="softmax", where=lambda x: x.op == Softmax(x.rank - 1))
+_PEAK = node(Reduce, _SCORES, name="peak")
+_SOFTMAX = node(
+    Softmax, either(node("subtract", _SCORES, _PEAK, name="shifted"), _SCORES), name="softmax"
+)
 _ZERO = constant("", lambda x: number_in(x) == 0)
-_PEAK = node(Reduce, _SCORES, name="peak", where=lambda x: x.op == Reduce("max", (x.rank - 1,)))
 _IS_HIDDEN = node("equal", _PEAK, constant("", lambda x: number_in(x) == -inf), name="hidden")
 _IS_NAN = node("not", node("equal", _SOFTMAX, _SOFTMAX, name="defined"), name="undefined")
 _WEIGHTS = either(
@@ -52,11 +56,15 @@ _WEIGHTS = either(
 class _Found(NamedTuple):
     """The parts of one attention, in the graph as it was."""
 
-    product: Value
-    scores: Value
-    path: list[Value]
-    """All values from the product to the weights, which nothing else reads."""
-    zeroed: Zeroed
+    out: Value
+    side: int
+    """Which input of the second product, `out`, is the weights."""
+    before: list[Value]
+    """The first product and the steps from it to the scores, inputs first."""
+    parts: dict[str, Value]
+    """The softmax and what belongs to it, by their names in `_WEIGHTS`."""
+    after: list[Value]
+    """The steps from there to the weights, the last one first."""
 
 
 def fuse_attention(graph: Graph) -> None:
@@ -64,50 +72,58 @@ def fuse_attention(graph: Graph) -> None:
         return
     readers = users(graph)
     new: dict[Value, Value] = {}
-    masks: dict[object, Value] = {}
+    shared: dict[tuple[Placed, Layout], Value] = {}
 
     def rule(value: Value, inputs: list[Value]) -> Value:
-        found = _find(value, readers) if isinstance(value.op, MatMul) else None
-        fused = _Fusion(value, found, new, masks).result() if found else None
+        tries = (_Fusion(found, new, shared).result() for found in _candidates(value, readers))
+        fused = next((x for x in tries if x is not None), None)
+        graph.current = value.nodes
         new[value] = rebuilt(value, inputs) if fused is None else fused
         return new[value]
 
     rewrite(graph, rule)
 
 
-def _find(out: Value, readers: Mapping[Value, set[Value | None]]) -> _Found | None:
-    (weights, values), after = out.inputs, []
-    if out.dtype != FLOAT32 or not (out.spec.size and values.spec.size):
-        return None
-    while _only_regroups(weights) or _is_float_cast(weights):
-        after.append(weights)
-        weights = weights.inputs[0]
-    if (parts := match(_WEIGHTS, weights)) is None or weights.rank < 2:
-        return None
-    scores = parts.pop("scores")
-    if scores.spec.size * out.shape[-1] != out.spec.size * scores.shape[-1]:
-        return None  # The second product broadcasts the weights.
-    for product in _products_behind(scores):
-        before = _between(product, scores)
-        path = [*before, *parts.values(), *after]
-        is_private = all(readers[x] <= {*path, out} for x in path) and values not in path
-        if is_private and before and max(product.inputs[0].shape[-1], out.shape[-1]) <= MAX_DEPTH:
-            zeroed: Zeroed = "hidden" if "hidden" in parts else "none"
-            return _Found(product, scores, path, "undefined" if "undefined" in parts else zeroed)
-    return None
+def _candidates(out: Value, readers: Mapping[Value, set[Value | None]]) -> Iterator[_Found]:
+    """The ways in which `out` may end an attention whose inner values nothing else reads."""
+    for side, weights in enumerate(out.inputs if _is_product(out) else ()):
+        after = []
+        while isinstance(weights.op, Reshape | Transpose) or _only_rounds(weights):
+            after.append(weights)
+            weights = weights.inputs[0]
+        if (parts := match(_WEIGHTS, weights)) is None or not _is_short_float(weights):
+            continue
+        softmax, scores = parts["softmax"].op, parts["scores"]
+        assert isinstance(softmax, Softmax)
+        if "peak" in parts and parts["peak"].op != Reduce("max", (softmax.axis,)):
+            continue
+        steps = _steps_behind(scores)
+        for product in filter(_is_product, steps):
+            before = [product]
+            before += (x for x in steps if _is_step(x) and any(y in before for y in x.inputs))
+            inner = {*before, *parts.values(), *after}
+            is_private = all(readers[x] <= {*inner, out} for x in inner)
+            is_whole = scores in before and len(before) <= MAX_STEPS
+            if is_whole and is_private and out.inputs[1 - side] not in inner:
+                yield _Found(out, side, before, parts, after)
+
+
+def _is_product(x: Value) -> bool:
+    is_computed = isinstance(x.op, MatMul) and x.constant is None
+    return is_computed and x.dtype == FLOAT32 and all(source.spec.size for source in x.inputs)
 
 
 def _is_step(x: Value) -> bool:
-    return x.constant is None and (isinstance(x.op, Elementwise) or _only_regroups(x))
+    return x.constant is None and isinstance(x.op, Elementwise | Reshape | Transpose)
 
 
-def _only_regroups(x: Value) -> bool:
-    """Whether it is a reshape of the leading axes alone."""
-    return isinstance(x.op, Reshape) and x.rank >= 2 and x.inputs[0].shape[-2:] == x.shape[-2:]
+def _is_short_float(x: Value) -> bool:
+    """Whether float32 may stand in for its type: it is no more exact, and not coarse on purpose."""
+    return kind(x.dtype) == "f" and x.dtype.itemsize in (2, 4)
 
 
-def _is_float_cast(x: Value) -> bool:
-    return function_of(x) == "cast" and kind(x.dtype) == kind(x.inputs[0].dtype) == "f"
+def _only_rounds(x: Value) -> bool:
+    return function_of(x) == "cast" and _is_short_float(x) and _is_short_float(x.inputs[0])
 
 
 def _steps_behind(scores: Value) -> list[Value]:
@@ -119,120 +135,228 @@ def _steps_behind(scores: Value) -> list[Value]:
     return sorted(found, key=lambda x: x.serial)
 
 
-def _products_behind(scores: Value) -> Iterator[Value]:
-    for x in _steps_behind(scores):
-        is_product = isinstance(x.op, MatMul) and x.constant is None and x.dtype == FLOAT32
-        if is_product and x.shape[-2:] == scores.shape[-2:] and x.inputs[0].spec.size:
-            yield x
-
-
-def _between(product: Value, scores: Value) -> list[Value]:
-    """The product, and the steps by which the scores depend on it. Empty if they are too many."""
-    path = [product]
-    for x in _steps_behind(scores):
-        if _is_step(x) and any(source in path for source in x.inputs):
-            path.append(x)
-    return path if len(path) <= MAX_STEPS else []
+class _ClashError(Exception):
+    """The axes of the products and of the softmax do not line up as those of attention."""
 
 
 class _Fusion:
-    """Builds the operator for one attention. It is given old values, and returns new ones."""
+    """Builds the operator for one attention. It is given old values, and returns new ones.
+
+    It first follows the axes back from the weights, and builds once all their splits are known.
+    """
 
     def __init__(
-        self, out: Value, found: _Found, new: Mapping[Value, Value], masks: dict[object, Value]
+        self, found: _Found, new: Mapping[Value, Value], shared: dict[tuple[Placed, Layout], Value]
     ) -> None:
-        """`masks` keeps what has been arranged, since the layers of a model share their masks."""
-        self._out, self._found, self._new, self._masks = out, found, new, masks
-        self._steps: dict[Value, Value] = {}
-        self._batch: Shape = ()
+        """`shared` keeps what has been built, since the layers of a model share their masks."""
+        self._found, self._new, self._shared = found, new, shared
+        self._weights = found.out.inputs[found.side]
+        self._everything = (Factor(1, self._weights.spec.size),)
+        self._factors = Factors(self._weights.spec.size)
+        self._opened: dict[Placed, list[Placed]] = {}
+        """The inputs of each value that is built again on the operator's axes."""
+        self._scale = 1.0
 
     def result(self) -> Value | None:
-        """None if the shapes that the leading axes take have no common factors."""
-        out, (product, scores, path, zeroed), graph = self._out, self._found, self._out.graph
-        (queries, query_scales), (keys, key_scales) = map(_without_scales, product.inputs)
-        values = out.inputs[1]
-        shapes = [x.shape[:-2] for x in (out, *path) if x.shape[-2:] == scores.shape[-2:]]
-        if (batch := common_factors(out.shape[:-2], *shapes)) is None:
+        """The replacement for the second product, or None if this is not attention after all."""
+        factors, found = self._factors, self._found
+        try:
+            key, cell, values, out = self._second_product()
+            path = self._path(self._scores(key))
+            depth, queries, keys = self._first_product(path[0], key)
+        except _ClashError:
             return None
-        for repeated in filter(None, (_repeated_shape(keys), _repeated_shape(values))):
-            if prod(repeated) == prod(batch):
-                batch = common_factors(batch, repeated) or batch
-        is_split = len(batch) > sum(size > 1 for size in out.shape[:-2])
-        self._batch = batch if is_split else out.shape[:-2]
+        if max(depth.size, cell.size) > MAX_DEPTH:
+            return None
+        of_keys = factors.finest((*keys.layout, *values.layout))
+        rows = [x for x in factors.finest(queries.layout) if x not in of_keys]
+        query = max(reversed(rows), key=lambda x: x.size, default=Factor(1, 1))
+        factors.whole.append(query)
+        for operand in [x for step in path[1:] for x in self._opened[step] if x not in path]:
+            self._open_mask(operand, query, key, MAX_STEPS)
+        queries, keys = self._without_scale(queries), self._without_scale(keys)
+        for matrix in (queries, keys, values):
+            self._open_repeats(matrix)
 
-        nodes = (each for x in (*path, out) for each in x.nodes)
-        graph.current = tuple(dict.fromkeys(nodes))
-        everywhere = tuple(size > 1 for size in self._batch)
-        first = Value(graph, product.spec._replace(shape=(*self._batch, *product.shape[-2:])))
-        self._steps[product] = first
-        if scales := [compose.reshape(x, (1,) * first.rank) for x in (*query_scales, *key_scales)]:
-            self._steps[product] = first * prod(scales[1:], start=scales[0])
-        last = compose.cast(self._score(scores, everywhere), FLOAT32)
-        program, operands = _program(first, [*self._steps.values(), last])
-        matrices = (
-            self._matrix(x, self._narrowed(reader, everywhere, x))
-            for x, reader in ((queries, product), (keys, product), (values, out))
-        )
-        queries, keys, values = matrices
-        op = Attention(program, zeroed)
-        fused = graph.add(op, queries, compose.move_axis(keys, -1, -2), values, *operands)
-        return compose.reshape(fused, out.shape)
+        graph = found.out.graph
+        inner = (*found.before, *found.parts.values(), *found.after, found.out)
+        graph.current = tuple(dict.fromkeys(each for x in inner for each in x.nodes))
+        batch = [x for x in factors.finest(self._everything) if x not in (query, key)]
+        program, operands = self._program(path, (*batch, query, key))
+        matrices = (queries, query, depth), (keys, key, depth), (values, key, cell)
+        inputs = [self._matrix(x, (*batch, *last)) for x, *last in matrices]
+        fused = graph.add(Attention(program, _zeroed(found.parts)), *inputs, *operands)
+        axes = (*batch, query, cell)
+        fused = compose.expand(fused, [x.size for x in axes])
+        return compose.reshape(factors.moved(Placed(fused, axes), out), found.out.shape)
 
-    def _score(self, x: Value, varying: _Varying) -> Value:
-        """A step towards the scores, or an operand of one, on the operator's leading axes."""
-        if x in self._steps:
-            return self._steps[x]
-        if x not in self._found.path:
-            return self._mask(x, varying, MAX_STEPS)
-        assert x.op is not None
-        inputs = [self._score(y, self._narrowed(x, varying, y)) for y in x.inputs]
-        self._steps[x] = x.graph.add(x.op, *inputs) if isinstance(x.op, Elementwise) else inputs[0]
-        return self._steps[x]
+    def _axes(self, x: Placed) -> list[Layout]:
+        if (axes := self._factors.by_axis(x)) is None:
+            raise _ClashError
+        return axes
 
-    def _mask(self, x: Value, varying: _Varying, depth: int) -> Value:
-        """An operand. One with a cell for each score is computed again, without any Expand."""
-        if (key := (x, self._batch, varying)) not in self._masks:
-            is_open = depth and _is_plane(x) and (_is_step(x) or isinstance(x.op, Expand))
-            if x.op and is_open and x.constant is None and self._groups(x, varying) is not None:
-                inputs = [self._mask(y, self._narrowed(x, varying, y), depth - 1) for y in x.inputs]
-                is_function = isinstance(x.op, Elementwise)
-                self._masks[key] = x.graph.add(x.op, *inputs) if is_function else inputs[0]
+    def _inputs(self, x: Placed) -> list[Placed]:
+        if (inputs := self._factors.inputs(x)) is None:
+            raise _ClashError
+        return inputs
+
+    def _second_product(self) -> tuple[Factor, Factor, Placed, Layout]:
+        """The factor of the keys, that of a value's cells, the values, and the output's layout."""
+        out, side = self._found.out, self._found.side
+        flip = -1 if side else 1
+        *batch, rows, columns = self._axes(Placed(self._weights, self._everything))
+        queries, keys = (rows, columns)[::flip]
+        cell = self._factors.extra(out.shape[-1 - side])
+        if not keys or out.spec.size * keys[0].size != self._weights.spec.size * cell.size:
+            raise _ClashError  # There is one key, or the product broadcasts the weights.
+        self._factors.whole += keys
+        axes = [*[()] * (out.rank - self._weights.rank), *batch]
+        values = broadcast(out.inputs[1 - side], [*axes, *(keys, (cell,))[::flip]])
+        return keys[0], cell, values, broadcast(out, [*axes, *(queries, (cell,))[::flip]]).layout
+
+    def _scores(self, key: Factor) -> Placed:
+        """Places the scores, whose softmax must run along the keys."""
+        layout: Layout = self._everything
+        for x in self._found.after:
+            layout = self._inputs(Placed(x, layout))[0].layout
+        scores, softmax = self._found.parts["scores"], self._found.parts["softmax"].op
+        assert isinstance(softmax, Softmax)
+        if self._axes(Placed(scores, layout))[softmax.axis] != (key,):
+            raise _ClashError
+        return Placed(scores, layout)
+
+    def _path(self, scores: Placed) -> list[Placed]:
+        """Places the first product and each step after it. All readers of one must agree on that."""
+        before, finest = self._found.before, self._factors.finest
+        placed = {scores.value: scores}
+        for x in reversed(before[1:]):
+            self._opened[placed[x]] = inputs = self._inputs(placed[x])
+            for number, source in enumerate(inputs):
+                if source.value in before:
+                    inputs[number] = placed.setdefault(source.value, source)
+                    if finest(inputs[number].layout) != finest(source.layout):
+                        raise _ClashError
+        return [placed[x] for x in before]
+
+    def _first_product(self, product: Placed, key: Factor) -> tuple[Factor, Placed, Placed]:
+        """The factor that it sums, the queries and the keys."""
+        (left, right), (*batch, rows, columns) = product.value.inputs, self._axes(product)
+        if (key,) not in (rows, columns):
+            raise _ClashError
+        depth = self._factors.extra(left.shape[-1])
+        a = broadcast(left, [*batch, rows, (depth,)])
+        b = broadcast(right, [*batch, (depth,), columns])
+        return (depth, a, b) if columns == (key,) else (depth, b, a)
+
+    def _open(self, x: Placed) -> list[Placed]:
+        """The inputs of a step or an Expand, which will be built again. Else there are none."""
+        is_open = _is_step(x.value) or (isinstance(x.value.op, Expand) and x.value.constant is None)
+        if is_open and (inputs := self._factors.inputs(x)) is not None:
+            self._opened[x] = inputs
+        return self._opened.get(x, [])
+
+    def _open_mask(self, x: Placed, query: Factor, key: Factor, steps: int) -> None:
+        """An operand with a cell for each query and key is built again, without any Expand."""
+        if steps and x not in self._opened and {query, key} <= {*self._factors.finest(x.layout)}:
+            for source in self._open(x):
+                self._open_mask(source, query, key, steps - 1)
+
+    def _open_repeats(self, x: Placed) -> None:
+        """Queries, keys or values that are repeated for several heads are built without copies."""
+        sources = list(_sources(x.value))
+        while sources and not isinstance(sources[-1].op, Expand):
+            sources.pop()
+        for _ in sources:
+            x = max(self._open(x), key=lambda y: y.value.spec.size, default=x)
+
+    def _without_scale(self, x: Placed) -> Placed:
+        """Moves a constant factor from queries or keys to the program, which spares a pass."""
+        movers: list[Value] = []
+        for source in _sources(x.value):
+            if not isinstance(source.op, Elementwise):
+                movers.append(source)
+                continue
+            if (scale := _scale_in(source)) is None:
+                break
+            unscaled = x
+            for _ in (*movers, source):
+                if (inputs := self._factors.inputs(unscaled)) is None:
+                    return x
+                unscaled = max(inputs, key=lambda y: y.value.spec.size)
+            self._scale *= scale
+            return unscaled
+        return x
+
+    def _built(self, x: Placed, axes: Layout) -> Value:
+        """The new value for `x`, with `axes`. Where it does not vary, they have size 1."""
+        key = Placed(x.value, self._factors.finest(x.layout)), axes
+        if key not in self._shared:
+            op, inputs = x.value.op, [self._built(y, axes) for y in self._opened.get(x, ())]
+            if not inputs:
+                source = Placed(self._new.get(x.value, x.value), x.layout)
+                self._shared[key] = self._factors.arranged(source, axes)
+            elif isinstance(op, Elementwise):
+                self._shared[key] = x.value.graph.add(op, *inputs)
             else:
-                self._masks[key] = self._reshaped(x, varying)
-        return self._masks[key]
+                self._shared[key] = inputs[0]
+        return self._shared[key]
 
-    def _matrix(self, x: Value, varying: _Varying) -> Value:
-        """Queries, keys or values, without the copies that repeat them for several heads."""
-        if _repeated_shape(x) is None or self._groups(x, varying) is None:
-            return self._reshaped(x, varying)
-        (source,) = x.inputs
-        matrix = self._matrix(source, self._narrowed(x, varying, source))
-        return compose.move_axis(matrix, -1, -2) if isinstance(x.op, Transpose) else matrix
+    def _matrix(self, x: Placed, axes: Layout) -> Value:
+        """Queries, keys or values. The operator broadcasts only their leading axes."""
+        matrix = self._built(x, axes)
+        return compose.expand(matrix, (*matrix.shape[:-2], axes[-2].size, axes[-1].size))
 
-    def _reshaped(self, x: Value, varying: _Varying) -> Value:
-        sizes = (size if varies else 1 for size, varies in zip(self._batch, varying, strict=True))
-        return compose.reshape(self._new.get(x, x), (*sizes, *(1, 1, *x.shape)[-2:]))
+    def _program(self, path: list[Placed], axes: Layout) -> tuple[Program, list[Value]]:
+        """The instructions that turn the product into the scores, and their operands."""
+        product, layout = path[0]
+        first = Value(product.graph, product.spec._replace(shape=tuple(x.size for x in axes)))
+        scaled = first
+        if self._scale != 1:
+            scale = product.graph.constant(self._scale, FLOAT32)
+            scaled = first * compose.with_rank(scale, first.rank)
+        self._shared[Placed(product, self._factors.finest(layout)), axes] = scaled
+        built = [self._built(x, axes) for x in path]
+        steps = {*built, compose.cast(built[-1], FLOAT32)} - {first}
+        is_native = all(map(_is_native, steps))
+        for operand in _operands(steps, first):
+            steps.update(_mask_steps(operand, native=is_native))
+        operands = _operands(steps, first)
+        return program_of([first, *operands], sorted(steps, key=lambda x: x.serial)), operands
 
-    def _groups(self, x: Value, varying: _Varying) -> list[list[int]] | None:
-        """For each leading axis of `x`, the operator's axes that it holds. None if they clash."""
-        axes, groups = [axis for axis, varies in enumerate(varying) if varies], list[list[int]]()
-        for size in x.shape[:-2]:
-            groups.append(group := [])
-            while axes and prod(self._batch[axis] for axis in group) < size:
-                group.append(axes.pop(0))
-            if prod(self._batch[axis] for axis in group) != size:
-                return None
-        return groups
 
-    def _narrowed(self, x: Value, varying: _Varying, source: Value) -> _Varying:
-        """The axes along which an input of `x` varies, given those of `x`."""
-        if isinstance(x.op, Reshape):
-            return varying
-        groups = self._groups(x, varying)
-        assert groups is not None
-        sizes = zip(reversed(groups), reversed(source.shape[:-2]), strict=False)
-        kept = {axis for group, size in sizes if size > 1 for axis in group}
-        return tuple(axis in kept for axis in range(len(varying)))
+def _zeroed(parts: Mapping[str, Value]) -> Zeroed:
+    return "undefined" if "undefined" in parts else "hidden" if "hidden" in parts else "none"
+
+
+def _sources(x: Value) -> Iterator[Value]:
+    """`x` and the values before it, for as long as each rearranges or maps a single tensor."""
+    for _ in range(MAX_STEPS):
+        tensors = [source for source in x.inputs if source.spec.size > 1]
+        if len(tensors) != 1 or x.constant or not (_is_step(x) or isinstance(x.op, Expand)):
+            return
+        yield x
+        (x,) = tensors
+
+
+def _scale_in(x: Value) -> float | None:
+    """The moderate constant by which a step multiplies its one tensor, if that is all it does."""
+    function, scale = function_of(x), None
+    if function == "multiply":
+        scale = number_in(x.inputs[0]) or number_in(x.inputs[1])
+    elif function == "divide" and (divisor := number_in(x.inputs[1])):
+        scale = 1 / divisor
+    return scale if scale and 1 / MAX_SCALE <= abs(scale) <= MAX_SCALE else None
+
+
+def _operands(steps: Iterable[Value], first: Value) -> list[Value]:
+    order = sorted(steps, key=lambda x: x.serial)
+    inside = {first, *order}
+    return list(dict.fromkeys(x for step in order for x in step.inputs if x not in inside))
+
+
+def _is_native(x: Value) -> bool:
+    dtypes = [source.dtype for source in x.inputs]
+    return isinstance(x.op, Elementwise) and functions.supports(x.op.program, dtypes)
 
 
 def _is_plane(x: Value) -> bool:
@@ -240,42 +364,16 @@ def _is_plane(x: Value) -> bool:
     return x.rank >= 2 and min(x.shape[-2:]) > 1
 
 
-def _without_scales(x: Value) -> tuple[Value, list[Value]]:
-    """Takes a constant factor off the queries or the keys, which spares a pass over them."""
-    if function_of(x) == "multiply" and x.constant is None:
-        for factor, other in (x.inputs, x.inputs[::-1]):
-            if number_in(factor) is not None and other.shape == x.shape:
-                return other, [factor]
-    return x, []
+def _mask_steps(mask: Value, *, native: bool) -> list[Value]:
+    """The steps that make a mask, if they are few and read at most one stored plane. Else none.
 
-
-def _repeated_shape(x: Value) -> Shape | None:
-    """If `x` rearranges an Expand of matrices along leading axes, the sizes of those axes."""
-    swap = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
-    if x.constant is None and (x.op == Transpose(swap) or _only_regroups(x)):
-        return _repeated_shape(x.inputs[0])
-    is_repeat = isinstance(x.op, Expand) and x.inputs[0].shape[-2:] == x.shape[-2:]
-    return x.shape[:-2] if is_repeat and x.constant is None else None
-
-
-def _program(first: Value, path: Iterable[Value]) -> tuple[Program, list[Value]]:
-    """The instructions for the steps of `path` from the product `first` on, and their operands."""
-    steps = set(path) - {first}
-    for operand in [x for step in steps for x in step.inputs if x not in steps]:
-        steps.update(_mask_steps(operand))
-    order = sorted(steps, key=lambda x: x.serial)
-    operands = [x for step in order for x in step.inputs if x not in steps and x is not first]
-    operands = list(dict.fromkeys(operands))
-    return program_of([first, *operands], order), operands
-
-
-def _mask_steps(mask: Value) -> list[Value]:
-    """The few native steps that make a mask of rows and columns alone, or else none."""
-    steps = [mask] if _is_plane(mask) else []
-    for x in steps:
-        op, dtypes = x.op, [source.dtype for source in x.inputs]
-        is_native = isinstance(op, Elementwise) and functions.supports(op.program, dtypes)
-        if not is_native or x.constant is not None or len(steps) > MAX_STEPS:
+    A program that is `native` stays so.
+    """
+    planes, steps = [mask] if _is_plane(mask) else [], []
+    for x in planes:
+        if x.constant is None and (_is_native(x) if native else isinstance(x.op, Elementwise)):
+            steps.append(x)
+            planes += {y: None for y in x.inputs if _is_plane(y) and y not in planes}
+        if len(steps) > MAX_STEPS:
             return []
-        steps += {source: None for source in x.inputs if _is_plane(source) and source not in steps}
-    return steps
+    return steps if len(planes) <= len(steps) + 1 else []
