@@ -226,7 +226,7 @@ class _Fusion:
         return Placed(scores, layout)
 
     def _path(self, scores: Placed) -> list[Placed]:
-        """Places the first product and each step after it. All readers of one must agree on that."""
+        """Places the first product and each step after it. The readers of each must agree."""
         before, finest = self._found.before, self._factors.finest
         placed = {scores.value: scores}
         for x in reversed(before[1:]):
@@ -365,9 +365,9 @@ def _is_plane(x: Value) -> bool:
 
 
 def _mask_steps(mask: Value, *, native: bool) -> list[Value]:
-    """The steps that make a mask, if they are few and read at most one stored plane. Else none.
+    """The steps that make a mask, if they are few and the planes that they read are no larger.
 
-    A program that is `native` stays so.
+    Else there are none, and the mask is stored. A program that is `native` stays so.
     """
     planes, steps = [mask] if _is_plane(mask) else [], []
     for x in planes:
@@ -376,4 +376,4 @@ def _mask_steps(mask: Value, *, native: bool) -> list[Value]:
             planes += {y: None for y in x.inputs if _is_plane(y) and y not in planes}
         if len(steps) > MAX_STEPS:
             return []
-    return steps if len(planes) <= len(steps) + 1 else []
+    return steps if sum(x.spec.size for x in planes if x not in steps) <= mask.spec.size else []
