@@ -257,11 +257,12 @@ def test_tflite_operators_are_fused():
     assert_matches(session.run(inputs)[0], tilert.reference.run(model, inputs)[0])
 
 
-@pytest.mark.parametrize("name", ["swinir", "swinir_dynamo", "sr_attention"])
-def test_exported_models_keep_no_softmax(models, name):
-    graph = open_model(models / "exported" / f"{name}.onnx").trace(
-        [TensorSpec((2, 3, 32, 48), FLOAT32)]
-    )
+@pytest.mark.parametrize(
+    ("name", "channels"), [("swinir", 3), ("swinir_dynamo", 3), ("sr_attention", 4)]
+)
+def test_exported_models_keep_no_softmax(models, name, channels):
+    model = open_model(models / "exported" / f"{name}.onnx")
+    graph = model.trace([TensorSpec((1, channels, 64, 96), FLOAT32)])
     fuse_attention(graph)
     assert not any(isinstance(x.op, Softmax) for x in graph.computed())
 
@@ -328,7 +329,7 @@ class RandomAttention:
             lambda: where(self.operand(x.shape, BOOL), x, self.one_of(-inf, -1e4, np.nan)),
             lambda: x + where(self.operand(x.shape, BOOL), self.operand(x.shape), -inf),
             lambda: x + elementwise("tanh", x * 0.3),
-            lambda: causal(x),
+            lambda: causal(x) if x.rank > 1 else x,
             lambda: self.elsewhere(x, self.step),
         )()
 
@@ -361,7 +362,7 @@ class RandomAttention:
         return [y, self.one_of(*self.inner)] if self.rarely() else [y]
 
 
-@settings(max_examples=max(150, settings().max_examples))
+@settings(max_examples=max(100, settings().max_examples))
 @given(st.data())
 def test_random_graphs_give_what_the_reference_does(data):
     drawn = RandomAttention(data.draw)

@@ -12,6 +12,7 @@ and the operator gets the finest of them:
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ MAX_SCALE = 2.0**12
 """A factor of the queries or keys that is further from 1 stays there, since their product might
 overflow or vanish without it."""
 
+_UNIT = Factor(1, 1)
 _SCORES = anything("scores")
 _PEAK = node(Reduce, _SCORES, name="peak")
 _SOFTMAX = node(
@@ -75,18 +77,17 @@ def fuse_attention(graph: Graph) -> None:
     shared: dict[tuple[Placed, Layout], Value] = {}
 
     def rule(value: Value, inputs: list[Value]) -> Value:
-        tries = (_Fusion(found, new, shared).result() for found in _candidates(value, readers))
-        fused = next((x for x in tries if x is not None), None)
-        graph.current = value.nodes
-        new[value] = rebuilt(value, inputs) if fused is None else fused
-        return new[value]
+        for found in _candidates(value, readers) if _is_product(value) else ():
+            if (fused := _Fusion(found, new, shared).result()) is not None:
+                return new.setdefault(value, fused)
+        return new.setdefault(value, rebuilt(value, inputs))
 
     rewrite(graph, rule)
 
 
 def _candidates(out: Value, readers: Mapping[Value, set[Value | None]]) -> Iterator[_Found]:
-    """The ways in which `out` may end an attention whose inner values nothing else reads."""
-    for side, weights in enumerate(out.inputs if _is_product(out) else ()):
+    """The ways in which a product may end an attention whose inner values nothing else reads."""
+    for side, weights in enumerate(out.inputs):
         after = []
         while isinstance(weights.op, Reshape | Transpose) or _only_rounds(weights):
             after.append(weights)
@@ -170,7 +171,7 @@ class _Fusion:
             return None
         of_keys = factors.finest((*keys.layout, *values.layout))
         rows = [x for x in factors.finest(queries.layout) if x not in of_keys]
-        query = max(reversed(rows), key=lambda x: x.size, default=Factor(1, 1))
+        query = max(reversed(rows), key=lambda x: x.size, default=_UNIT)
         factors.whole.append(query)
         for operand in [x for step in path[1:] for x in self._opened[step] if x not in path]:
             self._open_mask(operand, query, key, MAX_STEPS)
@@ -181,7 +182,9 @@ class _Fusion:
         graph = found.out.graph
         inner = (*found.before, *found.parts.values(), *found.after, found.out)
         graph.current = tuple(dict.fromkeys(each for x in inner for each in x.nodes))
-        batch = [x for x in factors.finest(self._everything) if x not in (query, key)]
+        # Leading axes of size 1 stay, or a chain would need reshapes to drop and restore them.
+        batch = [_UNIT for _ in takewhile(lambda size: size == 1, found.out.shape[:-2])]
+        batch += (x for x in factors.finest(self._everything) if x not in (query, key))
         program, operands = self._program(path, (*batch, query, key))
         matrices = (queries, query, depth), (keys, key, depth), (values, key, cell)
         inputs = [self._matrix(x, (*batch, *last)) for x, *last in matrices]

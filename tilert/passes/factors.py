@@ -12,7 +12,6 @@ For a tensor y of shape (6, 5):
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from tilert.graph.core import Value
@@ -45,7 +44,9 @@ class Factors:
     """The factors of a tensor of `size` cells. They are split further as shapes call for it."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._edges = size, {1, size}
+        self._size = size
+        self._edges: list[int] = []
+        """Where factors meet, in descending order."""
         self.whole: list[Factor] = []
         """The factors that may not be split."""
 
@@ -58,13 +59,17 @@ class Factors:
         """The same layout with every split so far, and without factors of size 1."""
         parts: list[Factor] = []
         for low, high in layout:
-            edges = sorted({low, high, *(edge for edge in self._edges if low < edge < high)})
-            parts += reversed([Factor(*pair) for pair in pairwise(edges)])
+            for edge in self._edges:
+                if low < edge < high:
+                    parts.append(Factor(edge, high))
+                    high = edge
+            if low < high:
+                parts.append(Factor(low, high))
         return tuple(parts)
 
     def by_axis(self, x: Placed) -> list[Layout] | None:
         """The factors in each axis of a value. None if its shape needs a split that cannot be."""
-        pending, axes, edges = list(self.finest(x.layout)), list[Layout](), set()
+        pending, axes, edges = list(self.finest(x.layout)), list[Layout](), []
         for size in reversed(x.value.shape):
             axis: Layout = ()
             while size > 1:
@@ -72,14 +77,14 @@ class Factors:
                 if factor.size > size:
                     if factor.size % size or factor in self.whole:
                         return None
-                    edges.add(edge := factor.low * size)
+                    edges.append(edge := factor.low * size)
                     pending.append(Factor(edge, factor.high))
                     factor = Factor(factor.low, edge)
                 elif size % factor.size:
                     return None
                 axis, size = (factor, *axis), size // factor.size
             axes.insert(0, axis)
-        self._edges |= edges
+        self._edges = sorted(self._edges + edges, reverse=True)
         return axes
 
     def inputs(self, x: Placed) -> list[Placed] | None:
