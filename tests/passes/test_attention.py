@@ -44,8 +44,7 @@ class Sketch:
         """The plan for `outputs`, once it has given what the reference does."""
         self.graph.outputs = {f"y{number}": x for number, x in enumerate(outputs)}
         program = program_of(self.graph, Target(0))
-        reference = Interpreter(dict(zip(self.graph.inputs, self.arrays, strict=True)))
-        expected = reference.evaluate(self.graph, outputs)
+        expected = Interpreter(self.arrays).evaluate(self.graph, outputs)
         for ours, theirs in zip(run(program, self.arrays), expected, strict=True):
             assert_matches(ours, theirs)
         return program.plan
