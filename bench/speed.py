@@ -23,6 +23,7 @@ class Workload(NamedTuple):
     peers: tuple[str, ...] = (ONNX_RUNTIME, OPENVINO)
     environment: Mapping[str, str] = {}
     rounds: int = ROUNDS
+    settings: Mapping[str, Any] = {}
 
 
 def _tflite(file: str, scale: float, target: float | None = None) -> Workload:
@@ -44,6 +45,14 @@ WORKLOADS = {
     "unet": Workload(partial(tasks.image_network, "unet", 1024), 0.7, rounds=FEW_ROUNDS),
     "ppocr_detector": Workload(partial(tasks.text_detector, 1280), 1.0),
     "minilm": Workload(partial(tasks.minilm, 128), 1.1),
+    "attention_16k": Workload(
+        partial(tasks.attention, 16384),
+        1.0,
+        (ONNX_RUNTIME,),
+        rounds=FEW_ROUNDS,
+        settings={"memory_limit": "64MiB"},
+    ),
+    "lstm_2000": Workload(partial(tasks.lstm, 2000), 1.0),
     "yolox_nano": Workload(partial(tasks.trained, "yolox_nano_416.onnx", 255), 1.1),
     "deeplab_v3": _tflite("deeplabv3_257_float", 1, 1.25),
     "mobilenet_v1_0.25": _tflite("mobilenet_v1_0.25_224_float", 1, 1.25),
@@ -65,9 +74,11 @@ HEADING = f"""
 
 def measure(name: str, task: Task, cores: int, kernels: list[str], rounds: int) -> list[dict]:
     """A row for each kernel set."""
-    _, target, peers, environment, _ = WORKLOADS[name]
+    _, target, peers, environment, _, settings = WORKLOADS[name]
     entries = {peer: Entry(peer, cores, {}, environment) for peer in peers}
-    entries |= {each: Entry(TILERT, cores, {"kernels": each}, environment) for each in kernels}
+    entries |= {
+        each: Entry(TILERT, cores, {"kernels": each, **settings}, environment) for each in kernels
+    }
     results = contest(entries, task, rounds)
     times = {key: result.median_seconds for key, result in results.items()}
     return [

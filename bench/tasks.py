@@ -82,6 +82,26 @@ def tokens(length: int) -> Inputs:
     return {"input_ids": words, "attention_mask": ones, "token_type_ids": zeros}
 
 
+def attention(tokens: int, heads: int = 8, depth: int = 64) -> Task:
+    """MultiHeadAttention, since ONNX Runtime has a kernel for it that stores no scores either."""
+    from onnx import parser
+
+    spec = f"float[1, {tokens}, {heads * depth}]"
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        attention ({spec} q, {spec} k, {spec} v) => ({spec} y) {{
+            y = com.microsoft.MultiHeadAttention<num_heads = {heads}>(q, k, v)
+        }}""")
+    parts = np.random.default_rng(0).standard_normal((3, 1, tokens, heads * depth), np.float32)
+    return _fixed(model, dict(zip("qkv", parts, strict=True)), SEEDED_TOLERANCE)
+
+
+def lstm(steps: int) -> Task:
+    return _fixed(
+        trained_path("exported/lstm.onnx"), {"x": _noise((1, steps, 64))}, SEEDED_TOLERANCE
+    )
+
+
 def models_folder() -> Path:
     return Path(os.environ.get("TILERT_MODELS", Path(__file__).parents[2] / "shared" / "models"))
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx.parser
@@ -15,6 +16,7 @@ import tifffile
 import zarr
 
 import tilert
+from tests.formats.onnx.models import parse
 from tests.writing import write
 from tilert import InputError
 from tilert.session.settings import parse_bytes
@@ -344,3 +346,19 @@ def test_a_memory_limit_is_parsed(text, nbytes):
 def test_a_memory_limit_that_means_nothing_is_refused(text):
     with pytest.raises(InputError, match="memory_limit must be"):
         doubler(memory_limit=text)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_plan_that_exceeds_the_disk_names_its_largest_tensor_and_node(workers, monkeypatch):
+    model = parse(
+        """(float[n, 1] x) => (float[n, n] y) {
+            row = Transpose(x)
+            [outer] pairs = Mul(x, row)
+            [again] y = MatMul(pairs, pairs)
+        }"""
+    )
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    message = r'of disk in .* 16.0 MiB, is on the way to tensor "y", in node "again"'
+    with tilert.Session(model, workers=workers, memory_limit="8MiB") as session:
+        with pytest.raises(tilert.MemoryLimitError, match=message):
+            session.run(np.ones((2048, 1), np.float32))

@@ -4,7 +4,7 @@ Between the first product and the softmax, any elementwise steps become the oper
 do the steps that make a mask, such as `keys <= queries`, which is then never stored either.
 
 Exporters also reshape and transpose on the way: to add a mask for each window, to repeat keys for
-several heads, or to spell an einsum. `factors.py` follows the axes of the weights through all that,
+several heads, or to spell an einsum. `digits.py` follows the axes of the weights through all that,
 and the operator gets the finest of them:
 
     scores (8, 6, 49, 49), reshaped to (2, 4, 6, 49, 49), plus a mask (1, 4, 1, 49, 49)
@@ -28,7 +28,7 @@ from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.ops.reductions import Reduce, Softmax
-from tilert.passes.factors import Factor, Factors, Layout, Placed, broadcast
+from tilert.passes.digits import Digit, DigitOrder, Digits, Placed, broadcast
 from tilert.passes.fusion import program_of
 from tilert.passes.rewrite import rebuilt, rewrite, users
 
@@ -41,7 +41,7 @@ MAX_SCALE = 2.0**12
 """A factor of the queries or keys that is further from 1 stays there, since their product might
 overflow or vanish without it."""
 
-_UNIT = Factor(1, 1)
+_UNIT = Digit(1, 1)
 _SCORES = anything("scores")
 _PEAK = node(Reduce, _SCORES, name="peak")
 _SOFTMAX = node(
@@ -74,7 +74,7 @@ def fuse_attention(graph: Graph) -> None:
         return
     readers = users(graph)
     new: dict[Value, Value] = {}
-    shared: dict[tuple[Placed, Layout], Value] = {}
+    shared: dict[tuple[Placed, DigitOrder], Value] = {}
 
     def rule(value: Value, inputs: list[Value]) -> Value:
         for found in _candidates(value, readers) if _is_product(value) else ():
@@ -147,20 +147,23 @@ class _Fusion:
     """
 
     def __init__(
-        self, found: _Found, new: Mapping[Value, Value], shared: dict[tuple[Placed, Layout], Value]
+        self,
+        found: _Found,
+        new: Mapping[Value, Value],
+        shared: dict[tuple[Placed, DigitOrder], Value],
     ) -> None:
         """`shared` keeps what has been built, since the layers of a model share their masks."""
         self._found, self._new, self._shared = found, new, shared
         self._weights = found.out.inputs[found.side]
-        self._everything = (Factor(1, self._weights.spec.size),)
-        self._factors = Factors(self._weights.spec.size)
+        self._everything = (Digit(1, self._weights.spec.size),)
+        self._digits = Digits(self._weights.spec.size)
         self._opened: dict[Placed, list[Placed]] = {}
         """The inputs of each value that is built again on the operator's axes."""
         self._scale = 1.0
 
     def result(self) -> Value | None:
         """The replacement for the second product, or None if this is not attention after all."""
-        factors, found = self._factors, self._found
+        digits, found = self._digits, self._found
         try:
             key, cell, values, out = self._second_product()
             path = self._path(self._scores(key))
@@ -169,10 +172,10 @@ class _Fusion:
             return None
         if max(depth.size, cell.size) > MAX_DEPTH:
             return None
-        of_keys = factors.finest((*keys.layout, *values.layout))
-        rows = [x for x in factors.finest(queries.layout) if x not in of_keys]
+        of_keys = digits.finest((*keys.order, *values.order))
+        rows = [x for x in digits.finest(queries.order) if x not in of_keys]
         query = max(reversed(rows), key=lambda x: x.size, default=_UNIT)
-        factors.whole.append(query)
+        digits.whole.append(query)
         for operand in [x for step in path[1:] for x in self._opened[step] if x not in path]:
             self._open_mask(operand, query, key, MAX_STEPS)
         queries, keys = self._without_scale(queries), self._without_scale(keys)
@@ -184,69 +187,69 @@ class _Fusion:
         graph.current = tuple(dict.fromkeys(each for x in inner for each in x.nodes))
         # Leading axes of size 1 stay, or a chain would need reshapes to drop and restore them.
         batch = [_UNIT for _ in takewhile(lambda size: size == 1, found.out.shape[:-2])]
-        batch += (x for x in factors.finest(self._everything) if x not in (query, key))
+        batch += (x for x in digits.finest(self._everything) if x not in (query, key))
         program, operands = self._program(path, (*batch, query, key))
         matrices = (queries, query, depth), (keys, key, depth), (values, key, cell)
         inputs = [self._matrix(x, (*batch, *last)) for x, *last in matrices]
         fused = graph.add(Attention(program, _zeroed(found.parts)), *inputs, *operands)
         axes = (*batch, query, cell)
         fused = compose.expand(fused, [x.size for x in axes])
-        return compose.reshape(factors.moved(Placed(fused, axes), out), found.out.shape)
+        return compose.reshape(digits.moved(Placed(fused, axes), out), found.out.shape)
 
-    def _axes(self, x: Placed) -> list[Layout]:
-        if (axes := self._factors.by_axis(x)) is None:
+    def _axes(self, x: Placed) -> list[DigitOrder]:
+        if (axes := self._digits.by_axis(x)) is None:
             raise _ClashError
         return axes
 
     def _inputs(self, x: Placed) -> list[Placed]:
-        if (inputs := self._factors.inputs(x)) is None:
+        if (inputs := self._digits.inputs(x)) is None:
             raise _ClashError
         return inputs
 
-    def _second_product(self) -> tuple[Factor, Factor, Placed, Layout]:
-        """The factor of the keys, that of a value's cells, the values, and the output's layout."""
+    def _second_product(self) -> tuple[Digit, Digit, Placed, DigitOrder]:
+        """The digit of the keys, that of a value's cells, the values, and the output's order."""
         out, side = self._found.out, self._found.side
         flip = -1 if side else 1
         *batch, rows, columns = self._axes(Placed(self._weights, self._everything))
         queries, keys = (rows, columns)[::flip]
-        cell = self._factors.extra(out.shape[-1 - side])
+        cell = self._digits.extra(out.shape[-1 - side])
         if not keys or out.spec.size * keys[0].size != self._weights.spec.size * cell.size:
             raise _ClashError  # There is one key, or the product broadcasts the weights.
-        self._factors.whole += keys
+        self._digits.whole += keys
         axes = [*[()] * (out.rank - self._weights.rank), *batch]
         values = broadcast(out.inputs[1 - side], [*axes, *(keys, (cell,))[::flip]])
-        return keys[0], cell, values, broadcast(out, [*axes, *(queries, (cell,))[::flip]]).layout
+        return keys[0], cell, values, broadcast(out, [*axes, *(queries, (cell,))[::flip]]).order
 
-    def _scores(self, key: Factor) -> Placed:
+    def _scores(self, key: Digit) -> Placed:
         """Places the scores, whose softmax must run along the keys."""
-        layout: Layout = self._everything
+        order: DigitOrder = self._everything
         for x in self._found.after:
-            layout = self._inputs(Placed(x, layout))[0].layout
+            order = self._inputs(Placed(x, order))[0].order
         scores, softmax = self._found.parts["scores"], self._found.parts["softmax"].op
         assert isinstance(softmax, Softmax)
-        if self._axes(Placed(scores, layout))[softmax.axis] != (key,):
+        if self._axes(Placed(scores, order))[softmax.axis] != (key,):
             raise _ClashError
-        return Placed(scores, layout)
+        return Placed(scores, order)
 
     def _path(self, scores: Placed) -> list[Placed]:
         """Places the first product and each step after it. The readers of each must agree."""
-        before, finest = self._found.before, self._factors.finest
+        before, finest = self._found.before, self._digits.finest
         placed = {scores.value: scores}
         for x in reversed(before[1:]):
             self._opened[placed[x]] = inputs = self._inputs(placed[x])
             for number, source in enumerate(inputs):
                 if source.value in before:
                     inputs[number] = placed.setdefault(source.value, source)
-                    if finest(inputs[number].layout) != finest(source.layout):
+                    if finest(inputs[number].order) != finest(source.order):
                         raise _ClashError
         return [placed[x] for x in before]
 
-    def _first_product(self, product: Placed, key: Factor) -> tuple[Factor, Placed, Placed]:
-        """The factor that it sums, the queries and the keys."""
+    def _first_product(self, product: Placed, key: Digit) -> tuple[Digit, Placed, Placed]:
+        """The digit that it sums, the queries and the keys."""
         (left, right), (*batch, rows, columns) = product.value.inputs, self._axes(product)
         if (key,) not in (rows, columns):
             raise _ClashError
-        depth = self._factors.extra(left.shape[-1])
+        depth = self._digits.extra(left.shape[-1])
         a = broadcast(left, [*batch, rows, (depth,)])
         b = broadcast(right, [*batch, (depth,), columns])
         return (depth, a, b) if columns == (key,) else (depth, b, a)
@@ -254,13 +257,13 @@ class _Fusion:
     def _open(self, x: Placed) -> list[Placed]:
         """The inputs of a step or an Expand, which will be built again. Else there are none."""
         is_open = _is_step(x.value) or (isinstance(x.value.op, Expand) and x.value.constant is None)
-        if is_open and (inputs := self._factors.inputs(x)) is not None:
+        if is_open and (inputs := self._digits.inputs(x)) is not None:
             self._opened[x] = inputs
         return self._opened.get(x, [])
 
-    def _open_mask(self, x: Placed, query: Factor, key: Factor, steps: int) -> None:
+    def _open_mask(self, x: Placed, query: Digit, key: Digit, steps: int) -> None:
         """An operand with a cell for each query and key is built again, without any Expand."""
-        if steps and x not in self._opened and {query, key} <= {*self._factors.finest(x.layout)}:
+        if steps and x not in self._opened and {query, key} <= {*self._digits.finest(x.order)}:
             for source in self._open(x):
                 self._open_mask(source, query, key, steps - 1)
 
@@ -283,41 +286,41 @@ class _Fusion:
                 break
             unscaled = x
             for _ in (*movers, source):
-                if (inputs := self._factors.inputs(unscaled)) is None:
+                if (inputs := self._digits.inputs(unscaled)) is None:
                     return x
                 unscaled = max(inputs, key=lambda y: y.value.spec.size)
             self._scale *= scale
             return unscaled
         return x
 
-    def _built(self, x: Placed, axes: Layout) -> Value:
+    def _built(self, x: Placed, axes: DigitOrder) -> Value:
         """The new value for `x`, with `axes`. Where it does not vary, they have size 1."""
-        key = Placed(x.value, self._factors.finest(x.layout)), axes
+        key = Placed(x.value, self._digits.finest(x.order)), axes
         if key not in self._shared:
             op, inputs = x.value.op, [self._built(y, axes) for y in self._opened.get(x, ())]
             if not inputs:
-                source = Placed(self._new.get(x.value, x.value), x.layout)
-                self._shared[key] = self._factors.arranged(source, axes)
+                source = Placed(self._new.get(x.value, x.value), x.order)
+                self._shared[key] = self._digits.arranged(source, axes)
             elif isinstance(op, Elementwise):
                 self._shared[key] = x.value.graph.add(op, *inputs)
             else:
                 self._shared[key] = inputs[0]
         return self._shared[key]
 
-    def _matrix(self, x: Placed, axes: Layout) -> Value:
+    def _matrix(self, x: Placed, axes: DigitOrder) -> Value:
         """Queries, keys or values. The operator broadcasts only their leading axes."""
         matrix = self._built(x, axes)
         return compose.expand(matrix, (*matrix.shape[:-2], axes[-2].size, axes[-1].size))
 
-    def _program(self, path: list[Placed], axes: Layout) -> tuple[Program, list[Value]]:
+    def _program(self, path: list[Placed], axes: DigitOrder) -> tuple[Program, list[Value]]:
         """The instructions that turn the product into the scores, and their operands."""
-        product, layout = path[0]
+        product, order = path[0]
         first = Value(product.graph, product.spec._replace(shape=tuple(x.size for x in axes)))
         scaled = first
         if self._scale != 1:
             scale = product.graph.constant(self._scale, FLOAT32)
             scaled = first * compose.with_rank(scale, first.rank)
-        self._shared[Placed(product, self._factors.finest(layout)), axes] = scaled
+        self._shared[Placed(product, self._digits.finest(order)), axes] = scaled
         built = [self._built(x, axes) for x in path]
         steps = {*built, compose.cast(built[-1], FLOAT32)} - {first}
         is_native = all(map(_is_native, steps))

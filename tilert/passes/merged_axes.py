@@ -34,7 +34,7 @@ LONG_AXIS = 4096
 MIN_FACTOR = 16
 """A shorter axis merges into the one before it. It makes that one's grain only a little coarser."""
 
-Factors: TypeAlias = tuple[Shape, ...]
+Splits: TypeAlias = tuple[Shape, ...]
 """For each axis of a value, the sizes of the axes that it is held as."""
 
 
@@ -57,7 +57,7 @@ class _HeldValues:
 
     def __init__(self) -> None:
         self._new: dict[Value, Value] = {}
-        self._factors: dict[Value, Factors] = {}
+        self._factors: dict[Value, Splits] = {}
         """Only for the values that are held with an axis split."""
 
     def add(self, value: Value) -> None:
@@ -81,13 +81,13 @@ class _HeldValues:
         if factors != _plain(value.shape):
             self._factors[value] = factors
 
-    def split(self, value: Value, factors: Factors) -> Value:
+    def split(self, value: Value, factors: Splits) -> Value:
         return reshaped(self._new.get(value, value), _flat(factors))
 
-    def _held(self, value: Value) -> Factors:
+    def _held(self, value: Value) -> Splits:
         return self._factors.get(value) or _plain(value.shape)
 
-    def _along_any_axes(self, op: Transpose | Reduce, x: Value) -> tuple[Value, Factors]:
+    def _along_any_axes(self, op: Transpose | Reduce, x: Value) -> tuple[Value, Splits]:
         factors = self._held(x)
         source, owners = self.split(x, factors), _owners(factors)
         named = op.order if isinstance(op, Transpose) else op.axes
@@ -97,7 +97,7 @@ class _HeldValues:
         reduced = tuple((1,) if axis in op.axes else sizes for axis, sizes in enumerate(factors))
         return reshaped(compose.reduce(source, op.reducer, axes), _flat(reduced)), reduced
 
-    def _along_other_axes(self, op: Op, value: Value) -> tuple[Value, Factors]:
+    def _along_other_axes(self, op: Op, value: Value) -> tuple[Value, Splits]:
         """Keeps those axes split on which the operator treats all positions alike."""
         shared = _shared(value.shape, [self._held(x) for x in value.inputs if x.rank <= value.rank])
         factors = tuple(
@@ -110,7 +110,7 @@ class _HeldValues:
         inputs = [self.split(x, _like(x.shape, factors)) for x in value.inputs]
         return value.graph.add(_on_split_axes(op, factors), *inputs), factors
 
-    def _attention(self, op: Attention, value: Value) -> tuple[Value, Factors]:
+    def _attention(self, op: Attention, value: Value) -> tuple[Value, Splits]:
         """Split queries become leading axes, if the last part still fills the kernel's groups."""
         batch = _shared(value.shape[:-2], [self._held(x)[:-2] for x in value.inputs])
         rows = self._held(value.inputs[0])[-2]
@@ -122,7 +122,7 @@ class _HeldValues:
             inputs.append(self.split(x, (*_like(x.shape[:-2], batch), own, x.shape[-1:])))
         return value.graph.add(op, *inputs), (*batch, rows, value.shape[-1:])
 
-    def _product(self, value: Value) -> tuple[Value, Factors]:
+    def _product(self, value: Value) -> tuple[Value, Splits]:
         """Split terms of a long sum, or else rows, or else columns, become leading axes."""
         (a, b), graph = value.inputs, value.graph
         (*a_batch, rows, a_terms), (*b_batch, b_terms, columns) = self._held(a), self._held(b)
@@ -147,7 +147,7 @@ class _HeldValues:
         return product, (*batch, rows, columns)
 
 
-def _shared(shape: Shape, inputs: Sequence[Factors]) -> Factors:
+def _shared(shape: Shape, inputs: Sequence[Splits]) -> Splits:
     """For inputs that broadcast to `shape`, the first split of each axis among them."""
     found = list(_plain(shape))
     for factors in reversed(inputs):
@@ -160,7 +160,7 @@ def _merges(value: Value) -> bool:
     return _after_reshape(value.inputs[0].shape, value.shape) != _plain(value.shape)
 
 
-def _after_reshape(source: Shape, target: Shape) -> Factors:
+def _after_reshape(source: Shape, target: Shape) -> Splits:
     """How to hold a reshape's result, so that it merges no two long axes of its input."""
     if max(target, default=0) < LONG_AXIS or 0 in target:
         return _plain(target)
@@ -191,7 +191,7 @@ def _is_untouched(value: Value, axis: int) -> bool:
     return False
 
 
-def _on_split_axes(op: Op, factors: Factors) -> Op:
+def _on_split_axes(op: Op, factors: Splits) -> Op:
     """The operator for tensors whose untouched axes are split."""
     owners = _owners(factors)
     if isinstance(op, Expand):
@@ -204,20 +204,20 @@ def _on_split_axes(op: Op, factors: Factors) -> Op:
     return permuted
 
 
-def _plain(shape: Shape) -> Factors:
+def _plain(shape: Shape) -> Splits:
     return tuple([(size,) for size in shape])
 
 
-def _flat(factors: Factors) -> Shape:
+def _flat(factors: Splits) -> Shape:
     return tuple([size for sizes in factors for size in sizes])
 
 
-def _owners(factors: Factors) -> Shape:
+def _owners(factors: Splits) -> Shape:
     """For each split axis, the axis that it is a part of."""
     return tuple(axis for axis, sizes in enumerate(factors) for _ in sizes)
 
 
-def _like(shape: Shape, factors: Factors) -> Factors:
+def _like(shape: Shape, factors: Splits) -> Splits:
     """Splits an input's axes as the output's last ones are. One that broadcasts becomes several."""
     pairs = zip(shape, factors[len(factors) - len(shape) :], strict=True)
     return tuple(

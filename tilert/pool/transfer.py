@@ -31,7 +31,7 @@ class Transfer:
         plan, specs, layout = program.plan, program.port_specs, program.memory_map(locations)
         self._specs, self._first_output = specs, len(plan.inputs)
         memory = reserve(layout.memory_bytes)
-        disk = context.spill_file(layout.disk_bytes) if layout.disk_bytes else memory
+        disk = context.spill_file_for(program, layout) if layout.disk_bytes else memory
 
         def extent(part: ByteRange) -> Extent:
             return Extent((disk if part.on_disk else memory).name, part.start, part.stop)

@@ -10,6 +10,7 @@ from tilert.errors import InputError, MemoryLimitError, RunTimeout, TilertError,
 from tilert.host import disk_backed_folder
 from tilert.runtime.executor import TileFailure, Timing
 from tilert.runtime.memory import MemoryBlock
+from tilert.runtime.ports import MemoryMap
 from tilert.runtime.program import Program
 from tilert.scheduler.plan import Plan
 
@@ -60,6 +61,13 @@ class RunContext:
     def spill_file(self, nbytes: int) -> MemoryBlock:
         """A new temporary file, mapped, for tensors that exceed the memory limit."""
         return MemoryBlock.on_disk(nbytes, self.spill_dir or disk_backed_folder())
+
+    def spill_file_for(self, program: Program, layout: MemoryMap) -> MemoryBlock:
+        """The file of one run. If there is no room for it, the error says what fills it."""
+        try:
+            return self.spill_file(layout.disk_bytes)
+        except MemoryLimitError as error:
+            raise MemoryLimitError(f"{error} {program.largest_on_disk(layout)}") from error
 
     def expired(self) -> RunTimeout:
         """The error to raise when the timeout has passed."""

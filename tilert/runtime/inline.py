@@ -56,7 +56,7 @@ class InlineRunner:
         try:
             disk = self._memory
             if layout.disk_bytes:
-                spill = context.spill_file(layout.disk_bytes)
+                spill = context.spill_file_for(program, layout)
                 disk = spill.data
                 executor.bind(SPILL, [disk])
             if layout.copies:

@@ -17,7 +17,7 @@ from tilert.runtime.constants import ConstantStore, Pause, Recipe
 from tilert.runtime.driver import Driver, Invoke
 from tilert.runtime.memory import Extent, MemoryBlock, allocate, typed
 from tilert.runtime.ports import Access, Location, MemoryMap, map_memory, port_specs
-from tilert.scheduler.plan import Plan
+from tilert.scheduler.plan import SPILL, Plan, show_bytes
 
 SHARED_TABLE_BYTES = 4096
 """The size from which one of a plan's tables goes to workers in shared memory, of which they all
@@ -85,6 +85,22 @@ class Program:
             port: typed((disk if on_disk else memory)[start:stop], self.port_specs[port])
             for port, (on_disk, start, stop) in layout.copies.items()
         }
+
+    def largest_on_disk(self, layout: MemoryMap) -> str:
+        """A sentence that names the largest tensor in a run's temporary file."""
+        names = [f'input "{x}"' for x in self.plan.inputs]
+        names += [f'output "{x}"' for x in self.plan.outputs]
+        tensors = [
+            (self.port_specs[port].nbytes, f"a copy of {names[port]}")
+            for port, part in layout.copies.items()
+            if part.on_disk
+        ]
+        for label, _, _, (out, *_), *_ in self.plan.calls():
+            if out.buffer == SPILL:
+                what = f'tensor "{label.tensor}"' if label.tensor else "an output"
+                tensors.append((out.spec.nbytes, f"on the way to {what}, in {label}"))
+        nbytes, what = max(tensors, key=lambda tensor: tensor[0])
+        return f"The largest part, {show_bytes(nbytes)}, is {what}."
 
     def work_done(self, tiles: int) -> tuple[int, int]:
         """The estimated microseconds of work in the first `tiles` tiles, and in the whole plan."""

@@ -111,9 +111,9 @@ class CandidatePlan:
     def seconds(self) -> float:
         """The estimated work of all workers together, given where each tensor has come to lie.
 
-        It serves only to compare candidates. A larger file is less likely to stay in the cache.
+        It serves only to compare candidates.
         """
-        on_disk, seconds = set(self._buffers.spilled), cost.DISK * self.spill_bytes
+        on_disk, seconds = set(self._buffers.spilled), 0.0
         for job in (job for stage in self._jobs for job in stage):
             positions = prod(job.strips.grid) * job.tiling.steps
             passes: dict[int, float] = {}
@@ -146,7 +146,7 @@ class CandidatePlan:
         links = {job.links[-1]: job.links for stage in self._jobs for job in stage}
         jobs = {x: links.get(x, [x]) for x in self._stored if x.op and x.constant is None}
         on_disk, homes = set(self._buffers.spilled), self._aliases.homes
-        spilled = {x for x in links if homes[x].owner in on_disk}
+        spilled = {x for x in jobs if homes[x].owner in on_disk}
         return rematerialised(self.problem, jobs, spilled)
 
     def finish(self) -> tuple[Plan, dict[bytes, Constant]]:
@@ -225,5 +225,5 @@ def _label(value: Value) -> Label:
         return Label((), "copy", "", (value.shape,), value.shape)
     first, last = value.nodes[0], value.nodes[-1]
     inputs = tuple([x.shape for x in first.inputs if x.constant is None])
-    output = last.outputs[0].shape if last.outputs else value.shape
-    return Label(tuple([node.name for node in value.nodes]), first.op, first.detail, inputs, output)
+    output, names = next(iter(last.outputs), value), tuple([node.name for node in value.nodes])
+    return Label(names, first.op, first.detail, inputs, output.shape, output.name)

@@ -95,6 +95,8 @@ class Label(NamedTuple):
     inputs: tuple[Shape, ...]
     output: Shape
     """The shapes in the model's own layout: the first node's inputs, and the last one's output."""
+    tensor: str = ""
+    """The name of that output."""
 
     def __str__(self) -> str:
         return f'node "{self.names[0]}" ({self.op})' if self.names else self.op

@@ -12,9 +12,13 @@ from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import SchedulingProblem, Target
 
 MIN_WORKER_BYTES = 1 << 20
-"""The least budget of a worker. With less, NumPy's tiles would be too small to be worth calling."""
+"""The least budget that a worker starts with. With less, NumPy's tiles get slow."""
+MIN_CHAIN_BYTES = 1 << 17
+"""Near the smallest limit, a budget is halved down to this before all chains are given up."""
 RETRIES = 3
 """How many tighter budgets are tried when a candidate is short of memory."""
+DISK_WEIGHT = 0.1
+"""A spill file that is twice as large must make the run about 7% quicker."""
 REMATERIALISATIONS = 3
 """How often cheap jobs are copied. One round can make the jobs after those cheap too."""
 
@@ -47,7 +51,12 @@ def _best(problem: SchedulingProblem) -> CandidatePlan:
 
 
 def _quickest(candidates: list[CandidatePlan]) -> CandidatePlan:
-    return min((x for x in candidates if x.fits), key=CandidatePlan.seconds)
+    def score(x: CandidatePlan) -> float:
+        return float(
+            x.seconds() * (1 + x.spill_bytes / x.problem.target.memory_limit) ** DISK_WEIGHT
+        )
+
+    return min((x for x in candidates if x.fits), key=score)
 
 
 def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
@@ -57,10 +66,10 @@ def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
         candidate = CandidatePlan(problem, choose_chains(problem, budget, stored), budget)
         if misjudged := candidate.misjudged():
             stored.update(misjudged)
-        elif candidate.fits or budget.worker <= MIN_WORKER_BYTES:
+        elif candidate.fits or budget.worker <= MIN_CHAIN_BYTES:
             break
         else:
-            budget = budget._replace(worker=max(budget.worker / 2, MIN_WORKER_BYTES))
+            budget = budget._replace(worker=budget.worker / 2)
     return candidate
 
 

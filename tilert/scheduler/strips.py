@@ -114,7 +114,7 @@ class _Rolling(NamedTuple):
     """The rows that move to the front before the step."""
 
 
-class _View(NamedTuple):
+class _BufferView(NamedTuple):
     """A link that lies within the buffer of another."""
 
     owner: int
@@ -153,7 +153,7 @@ def lay_out(chain: Chain, strips: Strips) -> Tiling:
     for tensor, (owner, (offset, strides)) in views.items():
         fixed = (x.low if x.axis is None else 0 for x in held[owner])
         offset -= sum(map(mul, fixed, dense_strides(shapes[owner])))
-        views[tensor] = _View(owner, Layout(offset, strides))
+        views[tensor] = _BufferView(owner, Layout(offset, strides))
     tiled = [
         TiledCall(
             link, info, tuple(x.tensor for x in (out, *inputs)), tuple(map(boxes, (out, *inputs)))
@@ -163,14 +163,16 @@ def lay_out(chain: Chain, strips: Strips) -> Tiling:
     return _with_buffers(tuple(tiled), steps, shapes, _carried(calls, rolls), views)
 
 
-def _views(chain: Chain, shapes: dict[int, Shape], allowed: Container[int]) -> dict[int, _View]:
+def _views(
+    chain: Chain, shapes: dict[int, Shape], allowed: Container[int]
+) -> dict[int, _BufferView]:
     """Those of `allowed` that can be views of other links, if their buffers have these shapes."""
-    views: dict[int, _View] = {}
+    views: dict[int, _BufferView] = {}
     for tensor, (info, sources) in enumerate(chain.links[:-1], chain.inputs):
         if tensor in allowed and len(sources) == 1 and (source := sources[0]) >= chain.inputs:
             owner, layout = views.get(source) or (source, Layout(0, dense_strides(shapes[source])))
             if view := dense_view(info.op, info.out, info.specs[1], layout):
-                views[tensor] = _View(owner, view)
+                views[tensor] = _BufferView(owner, view)
     return views
 
 
@@ -316,7 +318,7 @@ def _with_buffers(
     steps: int,
     shapes: dict[int, Shape],
     carried: set[int],
-    views: dict[int, _View],
+    views: dict[int, _BufferView],
 ) -> Tiling:
     """Places the buffers in scratch, after the kernels' workspace.
 

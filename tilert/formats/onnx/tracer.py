@@ -85,11 +85,11 @@ class OnnxTracer:
 
     def _attribute(self, body: Body, scope: dict[str, Any]) -> "GraphAttribute":
         captured = [scope[name] for name in body.captures]
-        return GraphAttribute(self.graph, Subgraph(body, self.options, self._shown), captured)
+        return GraphAttribute(self.graph, DetachedBody(body, self.options, self._shown), captured)
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class DetachedBody:
     """A Body that can be added to any graph, even after the trace that met it."""
 
     body: Body
@@ -112,7 +112,7 @@ class GraphAttribute:
     """What an importer gets for a graph attribute. Each call adds the subgraph's nodes anew."""
 
     graph: Graph
-    subgraph: Subgraph
+    subgraph: DetachedBody
     captured: list[Any]
 
     @property

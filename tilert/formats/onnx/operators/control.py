@@ -11,7 +11,7 @@ from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.loops import add_loop
 from tilert.formats.onnx.registry import Context, imports
-from tilert.formats.onnx.tracer import GraphAttribute, Subgraph
+from tilert.formats.onnx.tracer import GraphAttribute, DetachedBody
 from tilert.graph.core import Graph, Value
 from tilert.graph.loops import ENDLESS, Gathered, Loop, Walk
 from tilert.lowering import compose
@@ -64,7 +64,7 @@ def loop(
 
 
 def _loop_step(
-    subgraph: Subgraph, condition_shape: Shape, graph: Graph, inputs: Sequence[Any]
+    subgraph: DetachedBody, condition_shape: Shape, graph: Graph, inputs: Sequence[Any]
 ) -> list[Any]:
     """The body of a Loop also takes the condition, which is true whenever the body runs."""
     condition = graph.constant(np.ones(condition_shape, BOOL))
@@ -137,6 +137,6 @@ def _scan(
     return add_loop(graph, described, [*bounds, *state, *scanned, *body.captured])
 
 
-def _scan_step(subgraph: Subgraph, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+def _scan_step(subgraph: DetachedBody, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
     """The body of a Scan has neither a step's number nor a condition."""
     return [graph.constant(True), *subgraph(graph, inputs[1:])]
