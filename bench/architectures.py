@@ -80,10 +80,11 @@ def running(model: Path, case: Case, folder: Path, options: Namespace) -> dict[s
     ours, theirs = (np.load(folder / f"{engine}.npy", "r") for engine in (TILERT, ONNX_RUNTIME))
     check(ONNX_RUNTIME, [ours], [theirs], TRAINED_TOLERANCE)
     del ours, theirs
-    large = run(TILERT, case.run)
+    first, large = run(TILERT, case.run), run(TILERT, case.run)  # the first compiles some kernels
     return {
+        "first_seconds": first.seconds,
         "seconds": large.seconds,
-        "growth_bytes": large.peak_bytes - idle.peak_bytes,
+        "growth_bytes": max(first.peak_bytes, large.peak_bytes) - idle.peak_bytes,
         "ns_per_cell": large.seconds / prod(case.run[2:]) * 1e9,
         "peer_ns_per_cell": peer.seconds / prod(case.peer[2:]) * 1e9,
         "peer_bytes": peer.peak_bytes,
@@ -102,7 +103,9 @@ def show(row: dict[str, Any]) -> str:
     line = f"{row['case']:15}{row['planning_seconds']:7.1f}"
     line += "".join(f"{show_memory(row[f'{key}_bytes']):>8}" for key in ("planning", "disk"))
     if "seconds" in row:
-        line += f"{row['seconds']:10.1f}{show_memory(row['growth_bytes']):>8}"
+        line += (
+            f"{row['first_seconds']:8.1f}{row['seconds']:8.1f}{show_memory(row['growth_bytes']):>8}"
+        )
         line += f"{row['ns_per_cell']:9.0f}{row['peer_ns_per_cell']:9.0f}"
         line += f"{show_memory(row['peer_bytes']):>8}"
     return line
@@ -122,8 +125,8 @@ def main() -> None:
     arguments.add_argument("--folder", default=disk_backed_folder(), help="for inputs and outputs")
     arguments.add_argument("--plan-only", action="store_true")
     options, report = arguments.parse_args(), Report("architectures")
-    print(f"{'':15}{'planning':^23}{'tilert':^27}{ONNX_RUNTIME:^17}")
-    print(f"{'case':15}seconds     MiB    disk   seconds  growth  ns/cell  ns/cell     MiB")
+    print(f"{'':15}{'planning':^23}{'tilert':^33}{ONNX_RUNTIME:^17}")
+    print(f"{'case':15}seconds     MiB    disk   first seconds  growth  ns/cell  ns/cell     MiB")
     for name in options.only:
         with report.attempt(name), tempfile.TemporaryDirectory(dir=options.folder) as folder:
             case, model = CASES[name], trained_path(f"exported/{name}.onnx").absolute()

@@ -143,7 +143,7 @@ def _rows(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKe
 
     nodes: dict[Hashable, list[_RowPart]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.stage):
-        names, op, _, inputs, _ = part.key.label
+        names, op, _, inputs, *_ = part.key.label
         nodes[names[:1], op, inputs].append(part)
     return [_merged(node) for node in nodes.values()]
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil, prod
-from typing import NamedTuple
 
 from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
@@ -28,7 +27,8 @@ from tilert.scheduler.plan import (
 from tilert.scheduler.problem import SchedulingProblem
 from tilert.scheduler.rematerialise import rematerialised
 from tilert.scheduler.stages import assign_stages
-from tilert.scheduler.strips import Tiling, lay_out, lay_out_node
+from tilert.scheduler.strips import lay_out, lay_out_node
+from tilert.scheduler.tiled_job import TiledJob
 from tilert.scheduler.time_blocks import TimeBlocks, in_stages
 
 MAX_SHARED_STAGE_BYTES = 64 << 20
@@ -39,35 +39,13 @@ SHARE_SLACK = 3
 fill the workers evenly only in small tiles."""
 SPILL_RESERVE = 4 << 20
 """The bytes of memory that using a spill file takes: page tables, and pages on their way out."""
+MAX_HEADROOM = 48 << 20
+"""A plan that spills leaves an eighth of the limit free, up to this. Planning and compiling a large
+model take memory too, which the allocator may not give back."""
 ESTIMATE_SLACK = 1.5
 """A chain may take this many times a worker's budget, which is half of its share of the limit."""
 MAX_TILES = 1 << 26
 """The most tiles of one node. Beyond this, its tables and done bytes alone would take gigabytes."""
-
-
-class _TiledJob(NamedTuple):
-    """A job that has been cut, and whose tensors have no places yet."""
-
-    tensors: Sequence[Value]
-    """Its inputs and then its links, in the order in which a Chain numbers them."""
-    links: Sequence[Value]
-    strips: Strips
-    tiling: Tiling
-    tile_seconds: float
-    blocks: TimeBlocks | None = None
-    """For a sequential operator, the stages that it is divided into."""
-
-    @property
-    def views(self) -> list[Value]:
-        """The links that have no call."""
-        called = {call.link for call in self.tiling.calls}
-        return [x for link, x in enumerate(self.links) if link not in called]
-
-    @property
-    def shared_bytes(self) -> int:
-        """A byte for each tile, and the tables of its blocks."""
-        count, tables = (self.blocks.count, self.blocks.table_bytes) if self.blocks else (1, 0)
-        return TABLE_COPIES * tables + count * prod(self.strips.grid)
 
 
 class CandidatePlan:
@@ -101,8 +79,10 @@ class CandidatePlan:
         self._buffers = buffers = BufferAssignment(self._aliases, self._stages.values, ports)
         self.smallest_limit = self.private_bytes + min(buffers.arena_bytes, SPILL_RESERVE)
         self.fits = self.smallest_limit <= limit
+        self._headroom = 0.0
         if self.fits and self.private_bytes + buffers.arena_bytes > limit:
-            buffers.shrink(limit - self.private_bytes - SPILL_RESERVE)
+            self._headroom = min(limit / 8, MAX_HEADROOM)
+            buffers.shrink(limit - self.private_bytes - SPILL_RESERVE - self._headroom)
         self.spill_bytes, self.smallest_spilled = buffers.spill_bytes, buffers.smallest_spilled
         self.largest_spilled = max((x.spec.nbytes for x in buffers.spilled), default=0)
         self.peak_bytes = self.private_bytes + buffers.arena_bytes
@@ -113,23 +93,10 @@ class CandidatePlan:
 
         It serves only to compare candidates.
         """
-        on_disk, seconds = set(self._buffers.spilled), 0.0
-        for job in (job for stage in self._jobs for job in stage):
-            positions = prod(job.strips.grid) * job.tiling.steps
-            passes: dict[int, float] = {}
-            for _, info, tensors, boxes in job.tiling.calls:
-                seconds += boxes[0].cells(positions) * info.element_seconds
-                seconds += positions * info.speed.call_seconds
-                for n, each in zip(tensors, boxes, strict=True):
-                    if n not in job.tiling.buffers:
-                        passes[n] = max(passes.get(n, 0), each.cells(positions))
-            for value, cells in ((job.tensors[n], cells) for n, cells in passes.items()):
-                price = min(self.budget.stored_price(value.spec.nbytes), cost.MEMORY)
-                is_far = self._aliases.homes[value].owner in on_disk
-                seconds += value.dtype.itemsize * (
-                    cells * price + is_far * value.spec.size * cost.DISK
-                )
-        return seconds
+        on_disk, homes = set(self._buffers.spilled), self._aliases.homes
+        jobs = [job for stage in self._jobs for job in stage]
+        far = sum(x.spec.nbytes for job in jobs for x in job.stored if homes[x].owner in on_disk)
+        return sum(job.seconds(self.budget) for job in jobs) + far * cost.DISK
 
     def misjudged(self) -> list[Value]:
         """In each chain that needs far more memory than was estimated, the tensor to blame."""
@@ -169,22 +136,26 @@ class CandidatePlan:
             arena_bytes=self._buffers.arena_bytes,
             scratch_bytes=self._scratch_bytes,
             spill_bytes=self.spill_bytes,
-            spare_bytes=target.memory_limit - self.peak_bytes,
+            spare_bytes=max(target.memory_limit - self.peak_bytes - self._headroom, 0),
             peak_bytes=self.peak_bytes,
             disk_bytes=self.spill_bytes,
         )
         return plan, self._buffers.constants
 
-    def _cut_chain(self, chain: ChosenChain) -> _TiledJob:
+    def _cut_chain(self, chain: ChosenChain) -> TiledJob:
         values, (strips, _, tile_seconds) = chain
         inside = set(values)
         inputs = dict.fromkeys(x for value in values for x in value.inputs if x not in inside)
         numbers = {value: number for number, value in enumerate([*inputs, *values])}
         links = (Link(self.problem.info(x), tuple(numbers[s] for s in x.inputs)) for x in values)
         tiling = lay_out(Chain(len(inputs), tuple(links)), strips)
-        return _TiledJob(list(numbers), values, strips, tiling, tile_seconds)
+        job = TiledJob(list(numbers), values, strips, tiling, tile_seconds)
+        if any(x.spec.nbytes > self.budget.tensor for x in job.stored):
+            # The search has priced the disk at its worst, in order to avoid it.
+            return job._replace(tile_seconds=job.seconds(self.budget) / prod(strips.grid))
+        return job
 
-    def _cut_stage(self, values: list[Value], chained: dict[Value, _TiledJob]) -> list[_TiledJob]:
+    def _cut_stage(self, values: list[Value], chained: dict[Value, TiledJob]) -> list[TiledJob]:
         """Cuts each lone node for its share of the workers. The longest tiles go first."""
         problem, jobs = self.problem, [chained[value] for value in values if value in chained]
         seconds = {x: uncut(problem.info(x)).seconds for x in values if x not in chained}
@@ -200,10 +171,10 @@ class CandidatePlan:
                 )
             tensors, tiling = [*value.inputs, value], lay_out_node(info, grid)
             blocks = TimeBlocks(info, grid, tile_seconds, limits[0]) if info.op.sequential else None
-            jobs.append(_TiledJob(tensors, [value], Strips(grid), tiling, tile_seconds, blocks))
+            jobs.append(TiledJob(tensors, [value], Strips(grid), tiling, tile_seconds, blocks))
         return sorted(jobs, key=lambda job: -job.tile_seconds)
 
-    def _placed(self, job: _TiledJob) -> list[Job]:
+    def _placed(self, job: TiledJob) -> list[Job]:
         """The job or its blocks, with a place for each tensor: in scratch, or a stored one."""
         scratch, calls = job.tiling.buffers, []
         places = [

@@ -1,44 +1,37 @@
 """Puts a graph's nodes in an order in which each follows close on its inputs.
 
-The walk is depth-first, so all that is left to choose is which input of a node comes first. An
-input that is larger than the shared tensors it is made from, such as a mask, always comes last: it
-can then pass straight into its reader. Of the others, the deepest usually comes first.
+The walk is depth-first, so all that is left to choose is which input of a node comes first. That is
+usually the deepest. One that is made of constants alone, such as a mask, comes last, and can then
+pass straight into its reader.
 
-That is wasteful for a running sum over the blocks of a network, `total + skip(block 3)`. All blocks
-would run before any skip, and each would keep its tensor. The *frugal* order finishes `total`
-first, since that needs only the earlier blocks.
+The deepest first is wasteful for a running sum over the blocks of a network, `total + skip(block)`.
+All blocks would run before any skip, and each would keep its tensor. The *frugal* order looks at
+what each input keeps waiting: the tensors behind it that other parts of the graph read too. Inputs
+that free earlier such tensors come first, and one that is larger than all of them comes last.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tilert.graph.core import Value
-
-
-class _Ancestry(NamedTuple):
-    """What lies behind a value. A *shared* tensor is computed from inputs, and has two readers."""
-
-    depth: int = 0
-    shared_depth: int = 0
-    """The depth of the deepest shared tensor that it needs."""
-    shared_bytes: int = 0
-    """The bytes of the nearest shared tensors, which are kept until it has been computed."""
-    reads_input: bool = False
 
 
 def depth_first(
     computed: Sequence[Value], outputs: Sequence[Value], *, frugal: bool
 ) -> list[Value]:
     """`computed` has the values that take work, inputs first."""
-    ancestry = _ancestries(computed)
+    depth: dict[Value, int] = {}
+    generated: set[Value] = set()
+    for value in computed:
+        depth[value] = 1 + max([depth.get(source, 0) for source in value.inputs], default=0)
+        if all(x.constant or x in generated for x in value.inputs):
+            generated.add(value)
+    waiting = _waiting([x for x in computed if x not in generated]) if frugal else {}
 
     def turn(x: Value) -> tuple[bool, int, int]:
-        depth, shared_depth, shared_bytes, reads_input = ancestry[x]
-        if not frugal:
-            return not reads_input, 0, -depth
-        is_late = shared_bytes < x.spec.nbytes
-        return is_late, 0 if is_late else shared_depth, -depth
+        if frugal and sum(y.spec.nbytes for y in waiting.get(x, ())) >= max(x.spec.nbytes, 1):
+            return False, max(depth[y] for y in waiting[x]), -depth[x]
+        return True, x in generated, -depth[x]
 
     order: dict[Value, None] = {}
     pending = [(value, False) for value in reversed(outputs)]
@@ -46,22 +39,28 @@ def depth_first(
         value, is_ready = pending.pop()
         if is_ready:
             order[value] = None
-        elif value in ancestry and value not in order:
+        elif value in depth and value not in order:
             pending.append((value, True))
-            inputs = (x for x in value.inputs if x in ancestry)
+            inputs = (x for x in value.inputs if x in depth)
             pending += [(x, False) for x in sorted(inputs, key=turn, reverse=True)]
     return list(order)
 
 
-def _ancestries(computed: Sequence[Value]) -> dict[Value, _Ancestry]:
-    readers = Counter(x for value in computed for x in set(value.inputs))
-    found: dict[Value, _Ancestry] = {}
+def _waiting(computed: Sequence[Value]) -> dict[Value, list[Value]]:
+    """For each value, the nearest tensors behind it that something else reads too, or itself."""
+    readers = defaultdict(set)
     for value in computed:
-        sources = [found.get(x) or _Ancestry(reads_input=not x.constant) for x in set(value.inputs)]
-        depths, shared_depths, nbytes, reads = zip(_Ancestry(), *sources, strict=True)
-        depth, is_shared = max(depths) + 1, readers[value] > 1 and any(reads)
-        if is_shared:
-            found[value] = _Ancestry(depth, depth, value.spec.nbytes, True)
-        else:
-            found[value] = _Ancestry(depth, max(shared_depths), sum(nbytes), any(reads))
-    return found
+        for source in value.inputs:
+            readers[source].add(value)
+    behind: dict[Value, dict[Value, frozenset[Value]]] = {}
+    """For each value, those tensors, with the readers of each that lie on the way to it."""
+    for value in computed:
+        found: dict[Value, frozenset[Value]] = {}
+        pending = [(x, frozenset([value])) for x in set(value.inputs) if x in behind]
+        for x, seen in pending:
+            found[x] = found.get(x, frozenset()) | seen
+            if len(found[x]) == len(readers[x]):  # All its readers lie on the way.
+                del found[x]
+                pending += behind[x].items()
+        behind[value] = found
+    return {x: [x] if len(readers[x]) > 1 else list(found) for x, found in behind.items()}

@@ -14,6 +14,7 @@ from copy import copy
 from enum import Enum
 
 from tilert.graph.core import Graph, Value
+from tilert.ops.movers import Mover
 from tilert.scheduler import cost
 from tilert.scheduler.aliases import is_likely_view
 from tilert.scheduler.problem import SchedulingProblem
@@ -68,7 +69,8 @@ def _split_at_narrow_tensors(jobs: Jobs, spilled: set[Value]) -> Jobs:
     for root, nodes in jobs.items():
         wide, earlier = {root}, set[Value]()
         for value in reversed(nodes) if root in spilled else ():
-            if value in wide and value is not root and 2 * value.spec.nbytes <= root.spec.nbytes:
+            is_narrow = value is not root and 2 * value.spec.nbytes <= root.spec.nbytes
+            if value in wide and is_narrow and not isinstance(value.op, Mover):
                 wide.remove(value)
                 earlier.add(value)
             for part in (part for part in (wide, earlier) if value in part):

@@ -8,7 +8,7 @@ are first multiplied by exp(old peak - new peak). With blocks of two keys:
     1, 2      a, b      2       1/e + 1                 a/e + b
     0, 3      c, d      3       (1/e + 1)/e + 1/e³ + 1  (a/e + b)/e + c/e³ + d
 
-The result is the last sum over the one before it. Keys and values are read where they lie.
+The result is the last sum over the one before it. Keys and values need no transpose.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +23,8 @@ from tilert.jit.kernel import Kernel
 from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
+from tilert.kernels.native.dense import LINE_CELLS
+from tilert.kernels.native.movers import copy_row
 from tilert.kernels.native.reductions import SUM_LANES, reduce_lanes
 from tilert.kernels.native.shuffles import lane_sums, transposed
 from tilert.region import ceil_div, round_up
@@ -42,6 +44,8 @@ QUERY_GROUP = 256
 """The queries that take their turns on one block of keys, while that is in the cache."""
 VALUE_CELLS = 64
 """The cells of a row of values that `QueryRowKernel` sums in registers at once."""
+FAR_CELLS = 128
+"""Rows that are this many cells apart use too few sets of the first-level cache."""
 HIDING_SCORE = -1e37
 """A mask that turns a score of 0 into this or less hides the key, as float32's least value does."""
 VISIBLE_SCORE = -1e30
@@ -152,8 +156,13 @@ class QueryLanesKernel(_AttentionKernel):
         return 4 * (self.depth + 1) + self.sums.itemsize * (self.value_depth + 1)
 
     @property
-    def workspace_bytes(self) -> int:
+    def _copies_at(self) -> int:
+        """The workspace holds the states, the transposed operands, and here keys and values."""
         return QUERY_GROUP * self._state_bytes + 8 * QUERY_BLOCK * KEY_BLOCK * len(self.operands)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self._copies_at + 4 * KEY_BLOCK * (self.depth + self.value_depth)
 
     def emit(self, k: IrBuilder) -> None:
         width = QUERY_VECTORS * k.lanes
@@ -173,17 +182,24 @@ class QueryLanesKernel(_AttentionKernel):
                 block.peaks.store(k.constant(-inf, FLOAT32, width))
                 with k.loop(self.value_depth + 1) as row:
                     (block.weights + row * width).store(k.constant(0, self.sums, width))
-            with k.loop(head.keys.sizes[0], step=KEY_BLOCK) as key, blocks() as (first, block):
-                self._add_keys(k, head, first, block, key)
+            with k.loop(head.keys.sizes[0], step=KEY_BLOCK) as key:
+                count = (head.keys.sizes[0] - key).at_most(KEY_BLOCK)
+                spare = (k.workspace + self._copies_at).of(FLOAT32)
+                is_reused = stop - group > 2 * width
+                keys = _block_of(k, head.keys, key, count, is_reused, spare)
+                values = _block_of(
+                    k, head.values, key, count, is_reused, spare + KEY_BLOCK * self.depth
+                )
+                with blocks() as (first, block):
+                    self._add_keys(k, head._replace(keys=keys, values=values), first, block, key)
             with blocks() as (first, block):
                 self._store(k, head.out, first, block)
 
     def _add_keys(
         self, k: IrBuilder, head: _Head, first: Number, block: _QueryBlock, first_key: Number
     ) -> None:
-        """Emits the work of one block of keys, for the queries from `first` on."""
-        lanes, width = k.lanes, QUERY_VECTORS * k.lanes
-        count = (head.keys.sizes[0] - first_key).at_most(KEY_BLOCK)
+        """Emits the work of the queries from `first` on. `head` has just one block of keys."""
+        lanes, width, count = k.lanes, QUERY_VECTORS * k.lanes, head.keys.sizes[0]
         operands = self._operands(k, head, first, first_key, count)
         old_peak, scores = block.peaks.load(width), k.buffer(FLOAT32, KEY_BLOCK * width)
 
@@ -193,9 +209,7 @@ class QueryLanesKernel(_AttentionKernel):
         with self.unless_hidden(k, count, 1, hides):
             rows = _tile_rows(k)
             with k.loop(count, step=rows) as key:
-                keys = [
-                    head.keys.at([first_key + (key + n).at_most(count - 1)]) for n in range(rows)
-                ]
+                keys = [head.keys.at([(key + n).at_most(count - 1)]) for n in range(rows)]
                 for n, product in enumerate(_multiply(k, keys, 1, block.queries, self.depth)):
                     (scores + key * width + n * lanes).store(product)
 
@@ -215,7 +229,7 @@ class QueryLanesKernel(_AttentionKernel):
             _decay_and_add(block.weights, decay.load(width), total.value)
 
             for cell, rows in _even_groups(k, self.value_depth, _tile_rows(k)):
-                values = [head.values.at([first_key]) + cell + n for n in range(rows)]
+                values = [head.values.data + cell + n for n in range(rows)]
                 for n, part in enumerate(
                     _multiply(k, values, head.values.strides[0], scores, count)
                 ):
@@ -294,6 +308,7 @@ class QueryRowKernel(_AttentionKernel):
             with k.loop(count, step=lanes) as key:
                 with k.loop(lanes) as n:
                     row = head.keys.at([first_key + (key + n).at_most(count - 1)])
+                    _prefetch(k, head.values.at([first_key + key + n]), self.value_depth)
                     total = k.variable(zeros)
                     for cell, mask in k.fixed_vectors(self.depth, lanes):
                         a, b = ((x + cell).load(lanes, mask) for x in (block.queries, row))
@@ -315,11 +330,32 @@ class QueryRowKernel(_AttentionKernel):
                 parts = {start: k.variable(zeros) for start in range(0, size, lanes)}
                 with k.loop(count) as key:
                     row = head.values.at([first_key + key]) + cell
+                    _prefetch(k, head.keys.at([first_key + key + KEY_BLOCK]) + cell, size)
                     for start, part in parts.items():
                         mask = size - start if size - start < lanes else None
                         part.value = (row + start).load(lanes, mask).fma(scores[key], part.value)
                 for start, part in parts.items():
                     _decay_and_add(block.weighted + cell + start, decay, part.value)
+
+
+def _block_of(
+    k: IrBuilder, x: TensorArgument, first: Number, count: Number, is_reused: Number, spare: Pointer
+) -> TensorArgument:
+    """Some rows of `x`. If they are reused and lie far apart, they are copied to `spare` first.
+
+    Between the heads of one token, rows lie a power of two apart, and evict each other from caches.
+    """
+    data, stride, cells = k.variable(x.at([first])), k.variable(x.strides[0]), x.sizes[1]
+    with k.when(is_reused & (x.strides[0] >= FAR_CELLS) & x.strides[0].differs(cells)):
+        with k.loop(count) as row:
+            copy_row(k, spare + row * cells, x.at([first + row]), cells)
+        data.value, stride.value = spare, cells
+    return TensorArgument(data.value, x.origin, [count, cells], [stride.value, x.strides[1]])
+
+
+def _prefetch(k: IrBuilder, row: Pointer, cells: int) -> None:
+    with k.loop(cells, step=LINE_CELLS) as cell:
+        (row + cell).prefetch(2)
 
 
 def _tile_rows(k: IrBuilder) -> int:

@@ -11,7 +11,7 @@ from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.loops import add_loop
 from tilert.formats.onnx.registry import Context, imports
-from tilert.formats.onnx.tracer import GraphAttribute, DetachedBody
+from tilert.formats.onnx.tracer import DetachedBody, GraphAttribute
 from tilert.graph.core import Graph, Value
 from tilert.graph.loops import ENDLESS, Gathered, Loop, Walk
 from tilert.lowering import compose
