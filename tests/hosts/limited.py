@@ -15,19 +15,23 @@ import tilert
 CHANNELS = 8
 """The channels of the input, and of the output."""
 HIDDEN_CHANNELS = 32
+COSTLY_CHANNELS = 320
 
 
 def network(name):
-    """A "local" network has only convolutions. A "global" one subtracts a mean between two."""
+    """A "local" network has only convolutions. A "global" one subtracts a mean between two.
+
+    The tensor under that mean costs too much to compute twice, but for the "recomputed" network.
+    """
     random, g = np.random.default_rng(0), tilert.Graph()
 
     def conv(x, channels, size):
         filters = random.standard_normal((channels, size, size, x.shape[-1])) / 8
         return g.conv2d(x, filters, padding="same", activation="relu")
 
-    x = conv(g.input("x", (1, 64, 64, CHANNELS)), HIDDEN_CHANNELS, 1)
-    is_global = name == "global"
-    x = x - g.mean(x, (1, 2), keepdims=True) if is_global else conv(x, HIDDEN_CHANNELS, 1)
+    x = g.input("x", (1, 64, 64, CHANNELS))
+    x = conv(conv(x, COSTLY_CHANNELS, 1) if name == "global" else x, HIDDEN_CHANNELS, 1)
+    x = conv(x, HIDDEN_CHANNELS, 1) if name == "local" else x - g.mean(x, (1, 2), keepdims=True)
     g.output(conv(x, CHANNELS, 3), "y")
     return g
 

@@ -69,7 +69,8 @@ def growth(folder, name, suffix=".npy", **settings):
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(
-    ("name", "kernels"), [("local", "native"), ("global", "native"), ("global", "numpy")]
+    ("name", "kernels"),
+    [("local", "native"), ("recomputed", "native"), ("global", "native"), ("global", "numpy")],
 )
 def test_a_run_adds_no_more_than_the_limit(folder, name, kernels, workers):
     settings = {"workers": workers, "kernels": kernels, "memory_limit": LIMIT}
