@@ -1,10 +1,11 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tilert.session import engine
+from tilert.session import plans as session_plans
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", max_examples=40, derandomize=True, **_COMMON)
@@ -25,12 +26,13 @@ def models():
 @pytest.fixture
 def plans(monkeypatch):
     """A list to which every plan that a Session makes is added."""
-    made, schedule = [], engine.schedule
+    made = []
 
-    def recording(graph, target):
-        plan, constants = schedule(graph, target)
-        made.append(plan)
-        return plan, constants
+    def recording(schedule, graph, target):
+        if found := schedule(graph, target):
+            made.append(found[0])
+        return found
 
-    monkeypatch.setattr(engine, "schedule", recording)
+    for name in "schedule", "schedule_flexibly":
+        monkeypatch.setattr(session_plans, name, partial(recording, getattr(session_plans, name)))
     return made

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilert.region import round_up
 from tilert.runtime.executor import Executor
-from tilert.runtime.program import typed
+from tilert.runtime.memory import typed
 from tilert.scheduler.plan import ARENA, FIRST_PORT, SCRATCH
 
 POISON = 0xFF

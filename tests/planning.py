@@ -58,7 +58,7 @@ def program_of(graph, target, passes=True, planner=schedule):
     }
     if passes:
         optimise(part, target.isa)
-    return Program(*planner(part, target), ConstantStore(), target.isa or HOST)
+    return Program.of(*planner(part, target), ConstantStore(), target.isa or HOST)
 
 
 def run(program, inputs):

@@ -1,7 +1,7 @@
 """Saving arrays as a run does."""
 
 from tilert import storage
-from tilert.runtime.ports import copy_out
+from tilert.runtime.copies import copy_out
 
 
 def write(files):

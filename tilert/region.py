@@ -4,7 +4,6 @@ Throughout tilert, a cell is one element of a tensor, and a pixel is all the cha
 position.
 """
 
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -47,7 +46,6 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
-@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     """The strides, in elements, of a row-major array."""
     strides, step = [], 1

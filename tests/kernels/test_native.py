@@ -14,13 +14,12 @@ from tests.problems import Problem
 from tests.problems.elementwise import calls
 from tilert.kernels.native.elementwise import ElementwiseKernel
 from tilert.kernels.native.functions import FUNCTIONS
-from tilert.ops.base import TensorSpec
 from tilert.ops.elementwise import Elementwise
 from tilert.scheduler.problem import Target
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
 NATIVE_TYPES = {"bool", "float32", "float64", "int32", "int64", "int8", "uint8"}
-APPROXIMATED = {"exp", "logistic", "tanh", "erf"}
+APPROXIMATED = {"exp", "logistic", "tanh", "erf", "sin", "cos", "log"}
 """These functions are native only for float32. All others are exact."""
 
 
@@ -35,7 +34,7 @@ def natively(problem, isa=HOST):
 
 
 def apply(name, *inputs, isa=HOST):
-    op = Elementwise.call(name, *(TensorSpec(x.shape, x.dtype) for x in inputs))
+    op = Elementwise.call(name, *(x.dtype for x in inputs))
     return natively(Problem(op, list(inputs)), isa)
 
 
@@ -67,6 +66,19 @@ def test_approximations_keep_their_stated_bounds(isa, name, exact, relative, abs
     x = np.concatenate([sizes, -sizes, [-1e30, -np.inf, np.inf, np.nan]]).astype(np.float32)
     with np.errstate(invalid="ignore"):
         expected = exact(x.astype(np.float64))
+    np.testing.assert_allclose(apply(name, x, isa=KERNEL_SETS[isa]), expected, relative, absolute)
+
+
+@pytest.mark.parametrize("isa", ISA_NAMES)
+@pytest.mark.parametrize(
+    ("name", "relative", "absolute"), [("sin", 0, 4e-8), ("cos", 0, 4e-8), ("log", 1e-7, 0)]
+)
+def test_sines_and_logarithms_keep_their_bounds_for_any_float(isa, name, relative, absolute):
+    anything = np.random.default_rng(0).integers(0, 2**32, 50_000, np.uint32).view(np.float32)
+    special = np.array([0, -0.0, 1, np.pi, 1e-45, 3.4e38, np.inf, -np.inf], np.float32)
+    x = np.concatenate([anything, special, np.linspace(0, 7, 20_000, dtype=np.float32)])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.float64))
     np.testing.assert_allclose(apply(name, x, isa=KERNEL_SETS[isa]), expected, relative, absolute)
 
 

@@ -27,7 +27,7 @@ def calls(draw, name):
         if kind(to) == "u" and kind(inputs[0].dtype) == "f":
             inputs[0] = np.asarray(np.abs(inputs[0]))  # out of range, a cast is undefined
     specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
-    return Problem(Elementwise.call(name, *specs, to=to), inputs)
+    return Problem(Elementwise.call(name, *(x.dtype for x in specs), to=to), inputs)
 
 
 @problems_for(Elementwise)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.problems import Problem, arrays, channels, dtypes, problems_for, shapes
 from tests.problems.movers import TYPES
 from tilert.kernels.sampling import Border, Extension, Interpolation, Line, Nearest, Rounding
-from tilert.ops.resampling import DepthToSpace, Pad, Resample, SpaceToDepth
+from tilert.ops.resampling import DepthToSpace, Pad, Resample, SamplerTaps, SpaceToDepth
 
 
 @st.composite
@@ -35,6 +35,12 @@ def resamplings(draw):
     sampler = draw(samplers(shape[axis]))
     dtype = draw(TYPES if sampler.copies else dtypes("float64"))
     return Problem(Resample(axis, sampler), [draw(arrays(shape, dtype))])
+
+
+@problems_for(SamplerTaps)
+def tables_of_taps(draw):
+    sampler = draw(samplers(draw(st.integers(1, 20))))
+    return Problem(SamplerTaps(sampler, not sampler.copies and draw(st.booleans())), [])
 
 
 @problems_for(Pad)

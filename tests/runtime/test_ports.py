@@ -9,7 +9,7 @@ import zarr
 
 import tilert
 from tilert.pool.pool import POOL
-from tilert.runtime.ports import LARGE_BYTES
+from tilert.runtime.ports import LARGE_BYTES, port_specs
 from tilert.runtime.program import Program
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
@@ -88,7 +88,7 @@ def test_a_plans_figures_are_those_of_the_run(sessions, used, shape, limit, give
     result = session.run(value, into=destination)["y"]
     np.testing.assert_array_equal(np.asarray(result), -x)
     ((plan, layout),) = used
-    in_memory = sum(part.stop - part.start for part in layout.copies.values() if not part.on_disk)
+    in_memory = sum(port_specs(plan)[port].nbytes for port in layout.in_memory)
     assert planned.peak_bytes == plan.peak_bytes + in_memory
     assert planned.disk_bytes == layout.disk_bytes
 

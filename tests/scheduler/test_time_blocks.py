@@ -7,7 +7,7 @@ import tilert
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches, assert_same_bits
 from tilert.ops.recurrence import Recurrence
-from tilert.scheduler import time_blocks
+from tilert.scheduler import flexible, time_blocks
 
 
 def lstm(units=8, direction="bidirectional"):
@@ -29,6 +29,7 @@ def test_blocks_of_time_give_the_bits_of_one_pass(workers, monkeypatch):
     x = np.random.default_rng(1).standard_normal((301, 5, 4), np.float32)
     whole = tilert.Session(lstm(), workers=0).run(x)
     monkeypatch.setattr(time_blocks, "STEP_SECONDS", 0)
+    monkeypatch.setattr(flexible, "LONGEST_TILE_SECONDS", 0)
     with tilert.Session(lstm(), workers=workers) as session:
         assert len(blocks_of(session.plan(x))) == time_blocks.MAX_BLOCKS
         cut = session.run(x)

@@ -14,7 +14,8 @@ from tilert.jit import compiler
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[N] x) => (float[N] y, float[1] top) {
-    s = Shape(x) f = Cast<to=1>(s) y = Div(x, f) top = ReduceMax(x)
+    s = Shape(x) f = Cast<to=1>(s) y = Div(x, f) one = Constant<value_float=1.0>()
+    peak = ReduceMax(x) top = Mul(peak, one)
 }"""
 
 

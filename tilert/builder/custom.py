@@ -17,6 +17,7 @@ from tilert.ops.base import TensorSpec, require
 from tilert.ops.custom import Custom, Portable
 from tilert.pickling import reduced
 from tilert.region import Shape
+from tilert.sizes import map_sizes
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class CustomOperator:
         if self.shape is None:
             return shapes[0]
         try:
-            return integers(self.shape.function(*shapes), "a size")
+            return integers(self.shape.function(*map_sizes(int, tuple(shapes))), "a size")
         except Exception as error:
             raise ModelError(f"its shape function failed: {error!r}") from error
 

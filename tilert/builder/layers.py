@@ -24,11 +24,12 @@ from tilert.ops.reductions import Reducer
 from tilert.ops.text import ReduceJoin
 from tilert.ops.windowed import PoolKind
 from tilert.region import Shape
+from tilert.sizes import Size, as_size
 
 
 def integer(value: Any, what: str) -> int:
     try:
-        return index(value)
+        return as_size(value) if isinstance(value, Size) else index(value)
     except TypeError:
         raise ModelError(f"{what} must be a whole number, not {value!r}") from None
 

@@ -5,7 +5,8 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from tilert.errors import UnsupportedError
-from tilert.graph.core import NeedsData, ancestors
+from tilert.graph.core import Graph, NeedsData, Value, ancestors
+from tilert.graph.free_sizes import Declared, at_sizes, with_symbols, without_free_sizes
 from tilert.graph.subgraphs import extract, refuse_stand_ins, stand_ins
 from tilert.model.base import Model
 from tilert.model.wrappers import Dequantised, Padded
@@ -14,6 +15,7 @@ from tilert.passes import simplify
 from tilert.scheduler.aliases import own_outputs
 from tilert.session.settings import Settings, parse_bytes
 from tilert.session.string_lowering import holds_text
+from tilert.sizes import SizeTracker
 
 TASK_BYTES = 256 << 20
 """The memory for one task, unless the Session has a `memory_limit`."""
@@ -56,20 +58,13 @@ class SharedTrace:
     def __init__(self, model: Model, settings: Settings, request: TraceRequest) -> None:
         model = wrapped(model, pad=request.pad, dequantize=request.dequantize)
         try:
-            whole = model.trace(request.specs, None, request.names)
-        except NeedsData as error:
-            raise UnsupportedError(f"Dask needs all shapes ahead, but {error}. {ADVICE}") from None
-        if holds_text(whole):
-            raise UnsupportedError(f"a model with strings cannot be cut into chunks. {ADVICE}")
-        graph, sources = extract(whole.outputs, set(whole.inputs.values()))
-        refuse_stand_ins(stand_ins(graph.computed()))
-        simplify(graph, native=settings.kernels == "native")
+            graph, self.ports = _simplified(model, settings, request, model.declared_shapes)
+        except Exception:  # As in a Session, plain numbers then have the last word.
+            graph, self.ports = _simplified(model, settings, request, None)
+        """For each input that is used, its position among the model's."""
         graph.outputs = dict(zip(graph.outputs, own_outputs(graph), strict=True))
 
         self.graph = graph
-        ports = {value: port for port, value in enumerate(whole.inputs.values())}
-        self.ports = {x: ports[y] for x, y in zip(graph.inputs.values(), sources, strict=True)}
-        """For each input that is used, its position among the model's."""
         self.values = ancestors(graph.outputs.values())
         self.numbers = {value: number for number, value in enumerate(self.values)}
         wiring = [
@@ -78,3 +73,25 @@ class SharedTrace:
         ]
         self.digest = blake2b(repr(wiring).encode(), digest_size=16).hexdigest()
         """A hash of the graph, which is equal where two processes mean the same by each number."""
+
+
+def _simplified(
+    model: Model, settings: Settings, request: TraceRequest, declared: Declared | None
+) -> tuple[Graph, dict[Value, int]]:
+    """Traces with the free sizes that a Session has, since the bits depend on what is folded."""
+    specs, sizes = request.specs, None if declared is None else SizeTracker()
+    if sizes and declared is not None:
+        specs = with_symbols(*without_free_sizes(specs, declared), sizes, model.inputs)
+    try:
+        whole = model.trace(specs, None, request.names, None, sizes)
+    except NeedsData as error:
+        raise UnsupportedError(f"Dask needs all shapes ahead, but {error}. {ADVICE}") from None
+    if holds_text(whole):
+        raise UnsupportedError(f"a model with strings cannot be cut into chunks. {ADVICE}")
+    graph, sources = extract(whole.outputs, set(whole.inputs.values()), sizes)
+    refuse_stand_ins(stand_ins(graph.computed()))
+    simplify(graph, native=settings.kernels == "native")
+    if graph.sizes:
+        graph = at_sizes(graph, graph.sizes.values, fixed=True)
+    ports = {value: port for port, value in enumerate(whole.inputs.values())}
+    return graph, {x: ports[y] for x, y in zip(graph.inputs.values(), sources, strict=True)}

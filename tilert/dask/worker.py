@@ -129,7 +129,7 @@ class _FittedTrace:
 
     def program(self, order: Order, region: Region, pieces: Sequence[Region]) -> Program:
         plan, recipes = self._as_one_chain(_framed(self._graph(order), region, pieces))
-        program = self._latest[order.root] = Program(plan, recipes, self._store, self._isa)
+        program = self._latest[order.root] = Program.of(plan, recipes, self._store, self._isa)
         return program
 
     def _graph(self, order: Order) -> Graph:

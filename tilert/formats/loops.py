@@ -21,11 +21,13 @@ from tilert.formats import limits
 from tilert.graph.constant import SMALL, Literal
 from tilert.graph.core import SHORT_LOOP_NODES, Graph, NeedsData, Value, ancestors
 from tilert.graph.loops import Loop, Walk
+from tilert.graph.size_tensors import SizeTensor
 from tilert.lowering import compose
 from tilert.lowering.functions import read_condition
 from tilert.ops.matmul import MatMul
 from tilert.ops.windowed import Conv
 from tilert.region import Array
+from tilert.sizes import map_sizes
 
 OPEN_COUNT = 2**31 - 1
 """From here on, a trip count says nothing of a loop's length. Exporters write the largest integer
@@ -38,6 +40,9 @@ class _TooLong(NeedsData):
 
 def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     """The last state and the gathered outputs of `loop`."""
+    if graph.sizes and graph.has_symbols:  # Whether to unroll is worked out in plain numbers.
+        graph.sizes.pin_all()
+        operands = [_in_plain_numbers(x) if isinstance(x, Value) else x for x in operands]
     can_repeat = graph.observer is None and all(isinstance(x, Value) for x in operands)
     if graph.repeat is None or not can_repeat:
         return _unroll(graph, loop, operands)
@@ -53,6 +58,14 @@ def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     results = graph.repeat(graph, replace(loop, constants=constants), computed)
     stacks = zip(results[loop.carried :], loop.gathered, strict=True)
     return results[: loop.carried] + [_laid_along(x, output.walk) for x, output in stacks]
+
+
+def _in_plain_numbers(x: Value) -> Value:
+    """A value whose sizes have been pinned, as a trace without free sizes would have had it."""
+    x.spec = map_sizes(int, x.spec)
+    if isinstance(x.constant, SizeTensor):
+        x.constant = Literal(x.constant.array())
+    return x
 
 
 def _laid_along(x: Value, walk: Walk) -> Value:

@@ -1,4 +1,4 @@
-"""The Graph: values with concrete shapes, each made by one operator."""
+"""The Graph: values of known shapes, each made by one operator. A size may be a formula."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +10,23 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from tilert.dtypes import DType, kind, type_name
+from tilert.dtypes import INT64, DType, kind, type_name
 from tilert.errors import ModelError, TilertError, UnsupportedError
 from tilert.graph.arithmetic import Arithmetic
 from tilert.graph.constant import Constant, Literal, fold
+from tilert.graph.size_tensors import (
+    SizeTensor,
+    can_hold_sizes,
+    cells_of,
+    fold_sizes,
+    formulas_in,
+    settled,
+    size_tensor,
+)
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.elementwise import Elementwise
 from tilert.region import Array, Shape
+from tilert.sizes import SizeTracker, formula_key, holds_sizes, is_free, map_sizes
 
 if TYPE_CHECKING:
     from tilert.graph.loops import Loop
@@ -44,6 +54,8 @@ class Node:
     outputs: tuple[Any, ...] = ()
     detail: str = field(default="", repr=False)
     """What `Op.describe` says of its main operator."""
+    main: "Value | None" = field(default=None, repr=False)
+    """The output of that operator, for describing it at other sizes."""
 
 
 class Observer(Protocol):
@@ -105,7 +117,14 @@ class Value(Arithmetic):
 class Graph:
     """Makes Values. It keeps no list of them: it computes whatever its `outputs` depend on."""
 
-    def __init__(self, evaluate: Evaluate | None = None, repeat: Repeat | None = None) -> None:
+    def __init__(
+        self,
+        evaluate: Evaluate | None = None,
+        repeat: Repeat | None = None,
+        sizes: SizeTracker | None = None,
+    ) -> None:
+        self.sizes = sizes
+        """The tracker of its free sizes. Without one, all that the trace reads is plain numbers."""
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.nodes: list[Node] = []
@@ -129,6 +148,11 @@ class Graph:
         self._computed: tuple[tuple[Value, ...], list[Value]] = (), []
         """The last answer of `computed`, after the outputs that it was for."""
 
+    @property
+    def has_symbols(self) -> bool:
+        """Whether its shapes, operators and constants may hold Sizes."""
+        return self.sizes is not None and bool(self.sizes.values)
+
     def input(self, name: str, spec: TensorSpec) -> Value:
         value = self.inputs[name] = Value(self, spec)
         value.name = name
@@ -140,16 +164,40 @@ class Graph:
             contents = Literal(np.asarray(contents, dtype))
         return Value(self, contents.spec, constant=contents)
 
+    def size_constant(self, sizes: int | Shape) -> Value:
+        """An int64 constant of one size, or of several, that leaves them free."""
+        shape, cells = ((len(sizes),), sizes) if isinstance(sizes, tuple) else ((), [sizes])
+        return self.constant(size_tensor(TensorSpec(shape, INT64), cells))
+
     def add(self, op: Op, *inputs: Value) -> Value:
         """The output of `op`. Raises ModelError if the inputs do not suit it."""
         known = tuple([value.constant for value in inputs if value.constant is not None])
         folds = op.foldable and len(known) == len(inputs)
-        key = op, *([x.key for x in known] if folds else [value.spec for value in inputs])
+        key: Hashable
+        if not self.has_symbols:
+            key = op, *([x.key for x in known] if folds else [value.spec for value in inputs])
+        elif folds:
+            key = formula_key(op), *map(formulas_in, known)
+        else:
+            return Value(self, op.infer(*[value.spec for value in inputs]), op, inputs)
         if (found := self._results.get(key)) is None:
             spec = op.infer(*[value.spec for value in inputs])
-            found = self._results[key] = spec, fold(spec, op, known) if folds else None
+            found = self._results[key] = self._folded(spec, op, known) if folds else (spec, None)
         spec, folded = found
         return Value(self, spec, op, inputs, folded)
+
+    def _folded(
+        self, spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]
+    ) -> tuple[TensorSpec, Constant | None]:
+        """A tensor whose shape is free is left to the run, even if it is made of constants."""
+        if self.sizes and self.has_symbols:
+            spec, op = map_sizes(self.sizes.adopt, (spec, op))
+            if holds_sizes((spec, op)):
+                return spec, None
+            inputs = tuple(map(settled, inputs))
+            if any(isinstance(x, SizeTensor) for x in inputs):
+                return spec, fold_sizes(spec, op, inputs)
+        return spec, fold(spec, op, inputs)
 
     def computed(self) -> list[Value]:
         """The values that a run computes, each after its inputs. Constants are not among them."""
@@ -163,11 +211,41 @@ class Graph:
 
         Unless all are constants this ends a segment, so ask for all that a node needs in one call.
         """
-        unknown = [value for value in values if value.constant is None]
+        return [constant.array() for constant in self._read(values)]
+
+    def read_cells(self, *values: Value) -> list[list[Any]]:
+        """As `read`, but gives flat lists, in which an integer may be a free size."""
+        return list(map(cells_of, self._read(values)))
+
+    def _read(self, values: Sequence[Value]) -> list[Constant]:
+        known = [value.constant or self._from_sizes(value) for value in values]
+        unknown = [value for value, found in zip(values, known, strict=True) if found is None]
         if unknown and self._evaluate is None:
             raise NeedsData("its shape depends on data that only a run computes")
-        found = iter(self._evaluate(self, unknown) if unknown and self._evaluate else ())
-        return [value.constant.array() if value.constant else next(found) for value in values]
+        arrays = self._evaluate(self, unknown) if unknown and self._evaluate else ()
+        computed = iter(list(map(self._computed_constant, unknown, arrays)))
+        return [found or next(computed) for found in known]
+
+    def _from_sizes(self, value: Value) -> Constant | None:
+        """Folds a value that only its free sizes have kept from folding, and so pins those."""
+        if not self.has_symbols or depends_on_data(value):
+            return None
+        folded: dict[Value, Value] = {}
+        for x in ancestors([value]):
+            if isinstance(x.constant, SizeTensor):
+                folded[x] = self.constant(x.constant.array())
+            elif x.op and not x.constant:
+                inputs = (folded.get(source, source) for source in x.inputs)
+                folded[x] = self.add(map_sizes(int, x.op), *inputs)
+        return folded[value].constant
+
+    def _computed_constant(self, value: Value, array: Array) -> Constant:
+        """Each integer of a small array that a run has computed is one more free size."""
+        if self.sizes is None or not can_hold_sizes(array):
+            return Literal(array)
+        cells, name = enumerate(array.reshape(-1).tolist()), value.name or "a computed tensor"
+        symbols = [self.sizes.symbol(cell, f"{name}[{n}]") for n, cell in cells]
+        return size_tensor(TensorSpec(array.shape, array.dtype), symbols)
 
     @contextmanager
     def node(self, name: str, op: str, inputs: Iterable[Any]) -> Iterator[Node]:
@@ -228,6 +306,11 @@ def ancestors(
     return sorted(found, key=attrgetter("serial"))
 
 
+def depends_on_data(*values: Value) -> bool:
+    """Whether computing them takes more than constants and the inputs' shapes."""
+    return any(not (x.constant or (x.op and x.op.foldable)) for x in ancestors(values))
+
+
 def elementwise(function: str, *operands: Any, to: DType | None = None) -> Value:
     """Applies a function of `kernels/numpy/elementwise.py`, by name. `to` is the type of a cast.
 
@@ -235,11 +318,13 @@ def elementwise(function: str, *operands: Any, to: DType | None = None) -> Value
     """
     like = next(x for x in reversed(operands) if isinstance(x, Value))
     values = [x if isinstance(x, Value) else constant_like(like, x) for x in operands]
-    return like.graph.add(Elementwise.call(function, *[x.spec for x in values], to=to), *values)
+    return like.graph.add(Elementwise.call(function, *[x.dtype for x in values], to=to), *values)
 
 
 def constant_like(like: Value, contents: Any) -> Value:
     """A constant of the type of `like`, which must hold it exactly unless it is a float type."""
+    if is_free(contents) and (like.dtype == INT64 or like.dtype.kind == "f"):
+        return elementwise("cast", like.graph.size_constant(contents), to=like.dtype)
     return like.graph.constant(convert(contents, like.dtype, ModelError))
 
 

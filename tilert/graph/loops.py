@@ -12,6 +12,7 @@ from tilert.graph.constant import Constant
 from tilert.graph.core import Evaluate, Graph, Repeat, Value
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array
+from tilert.sizes import SizeTracker
 
 ENDLESS = 2**63 - 1
 """The trip count of a loop that only its condition ends."""
@@ -81,9 +82,10 @@ class Loop:
         evaluate: Evaluate | None = None,
         names: Sequence[str] | None = None,
         repeat: Repeat | None = None,
+        sizes: SizeTracker | None = None,
     ) -> Graph:
         """The graph of one step, for inputs of `specs`. It has all outputs, whatever `names`."""
-        graph = Graph(evaluate, repeat)
+        graph = Graph(evaluate, repeat, sizes)
         graph.is_loop_body = True
         inputs = [graph.input(f"input {n}", spec) for n, spec in enumerate(specs)]
         for position, constant in self.constants:

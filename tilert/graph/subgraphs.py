@@ -4,7 +4,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tilert.errors import UnsupportedError
 from tilert.graph.core import Graph, Value, ancestors
+from tilert.graph.free_sizes import adopt_sizes
 from tilert.ops.dummy import Dummy
+from tilert.sizes import SizeTracker
 
 
 def worth_keeping(graph: Graph, wanted: Sequence[Value], known: Container[Value]) -> list[Value]:
@@ -20,10 +22,13 @@ def still_needed(graph: Graph, known: Container[Value]) -> list[Value]:
     return ancestors([x for scope in graph.scopes for x in _values_in(scope.values())], known)
 
 
-def extract(outputs: dict[str, Value], known: Container[Value]) -> tuple[Graph, list[Value]]:
+def extract(
+    outputs: dict[str, Value], known: Container[Value], sizes: SizeTracker | None = None
+) -> tuple[Graph, list[Value]]:
     """A graph of its own for `outputs`, and the known values that are its inputs.
 
-    Constants are folded on the way: each becomes a leaf that holds its recipe.
+    Constants are folded on the way: each becomes a leaf that holds its recipe. The graph gets a
+    fork of the trace's `sizes`, so that what passes assume does not change the rest of the trace.
     """
     part, sources = Graph(), []
     copies: dict[Value, Value] = {}
@@ -42,6 +47,8 @@ def extract(outputs: dict[str, Value], known: Container[Value]) -> tuple[Graph, 
             copies[value] = Value(part, value.spec, value.op, inputs)
     part.current = ()
     part.outputs = {name: copies[value] for name, value in outputs.items()}
+    if sizes and sizes.values:
+        adopt_sizes(part, sizes.fork())
     return part, sources
 
 

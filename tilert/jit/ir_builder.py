@@ -207,12 +207,12 @@ class IrBuilder:
         self.ir.ret(self.lift(result).raw)
         self.ir.position_at_end(self._function.append_basic_block())
 
-    def call(self, function: Pointer, arguments: Pointer, workspace: Pointer) -> None:
+    def call(self, function: Pointer, arguments: Pointer, workspace: Pointer) -> Number:
         """Emits a call of a function that has a kernel's signature, or fewer arguments."""
         callee = copy(function.raw)
         # llvmlite reads the signature of a call from the pointer's type.
         callee.type = ir.PointerType(self._signature)
-        self.ir.call(callee, [arguments.raw, workspace.raw])
+        return Number(self, self.ir.call(callee, [arguments.raw, workspace.raw]), INT64)
 
     def move(self, target: Pointer, source: Pointer, nbytes: Number) -> None:
         """Emits a memmove: a copy of `nbytes` bytes between places that may overlap."""

@@ -37,3 +37,6 @@ class Launch(NamedTuple):
     """The bytes of scratch memory that the kernel needs in each worker."""
     operand_workspace: int = 0
     """The bytes that each operand of an epilogue adds to `workspace`."""
+    may_refuse: bool = False
+    """Whether the kernel returns 1 for bad data, such as an index out of range. The NumPy kernel is
+    then called on the same tile, and raises the error."""

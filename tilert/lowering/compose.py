@@ -17,6 +17,7 @@ from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.ops.reductions import Reduce, Reducer, Softmax
 from tilert.ops.windowed import Conv, Pool, PoolKind
 from tilert.region import Shape
+from tilert.sizes import as_size, cell_range, sliced_range
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -48,7 +49,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
     Undoing a reshape gives back that reshape's input, which keeps its layout.
     """
-    sizes = tuple(map(int, shape))
+    sizes = tuple(map(as_size, shape))
     if sizes.count(-1) == 1 and (others := -prod(sizes)) > 0 and x.spec.size % others == 0:
         sizes = replace_at(sizes, sizes.index(-1), x.spec.size // others)
     if isinstance(x.op, Reshape) and sizes == x.inputs[0].shape:
@@ -93,7 +94,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def expand(x: Value, shape: Sequence[int]) -> Value:
-    sizes = tuple(map(int, shape))
+    sizes = tuple(map(as_size, shape))
     return x if sizes == x.shape else x.graph.add(Expand(sizes), x)
 
 
@@ -114,22 +115,23 @@ def zeros(like: Value, shape: Sequence[int]) -> Value:
 
 def sliced(x: Value, cuts: dict[int, slice]) -> Value:
     """Slices the given axes by Python's rules."""
-    whole = tuple(map(range, x.shape))
+    whole = tuple([cell_range(0, size) for size in x.shape])
     ranges = whole
     for axis, cut in zip(axes_of(list(cuts), x.rank), cuts.values(), strict=True):
         require(cut.step != 0, "a slice's step may not be 0")
-        ranges = replace_at(ranges, axis, whole[axis][cut])
+        ranges = replace_at(ranges, axis, sliced_range(x.shape[axis], cut))
     return x if ranges == whole else x.graph.add(Slice(ranges), x)
 
 
 def split(x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
     """Cuts `axis` into pieces of `sizes` cells. One may be -1, for whatever the others leave."""
-    extent, given = x.shape[axis_of(axis, x.rank)], [int(size) for size in sizes]
+    extent, given = x.shape[axis_of(axis, x.rank)], list(map(as_size, sizes))
     require(given, "it needs at least one piece")
     require(given.count(-1) <= 1, f"only one of the sizes {given} may be -1")
-    require(min(given) >= -1, f"the sizes {given} may not be below -1")
+    require(all(size >= -1 for size in given), f"the sizes {given} may not be below -1")
     sizes = [extent - sum(given) - 1 if size == -1 else size for size in given]
-    require(min(sizes) >= 0 and sum(sizes) == extent, f"sizes {given} do not add up to {extent}")
+    fits = all(size >= 0 for size in sizes) and sum(sizes) == extent
+    require(fits, f"sizes {given} do not add up to {extent}")
     edges = pairwise(accumulate(sizes, initial=0))
     return [sliced(x, {axis: slice(start, stop)}) for start, stop in edges]
 
@@ -210,5 +212,6 @@ def _add_accumulating(op: Op, *inputs: Value) -> Value:
     graph, wide = inputs[0].graph, working_type(dtype)
     result = graph.add(op, *(cast(x, wide) for x in inputs))
     for node in graph.current:
-        node.detail = node.detail or op.describe(*result.input_specs)
+        if not node.detail:
+            node.detail, node.main = op.describe(*result.input_specs), result
     return cast(result, dtype)

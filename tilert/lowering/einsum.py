@@ -89,7 +89,10 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[list[Label]], list[Lab
 def _term(x: Value, labels: list[Label]) -> _Term:
     """Drops the axes that broadcast, and takes the diagonal where a label repeats."""
     named = list(zip(labels, x.shape, strict=True))
-    require(len(set(named)) == len(set(labels)), "it takes the diagonal of unequal axes")
+    sizes = dict(named)
+    require(
+        all(sizes[label] == size for label, size in named), "it takes the diagonal of unequal axes"
+    )
     labels = [label for label, size in named if size != 1]
     x = compose.reshape(x, [size for size in x.shape if size != 1])
     while repeated := [label for label in labels if labels.count(label) > 1]:

@@ -115,9 +115,10 @@ def _as_slice(indices: Value, extent: int) -> slice | None:
     for index in (int(cells.min()), int(cells.max())):
         inside = -extent <= index < extent
         require(inside, f"index {index} is out of range for an axis of size {extent}")
-    cells = cells.astype(INT64) % extent
-    step = int(cells[1] - cells[0]) if cells.size > 1 else 1
-    if step == 0 or np.any(np.diff(cells) != step):
+    if cells.min() < 0 <= cells.max():
+        cells = cells.astype(INT64) % extent
+    first, last = int(cells[0]), int(cells[-1])
+    step = int(cells[1]) - first if cells.size > 1 else 1
+    if step == 0 or np.any(np.diff(cells.astype(INT64)) != step):
         return None
-    stop = int(cells[-1]) + step
-    return slice(int(cells[0]), stop if stop >= 0 else None, step)
+    return slice(first, last + step if (last + step < 0) == (last < 0) else None, step)

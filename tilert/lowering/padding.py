@@ -9,6 +9,7 @@ from tilert.kernels.sampling import Border, Extension
 from tilert.lowering import compose
 from tilert.ops.base import replace_at, require
 from tilert.ops.resampling import Pad, Resample
+from tilert.sizes import as_size, is_free, length, sliced_range
 
 
 def pad(
@@ -24,16 +25,20 @@ def pad(
     require(paired, f"it needs a width before and after each of {x.rank} axes")
     cuts, added = {}, []
     for axis, (extent, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
-        size = int(extent + before + after)
+        before, after = as_size(before), as_size(after)
+        size = extent + before + after
         require(size >= 0, f"it cannot remove {-before - after} of {extent} cells")
+        if before >= 0 and after >= 0:
+            added.append((before, after))
+            continue
         cuts[axis] = slice(max(0, -before), max(0, extent + min(0, after)))
-        head = min(size, max(0, int(before)))
-        added.append((head, size - head - len(range(extent)[cuts[axis]])))
+        head = min(size, max(0, before))
+        added.append((head, size - head - length(sliced_range(extent, cuts[axis]))))
     x = compose.sliced(x, cuts)
     if mode != "constant":
         for axis, (before, after) in enumerate(added):
             x = _extend(x, axis, before, after, cast(Border, mode))
-    elif any(map(any, added)):
+    elif any(is_free(width) or width for sides in added for width in sides):
         if not isinstance(fill, Value):
             fill = constant_like(x, ("" if x.dtype == TEXT else 0) if fill is None else fill)
         require(fill.spec.size == 1, "it pads with a single value")
@@ -43,9 +48,9 @@ def pad(
 
 def tile(x: Value, repeats: Sequence[int]) -> Value:
     """Repeats `x` along each axis, as `numpy.tile` does."""
-    valid = len(repeats) == x.rank and min(repeats, default=0) >= 0
+    valid = len(repeats) == x.rank and all(count >= 0 for count in repeats)
     require(valid, f"{list(repeats)} is not a count for each of {x.rank} axes")
-    shape = [size * int(count) for size, count in zip(x.shape, repeats, strict=True)]
+    shape = [size * as_size(count) for size, count in zip(x.shape, repeats, strict=True)]
     for axis, size in enumerate(shape):
         if x.shape[axis] != 1:
             x = _extend(x, axis, 0, size - x.shape[axis], "wrap")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from math import ceil, floor, lcm
+from math import ceil, floor, gcd, lcm
 from typing import cast, get_args
 
 import numpy as np
@@ -15,6 +15,7 @@ from tilert.lowering import compose
 from tilert.lowering.padding import pad
 from tilert.ops.base import common_type, replace_at, require
 from tilert.ops.resampling import Resample
+from tilert.sizes import as_size, holds_sizes
 
 HALF = Fraction(1, 2)
 UNCROPPED = (Fraction(0), Fraction(1))
@@ -56,33 +57,33 @@ class Method:
             given = getattr(self, name)
             require(given in choices, f'{name} must be one of {", ".join(choices)}, not "{given}"')
 
-    def first_and_step(self, extent: int, size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
-        """Returns the first output's coordinate and the step to the next, in input cells."""
-        step = 1 / scale
+    def line(self, extent: int, size: int, outputs: int, inputs: int) -> Line:
+        """Returns the outputs' coordinates, for the scale `outputs` / `inputs`."""
         match self.coordinates:
             case "align_corners":
-                return Fraction(0), Fraction(extent - 1, max(1, size - 1))
+                return _line(extent - 1, 0, max(1, size - 1))
             case "half_pixel_symmetric":
-                return (extent - 1 - (size - 1) * step) / 2, step
+                return _line(2 * inputs, (extent - 1) * outputs - (size - 1) * inputs, 2 * outputs)
             case "tf_half_pixel_for_nn":
-                return step / 2, step
+                return _line(2 * inputs, inputs, 2 * outputs)
             case "pytorch_half_pixel" if size <= 1:
-                return Fraction(0), step
+                return _line(inputs, 0, outputs)
             case "half_pixel" | "pytorch_half_pixel":
-                return step / 2 - HALF, step
-        return Fraction(0), step
+                return _line(2 * inputs, inputs - outputs, 2 * outputs)
+        return _line(inputs, 0, outputs)
 
-    def sampler(
-        self, extent: int, size: int, scale: Fraction, first: Fraction, step: Fraction
-    ) -> Sampler:
-        """Returns the sampler that makes `size` cells of `extent`, from `first` by `step`."""
-        divisor = lcm(first.denominator, step.denominator)
-        line = Line(float(step * divisor), float(first * divisor), float(divisor))
+    def sampler(self, extent: int, size: int, outputs: int, inputs: int, line: Line) -> Sampler:
+        """Returns the sampler that makes `size` cells of `extent`, at the coordinates of `line`."""
         if self.mode == "nearest":
             return Nearest(extent, size, line, cast(Rounding, self.rounding))
         cubic = self.cubic if self.mode == "cubic" else None
-        stretch = max(1.0, float(1 / scale)) if self.antialias else 1.0
+        stretch = inputs / outputs if self.antialias and inputs > outputs else 1.0
         return Interpolation(extent, size, line, cubic, stretch, self.exclude_outside)
+
+
+def _line(*terms: int) -> Line:
+    """Returns a Line in its lowest terms. One with free sizes keeps them, and is as exact."""
+    return Line(*terms) if holds_sizes(terms) else Line(*(float(n // gcd(*terms)) for n in terms))
 
 
 def fraction(number: float) -> Fraction:
@@ -110,24 +111,27 @@ def resize(
     steps: list[Resample] = []
     widths = [(0, 0)] * x.rank
     for axis, (key, size) in zip(compose.axes_of(list(sizes), x.rank), sizes.items(), strict=True):
-        extent, size = x.shape[axis], int(size)
-        require(size == 0 or min(size, extent) > 0, f"it cannot make {size} cells of {extent}")
+        extent, size = x.shape[axis], as_size(size)
+        require(size == 0 or (size > 0 and extent > 0), f"it cannot make {size} cells of {extent}")
         if size == 0:
             x = compose.sliced(x, {axis: slice(0)})
             continue
-        scale = scales[key] if scales else Fraction(size, extent)
-        if scale == 1 and not (crops and crops[key] != UNCROPPED):
+        given = (scales or {}).get(key)
+        scale = (size, extent) if given is None else (given.numerator, given.denominator)
+        if scale[0] == scale[1] and not (crops and crops[key] != UNCROPPED):
             continue
-        first, step = method.first_and_step(extent, size, scale)
+        line = method.line(extent, size, *scale)
         if crops:
             start, end = (edge * (extent - 1) for edge in crops[key])
             first, step = (
-                (start, (end - start) / (size - 1)) if size > 1 else ((start + end) / 2, step)
+                (start, (end - start) / (size - 1)) if size > 1 else ((start + end) / 2, 1)
             )
-            inside = _inside(extent, size, first, step)
+            inside = _inside(extent, size, first, Fraction(step))
             widths[axis] = (inside.start, size - inside.stop)
             first, size = first + inside.start * step, len(inside)
-        steps.append(Resample(axis, method.sampler(extent, size, scale, first, step)))
+            divisor = lcm(first.denominator, step.denominator)
+            line = _line(int(step * divisor), int(first * divisor), divisor)
+        steps.append(Resample(axis, method.sampler(extent, size, *scale, line)))
     return pad(_resample(x, steps), widths, fill=fill)
 
 

@@ -9,11 +9,12 @@ from tilert.lowering import compose
 from tilert.lowering.functions import not_equal
 from tilert.lowering.indexing import arange, gather, put, take
 from tilert.ops.selection import Distinct, NonZero, TopK
+from tilert.sizes import as_size
 
 
 def top_k(x: Value, count: int, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
     """Returns the `count` most extreme values along `axis`, in order, and their int64 indices."""
-    indices = x.graph.add(TopK(compose.axis_of(axis, x.rank), int(count), largest), x)
+    indices = x.graph.add(TopK(compose.axis_of(axis, x.rank), as_size(count), largest), x)
     return take(x, {axis: indices}), indices
 
 
@@ -54,4 +55,4 @@ def unique(x: Value, axis: int, *, ascending: bool = True) -> Unique:
 def _read_count(count: Value, *, keeping: Value) -> int:
     """Reads `count`, which ends a segment, and keeps `keeping` for the next segment to use."""
     with count.graph.holding({"counted": keeping}):
-        return int(count.graph.read(count)[0].item())
+        return as_size(count.graph.read_cells(count)[0][0])

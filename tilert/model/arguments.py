@@ -117,7 +117,7 @@ def input_values(model: Model, given: Any) -> list[Array | Source]:
     Nothing large is read or copied. Integers that might not fit are checked piece by piece.
     """
     values = zip(model.inputs, by_port(model.inputs, given), strict=True)
-    return [_range_checked(port, _fitted(port, value)) for port, value in values]
+    return [x if port.takes(x) else _range_checked(port, _fitted(port, x)) for port, x in values]
 
 
 def input_arrays(model: Model, given: Any) -> list[Array]:

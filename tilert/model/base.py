@@ -4,15 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
-from tilert.dtypes import DType, type_name
+import numpy as np
+
+from tilert.dtypes import TEXT, DType, type_name
 from tilert.errors import InputError, ModelError, TilertError
+from tilert.forking import cached_property
 from tilert.graph.core import SHORT_LOOP_NODES, Evaluate, Graph, NeedsData, Repeat, Value
+from tilert.graph.free_sizes import Declared
 from tilert.model.size_search import SizeSearch
 from tilert.ops.base import TensorSpec
 from tilert.pickling import reduced
 from tilert.region import Shape, Sizes
+from tilert.sizes import SizeTracker
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,23 @@ class Port:
     def sizes(self, rank: int) -> Sizes:
         """The sizes that the file declares, even under `any_size`, or else `rank` free sizes."""
         return self.stored_shape or self.shape or (None,) * rank
+
+    def takes(self, value: object) -> bool:
+        """Whether `value` is a plain array of numbers, of this very type and a fitting shape."""
+        if type(value) is not np.ndarray or value.dtype != self.dtype or self.dtype == TEXT:
+            return False
+        shape, declared = value.shape, self.shape
+        if declared is None or len(shape) != len(declared):
+            return declared is None
+        return tuple(compress(shape, self._is_fixed)) == self._fixed_sizes
+
+    @cached_property
+    def _is_fixed(self) -> list[bool]:
+        return [size is not None for size in self.shape or ()]
+
+    @cached_property
+    def _fixed_sizes(self) -> Sizes:
+        return tuple(compress(self.shape or (), self._is_fixed))
 
     def fixed_spec(self) -> TensorSpec | None:
         """The port's shape and type, or None if a size is free."""
@@ -96,15 +119,21 @@ class Model(ABC):
     def with_options(self, options: Options) -> Self:
         """The same model, read with other options."""
 
+    @property
+    def declared_shapes(self) -> Declared | None:
+        """The inputs' shapes, if a trace can leave their free sizes free."""
+        return [port.shape for port in self.inputs]
+
     def trace(
         self,
         specs: Sequence[TensorSpec],
         evaluate: Evaluate | None = None,
         names: Sequence[str] | None = None,
         repeat: Repeat | None = None,
+        sizes: SizeTracker | None = None,
     ) -> Graph:
         """The graph that computes `names`, or the declared outputs, from inputs of `specs`."""
-        return self._trace_into(Graph(evaluate, repeat), specs, names)
+        return self._trace_into(Graph(evaluate, repeat, sizes), specs, names)
 
     def _trace_into(
         self, graph: Graph, specs: Sequence[TensorSpec], names: Sequence[str] | None = None
@@ -114,7 +143,8 @@ class Model(ABC):
         try:
             graph.outputs = dict(zip(names, self.build(graph, inputs, names), strict=True))
         except ModelError as error:
-            if all(port.fixed_spec() for port in self.inputs):
+            # A trace with Sizes is tried again with plain numbers, and gets its advice then.
+            if graph.has_symbols or all(port.fixed_spec() for port in self.inputs):
                 raise
             raise InputError(refusal(inputs, error) + self._advice(specs, names)) from error
         return graph

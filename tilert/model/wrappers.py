@@ -74,6 +74,10 @@ def _dequantised(q: Value, port: Port) -> Value:
 class Padded(Wrapper):
     """Mirrors the inputs' far edges up to sizes that the model takes, and crops the results."""
 
+    @property
+    def declared_shapes(self) -> None:
+        """The search for sizes needs plain numbers."""
+
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         search = self._search([x.spec for x in inputs], names)
         sizes = search.above()

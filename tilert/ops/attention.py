@@ -110,8 +110,8 @@ class Attention(Op):
         kinds = tuple(ScoreOperand(x.dtype, x.shape[-2] > 1, x.shape[-1] > 1) for x in operands)
         kernel = (QueryRowKernel if out.shape[-2] <= FEW_QUERIES else QueryLanesKernel)(
             out.rank,
-            keys.shape[-1],
-            values.shape[-1],
+            int(keys.shape[-1]),
+            int(values.shape[-1]),
             self.program,
             kinds,
             self.zeroed,

@@ -12,6 +12,7 @@ from tilert.errors import ModelError
 from tilert.jit.kernel import Launch
 from tilert.ops.footprint import Footprint
 from tilert.region import Array, Shape, Tile
+from tilert.sizes import largest
 
 WHOLE = 0
 """The grain of an axis that is never cut."""
@@ -104,7 +105,7 @@ class Op(ABC):
         The default allows for three float64 copies of the largest tile.
         """
         widest_copies = 3 * np.dtype(np.float64).itemsize
-        return widest_copies * max(spec.size for spec in (out, *inputs))
+        return widest_copies * largest(spec.size for spec in (out, *inputs))
 
     def native(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Launch | None:
         """The generated kernel for these specs, or None if `compute` must do the work."""

@@ -77,14 +77,15 @@ class Custom(Op):
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
         shape = self.spec.shape
-        require(min(shape, default=0) >= 0, f"{shape} is not a shape")
+        require(all(size >= 0 for size in shape), f"{shape} is not a shape")
         for axis, size in enumerate(shape, -len(shape)):
             if self.halo[axis] is not None:
                 first, *others = (x.shape[axis] if -axis <= x.rank else 1 for x in inputs)
                 where = f"axis {axis + len(shape)} has a halo, so"
                 advice = "; give it the halo None"
                 require(first == size, f"{where} it cannot go from {first} to {size}{advice}")
-                require({*others} <= {1, size}, f"{where} its inputs must agree on it{advice}")
+                agree = all(other in (1, size) for other in others)
+                require(agree, f"{where} its inputs must agree on it{advice}")
         return self.spec
 
     def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:

@@ -23,12 +23,12 @@ class Elementwise(Op):
 
     @classmethod
     @lru_cache(maxsize=1024)
-    def call(cls, name: str, *inputs: TensorSpec, to: DType | None = None) -> "Elementwise":
-        """The operator for the function `name` of FUNCTIONS, checked against its inputs.
+    def call(cls, name: str, *types: DType, to: DType | None = None) -> "Elementwise":
+        """The operator for the function `name` of FUNCTIONS, checked against its inputs' types.
 
         `to` is the type that a cast gives.
         """
-        function = FUNCTIONS[name]
+        function, inputs = FUNCTIONS[name], [TensorSpec((), dtype) for dtype in types]
         require(len(inputs) == function.arity, f"it takes {function.arity} inputs")
         values = inputs
         if name == "where":

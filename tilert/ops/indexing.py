@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilert.dtypes import FLOAT64, INT64, kind
+from tilert.jit.kernel import Launch
+from tilert.kernels.native.functions import TYPES
+from tilert.kernels.native.indexing import GatherKernel, RangeKernel
+from tilert.kernels.native.movers import cell_type
 from tilert.kernels.numpy import indexing
 from tilert.kernels.numpy.elementwise import ANYTHING
 from tilert.kernels.numpy.indexing import Combiner
@@ -42,6 +46,9 @@ class Range(Op):
         wide = FLOAT64 if kind(out.data.dtype) == "f" else INT64
         positions = np.arange(*out.bounds(0), dtype=wide)
         out.data[...] = start.data.astype(wide) + positions * step.data.astype(wide)
+
+    def native(self, out: TensorSpec, *scalars: TensorSpec) -> Launch | None:
+        return Launch(RangeKernel(out.dtype)) if out.dtype in TYPES else None
 
 
 class Band(NamedTuple):
@@ -106,6 +113,13 @@ class Gather(Mover):
         for band in self.bands:
             cells[band.axis] = cells[band.axis].astype(INT64) - x.origin[band.axis]
         indexing.gather(out.data, x.data, self.axes, list(cells.values()))
+
+    def native(self, out: TensorSpec, x: TensorSpec, *indices: TensorSpec) -> Launch | None:
+        if not TYPES.issuperset(types := tuple(index.dtype for index in indices)):
+            return None
+        by_rows = x.rank - 1 not in self.axes and all(index.shape[-1] == 1 for index in indices)
+        kernel = GatherKernel(cell_type(x.dtype), x.rank, self.axes, types, by_rows)
+        return Launch(kernel, tuple(x.shape[axis] for axis in self.axes), may_refuse=True)
 
     def permuted(self, order: Shape) -> Op:
         return Gather(

@@ -1,9 +1,8 @@
 """Operators that move cells without changing them."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import accumulate, pairwise
-from math import lcm, prod
+from itertools import accumulate, groupby, pairwise
+from math import prod
 from operator import mul
 from typing import Any
 
@@ -33,6 +32,7 @@ from tilert.ops.base import (
 from tilert.ops.elementwise import streamed
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks, shifted
 from tilert.region import Array, Shape, Tile, dense_strides
+from tilert.sizes import is_free, lcm, length, nominal
 
 SHORT_LOOP = 16
 """A loop over fewer cells than this spends much of its time starting.
@@ -62,7 +62,7 @@ class Reshape(Mover):
     shape: Shape
 
     def infer(self, x: TensorSpec) -> TensorSpec:
-        fits = min(self.shape, default=0) >= 0 and prod(self.shape) == x.size
+        fits = all(size >= 0 for size in self.shape) and prod(self.shape) == x.size
         require(fits, f"{x.size} elements do not fill the shape {self.shape}")
         return x._replace(shape=self.shape)
 
@@ -135,7 +135,8 @@ def common_factors(*shapes: Shape) -> Shape | None:
 
     For (6, 4) and (2, 12) it is (2, 3, 4). For (2, 3) and (3, 2) there is none.
     """
-    edges = sorted({1, *(cells for shape in shapes for cells in accumulate(shape, mul))})
+    ends = sorted([1, *(cells for shape in shapes for cells in accumulate(shape, mul))])
+    edges = [cells for cells, _ in groupby(ends)]
     if any(after % before for before, after in pairwise(edges)):
         return None
     return tuple(after // before for before, after in pairwise(edges))
@@ -152,7 +153,6 @@ def _places(fine: Shape, shape: Shape) -> list[tuple[int, int]]:
     return places
 
 
-@lru_cache(maxsize=1024)
 def _runs(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
     pending = (axis for axis, size in enumerate(target) if size > 1)
     runs, sources, targets, read, written = [], [], [], 1, 1
@@ -188,10 +188,11 @@ class Transpose(Mover):
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
         if x.rank == 0:
             return None
-        last = x.rank - 1
-        inner = last if out.shape[-1] >= min(x.shape[-1], SHORT_LOOP) else self.order.index(last)
+        last, is_long = x.rank - 1, nominal(out.shape[-1]) >= min(nominal(x.shape[-1]), SHORT_LOOP)
+        inner = last if is_long else self.order.index(last)
         other = out.shape[self.order.index(last) if inner == last else last]
-        narrow = other if other in NARROW and self.order[-1] != last else 0
+        is_narrow = self.order[-1] != last and not is_free(other) and other in NARROW
+        narrow = int(other) if is_narrow else 0
         return Launch(TransposeKernel(cell_type(x.dtype), self.order, inner, narrow))
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
@@ -216,7 +217,7 @@ class Slice(Mover):
         for cells, size in zip(self.ranges, x.shape, strict=True):
             inside = not cells or (0 <= cells[0] < size and 0 <= cells[-1] < size)
             require(inside, f"{cells} does not lie within {size} cells")
-        return x._replace(shape=tuple(map(len, self.ranges)))
+        return x._replace(shape=tuple(map(length, self.ranges)))
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
         return (Footprint.aligned(x.rank, dict(enumerate(map(self._reach, self.ranges)))),)
@@ -225,20 +226,20 @@ class Slice(Mover):
         out.data[...] = x.data[tuple(slice(None, None, cells.step) for cells in self.ranges)]
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
-        steps = tuple(cells.step if len(cells) > 1 else 1 for cells in self.ranges)
+        steps = tuple(cells.step if length(cells) > 1 else 1 for cells in self.ranges)
         return Launch(SliceKernel(cell_type(x.dtype), x.rank), steps) if steps else None
 
     def view(self, x: TensorSpec, layout: Layout) -> Layout:
         axes = list(zip(self.ranges, layout.strides, strict=True))
         offset = layout.offset + sum(cells[0] * stride for cells, stride in axes if cells)
-        return Layout(offset, tuple(c.step * stride if len(c) > 1 else 1 for c, stride in axes))
+        return Layout(offset, tuple(c.step * stride if length(c) > 1 else 1 for c, stride in axes))
 
     def permuted(self, order: Shape) -> Op:
         return Slice(tuple(self.ranges[axis] for axis in order))
 
     @staticmethod
     def _reach(cells: range) -> Reach:
-        first, step = cells.start, cells.step if len(cells) > 1 else 1
+        first, step = cells.start, cells.step if length(cells) > 1 else 1
         if step > 0:
             return lambda start, stop: (first + start * step, first + (stop - 1) * step + 1)
         return lambda start, stop: (first + (stop - 1) * step, first + start * step + 1)
@@ -251,8 +252,8 @@ class Concat(Mover):
     axis: int
 
     def infer(self, *inputs: TensorSpec) -> TensorSpec:
-        others = {replace_at(x.shape, self.axis, None) for x in inputs}
-        agree = len(others) == 1 and all(self.axis < x.rank for x in inputs)
+        first, *others = (replace_at(x.shape, self.axis, None) for x in inputs)
+        agree = all(x == first for x in others) and all(self.axis < x.rank for x in inputs)
         require(agree, f"its inputs may differ along axis {self.axis} only")
         total = sum(x.shape[self.axis] for x in inputs)
         shape = replace_at(inputs[0].shape, self.axis, total)
@@ -291,7 +292,7 @@ class Expand(Mover):
     shape: Shape
 
     def infer(self, x: TensorSpec) -> TensorSpec:
-        require(min(self.shape, default=0) >= 0, f"{self.shape} is not a shape")
+        require(all(size >= 0 for size in self.shape), f"{self.shape} is not a shape")
         fits = broadcast_shapes(x.shape, self.shape) == self.shape
         require(fits, f"{x.shape} does not stretch to {self.shape}")
         return x._replace(shape=self.shape)

@@ -18,6 +18,7 @@ from tilert.kernels.native.reductions import LayerNormKernel
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.resampling import ResampleKernel
 from tilert.kernels.native.sliding import CHUNK_RUNS, SlidingKernel
+from tilert.kernels.native.vector_product import VectorProductKernel
 from tilert.kernels.native.window_kernel import WindowKernel
 from tilert.kernels.window import Window
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes
@@ -25,6 +26,7 @@ from tilert.ops.footprint import Follow, Footprint, blocks
 from tilert.ops.resampling import Resample
 from tilert.ops.windowed import window_outputs, window_reaches
 from tilert.region import Shape, Tile, ceil_div
+from tilert.sizes import nominal
 
 THIN_DEPTH = 4
 """Up to this many input channels, a loop over one tap's channels is too short to be fast.
@@ -73,7 +75,7 @@ class PackedWindowOp(NativeOnly):
     ) -> Launch:
         """Chooses the size of a chunk, and passes it and the window before `parameters`."""
         fewest, most = CHUNK_PIXELS
-        pixel_bytes = 4 * (x.shape[-1] + out.shape[-1]) + 8 * self.taps
+        pixel_bytes = 4 * (nominal(x.shape[-1]) + nominal(out.shape[-1])) + 8 * self.taps
         chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
         chunk *= self.tile.rows
         workspace = workspace_bytes(x.shape[-1], chunk, self.taps + 1)
@@ -118,6 +120,8 @@ class Contraction(PackedWindowOp):
             merged_shape = (*x.shape[:-1], row.size * x.shape[-1])
             return plain.native(out, x._replace(shape=merged_shape), weights)
         depth, batch = x.shape[-1] // self.groups, weights.rank - 3
+        if not self.window and self.groups == 1 and prod(out.shape[batch:-1]) == 1:
+            return Launch(VectorProductKernel(out.rank, self.tile, batch))
         kernel = DenseKernel(out.rank, len(self.window), self.tile, batch, unroll_for(depth))
         return self.launch(kernel, out, x, depth, self.channels // self.groups)
 

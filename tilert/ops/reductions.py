@@ -6,6 +6,7 @@ from typing import Literal
 
 from tilert.dtypes import FLOAT32, FLOAT64, kind
 from tilert.jit.kernel import Launch
+from tilert.kernels.native.functions import TYPES
 from tilert.kernels.native.reductions import ReduceKernel, SoftmaxKernel
 from tilert.kernels.numpy import reductions
 from tilert.ops.base import Op, TensorSpec, collapsed, common_type, require
@@ -38,7 +39,8 @@ class Reduce(Op):
         reductions.reduce(out.data, x.data, self.axes, self.reducer)
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
-        if self.reducer == "prod" or x.dtype not in (FLOAT32, FLOAT64):
+        is_whole_mean = self.reducer == "mean" and kind(x.dtype) != "f"
+        if self.reducer == "prod" or is_whole_mean or x.dtype not in TYPES:
             return None
         sizes = [x.shape[axis] for axis in self.axes]
         combiner, divisor = ("sum", prod(sizes)) if self.reducer == "mean" else (self.reducer, 1)
@@ -77,7 +79,7 @@ class BlockReduce(Op):
         reductions.reduce_blocks(out.data, x.data, self.block, self.reducer)
 
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
-        if x.dtype not in (FLOAT32, FLOAT64):
+        if x.dtype not in TYPES:
             return None
         sizes = {axis: size for axis, size in enumerate(self.block) if size > 1}
         kernel = ReduceKernel(self.reducer, x.rank, tuple(sizes), x.dtype, out.dtype)

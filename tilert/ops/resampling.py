@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from tilert.dtypes import FLOAT32, INT64
 from tilert.jit.kernel import Launch
 from tilert.kernels.native.movers import cell_type
 from tilert.kernels.native.resampling import PadKernel, ShuffleKernel
@@ -15,6 +16,7 @@ from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, requ
 from tilert.ops.footprint import Footprint, Reach, blocks, shifted
 from tilert.ops.movers import Mover
 from tilert.region import Array, Shape, Tile
+from tilert.sizes import holds_sizes, is_free
 
 ChannelOrder = Literal["DCR", "CRD"]
 """The order of a deep tensor's channels, by ONNX's names.
@@ -32,7 +34,7 @@ class Pad(Mover):
 
     def infer(self, x: TensorSpec, fill: TensorSpec) -> TensorSpec:
         require(len(self.widths) == x.rank, f"it needs padding for each of {x.rank} axes")
-        require(all(min(sides) >= 0 for sides in self.widths), "padding may not be negative")
+        require(all(n >= 0 for sides in self.widths for n in sides), "padding may not be negative")
         require(fill.size == 1, "it pads with a single value")
         shape = tuple(size + sum(sides) for size, sides in zip(x.shape, self.widths, strict=True))
         return TensorSpec(shape, common_type(ANYTHING, x, fill))
@@ -41,7 +43,7 @@ class Pad(Mover):
         shifts: dict[int, Reach | None] = {
             axis: shifted(-before, -before)
             for axis, (before, _) in enumerate(self.widths)
-            if before
+            if is_free(before) or before
         }
         return Footprint.aligned(x.rank, shifts), Footprint.whole(fill.rank)
 
@@ -78,12 +80,14 @@ class Resample(Op):
         extent, size = self.sampler.extent, self.sampler.size
         fits = x.shape[self.axis : self.axis + 1] == (extent,)
         require(fits, f"its input must have {extent} cells along axis {self.axis}")
-        require(size == 0 or min(size, extent) > 0, f"it cannot make {size} cells of {extent}")
+        require(size == 0 or (size > 0 and extent > 0), f"it cannot make {size} cells of {extent}")
         dtype = common_type(ANYTHING if self.sampler.copies else "f", x)
         return TensorSpec(replace_at(x.shape, self.axis, size), dtype)
 
     def footprint(self, out: TensorSpec, x: TensorSpec) -> tuple[Footprint]:
-        return (Footprint.aligned(x.rank, {self.axis: self.sampler.reach}),)
+        """A sampler's reach is no formula, so a flexible plan reads the axis whole."""
+        reach = None if holds_sizes(self.sampler) else self.sampler.reach
+        return (Footprint.aligned(x.rank, {self.axis: reach}),)
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
         return 0 if self.sampler.copies else 2 * self.sampler.width
@@ -111,6 +115,30 @@ class Resample(Op):
 
     def describe(self, x: TensorSpec) -> str:
         return f"{type(self.sampler).__name__.lower()} {self.sampler.extent} to {self.sampler.size}"
+
+
+@dataclass(frozen=True)
+class SamplerTaps(Op):
+    """A table of (outputs, taps): the input cells that each output reads, or else their weights."""
+
+    sampler: Sampler
+    weights: bool = False
+
+    def infer(self) -> TensorSpec:
+        shape = self.sampler.size, self.sampler.width
+        return TensorSpec(shape, FLOAT32 if self.weights else INT64)
+
+    def footprint(self, out: TensorSpec) -> tuple[()]:
+        return ()
+
+    def grain(self, out: TensorSpec) -> Shape:
+        return 1, WHOLE
+
+    def temporaries(self, out: TensorSpec) -> int:
+        return 4 * super().temporaries(out)
+
+    def compute(self, out: Tile) -> None:
+        out.data[...] = self.sampler.taps(np.arange(*out.bounds(0)))[self.weights]
 
 
 @dataclass(frozen=True)

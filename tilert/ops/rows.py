@@ -6,6 +6,9 @@ from typing import Literal
 import numpy as np
 
 from tilert.dtypes import INT64
+from tilert.jit.kernel import Launch
+from tilert.kernels.native.functions import TYPES
+from tilert.kernels.native.reductions import RunningSumKernel
 from tilert.kernels.numpy import reductions
 from tilert.ops.base import WHOLE, Op, TensorSpec, common_type, replace_at, require
 from tilert.ops.footprint import Footprint
@@ -69,3 +72,8 @@ class Cumulative(RowOp):
     def compute(self, out: Tile, x: Tile) -> None:
         totals, cells = (np.flip(t.data, self.axis) if self.reverse else t.data for t in (out, x))
         reductions.accumulate(totals, cells, self.axis, self.reducer, exclusive=self.exclusive)
+
+    def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
+        if self.reducer != "sum" or x.dtype not in TYPES:
+            return None
+        return Launch(RunningSumKernel(x.dtype, x.rank, self.axis, self.exclusive, self.reverse))

@@ -13,6 +13,7 @@ from tilert.kernels.window import Window
 from tilert.ops.base import Op, TensorSpec, common_type, require
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks
 from tilert.region import Array, Shape, Tile
+from tilert.sizes import as_size, maximum
 
 PoolKind = Literal["max", "sum", "average", "l2"]
 
@@ -49,12 +50,12 @@ def window_reaches(window: Window) -> dict[int, Reach | None]:
 def padded_size(window: Window, out: TensorSpec, x: TensorSpec) -> int:
     """The elements of the input under the windows of the tile `out`, padding included."""
     reaches = (slide.reach(0, size) for slide, size in zip(window, out.shape[1:], strict=False))
-    return int(x.shape[0] * prod(high - low for low, high in reaches) * x.shape[-1])
+    return as_size(x.shape[0] * prod(high - low for low, high in reaches) * x.shape[-1])
 
 
 def padding_bytes(window: Window, out: TensorSpec, x: TensorSpec) -> int:
     """The bytes that a NumPy kernel's padded copy of the tile `x` holds besides `x`."""
-    return max(padded_size(window, out, x) - x.size, 0) * x.dtype.itemsize
+    return maximum(padded_size(window, out, x) - x.size, 0) * x.dtype.itemsize
 
 
 def describe_window(window: Window) -> str:
@@ -74,6 +75,8 @@ class Conv(Op):
 
     window: Window
     groups: int = 1
+    tuned_for: Shape | None = None
+    """If the output has free sizes, the shape for which the algorithm is chosen."""
 
     def infer(self, x: TensorSpec, filters: TensorSpec) -> TensorSpec:
         pixels = window_outputs(self.window, x)

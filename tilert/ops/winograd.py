@@ -22,6 +22,7 @@ from tilert.ops.footprint import Footprint
 from tilert.ops.packed import THIN_DEPTH, PackedWindowOp
 from tilert.ops.windowed import window_reaches
 from tilert.region import Shape, ceil_div, round_up
+from tilert.sizes import nominal
 
 MIN_BATCH = 18
 """The fewest blocks that share one pass over the weights, even if they exceed BATCH_BYTES."""
@@ -77,7 +78,7 @@ class WinogradConv(PackedWindowOp):
         batch = min(batch, winograd.MAX_BATCH // rows * rows)
         looks_ahead = (
             not self.untransformed
-            and out.nbytes >= FAR_BYTES
+            and nominal(out.nbytes) >= FAR_BYTES
             and depth * self.tile.width >= MIN_PREFETCH_PRODUCTS
         )
         kernel = UntransformedWinogradKernel if self.untransformed else winograd.WinogradKernel
@@ -94,13 +95,11 @@ def suits_winograd(window: Window, depth: int) -> bool:
 
 
 def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> WinogradConv | None:
-    """The variant with the lowest estimated time, for a convolution without groups.
+    """The variant with the lowest estimated time, for a convolution that `suits_winograd`.
 
     Returns None if the direct convolution is quicker. Each estimate counts operations: those of the
     arithmetic, and those that could be done while waiting for the weights.
     """
-    if not suits_winograd(window, depth):
-        return None
     images, height, width, channels = out
     usual = RegisterTile.best(isa, channels)
     padded = round_up(channels, usual.width)

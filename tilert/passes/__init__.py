@@ -21,6 +21,7 @@ from tilert.passes.running_totals import split_running_totals
 from tilert.passes.scales import fold_scales
 from tilert.passes.statistics import share_statistics
 from tilert.passes.transposes import cancel_transposes
+from tilert.passes.tuning import tune_convolutions
 
 
 def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
@@ -46,6 +47,7 @@ def simplify(graph: Graph, *, native: bool) -> None:
     recompute_cheap_values(graph)
     split_large_pools(graph)
     split_long_reductions(graph)
+    tune_convolutions(graph)
 
 
 def specialise(graph: Graph, isa: Isa | None, *, winograd: bool) -> None:

@@ -11,7 +11,7 @@ and the operator gets the finest of them:
     ->  Attention with the leading axes (2, 4, 6)
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from math import inf
 from typing import NamedTuple
@@ -31,10 +31,12 @@ from tilert.ops.reductions import Reduce, Softmax
 from tilert.passes.digits import Digit, DigitOrder, Digits, Placed, broadcast
 from tilert.passes.fusion import program_of
 from tilert.passes.rewrite import rebuilt, rewrite, users
+from tilert.sizes import formula_key, is_free, nominal
 
 MAX_DEPTH = 1024
 """The most cells of a key or a value. With more, as in attention over channels, the scores are
-small beside the inputs, and the products are better cut along those cells."""
+small beside the inputs, and the products are better cut along those cells. So are
+those with a free count of cells, on which the kernel is specialised."""
 MAX_STEPS = 24
 """The most steps between the first product and the softmax, and the most in a mask."""
 MAX_SCALE = 2.0**12
@@ -74,7 +76,7 @@ def fuse_attention(graph: Graph) -> None:
         return
     readers = users(graph)
     new: dict[Value, Value] = {}
-    shared: dict[tuple[Placed, DigitOrder], Value] = {}
+    shared: dict[Hashable, Value] = {}
 
     def rule(value: Value, inputs: list[Value]) -> Value:
         for found in _candidates(value, readers) if _is_product(value) else ():
@@ -150,7 +152,7 @@ class _Fusion:
         self,
         found: _Found,
         new: Mapping[Value, Value],
-        shared: dict[tuple[Placed, DigitOrder], Value],
+        shared: dict[Hashable, Value],
     ) -> None:
         """`shared` keeps what has been built, since the layers of a model share their masks."""
         self._found, self._new, self._shared = found, new, shared
@@ -170,11 +172,11 @@ class _Fusion:
             depth, queries, keys = self._first_product(path[0], key)
         except _ClashError:
             return None
-        if max(depth.size, cell.size) > MAX_DEPTH:
+        if any(is_free(x.size) or x.size > MAX_DEPTH for x in (depth, cell)):
             return None
         of_keys = digits.finest((*keys.order, *values.order))
         rows = [x for x in digits.finest(queries.order) if x not in of_keys]
-        query = max(reversed(rows), key=lambda x: x.size, default=_UNIT)
+        query = max(reversed(rows), key=lambda x: nominal(x.size), default=_UNIT)
         digits.whole.append(query)
         for operand in [x for step in path[1:] for x in self._opened[step] if x not in path]:
             self._open_mask(operand, query, key, MAX_STEPS)
@@ -263,7 +265,8 @@ class _Fusion:
 
     def _open_mask(self, x: Placed, query: Digit, key: Digit, steps: int) -> None:
         """An operand with a cell for each query and key is built again, without any Expand."""
-        if steps and x not in self._opened and {query, key} <= {*self._digits.finest(x.order)}:
+        digits = self._digits.finest(x.order)
+        if steps and x not in self._opened and query in digits and key in digits:
             for source in self._open(x):
                 self._open_mask(source, query, key, steps - 1)
 
@@ -295,7 +298,7 @@ class _Fusion:
 
     def _built(self, x: Placed, axes: DigitOrder) -> Value:
         """The new value for `x`, with `axes`. Where it does not vary, they have size 1."""
-        key = Placed(x.value, self._digits.finest(x.order)), axes
+        key = self._key(x, axes)
         if key not in self._shared:
             op, inputs = x.value.op, [self._built(y, axes) for y in self._opened.get(x, ())]
             if not inputs:
@@ -307,6 +310,9 @@ class _Fusion:
                 self._shared[key] = inputs[0]
         return self._shared[key]
 
+    def _key(self, x: Placed, axes: DigitOrder) -> Hashable:
+        return x.value, formula_key((self._digits.finest(x.order), axes))
+
     def _matrix(self, x: Placed, axes: DigitOrder) -> Value:
         """Queries, keys or values. The operator broadcasts only their leading axes."""
         matrix = self._built(x, axes)
@@ -314,13 +320,13 @@ class _Fusion:
 
     def _program(self, path: list[Placed], axes: DigitOrder) -> tuple[Program, list[Value]]:
         """The instructions that turn the product into the scores, and their operands."""
-        product, order = path[0]
+        product = path[0].value
         first = Value(product.graph, product.spec._replace(shape=tuple(x.size for x in axes)))
         scaled = first
         if self._scale != 1:
             scale = product.graph.constant(self._scale, FLOAT32)
             scaled = first * compose.with_rank(scale, first.rank)
-        self._shared[Placed(product, self._digits.finest(order)), axes] = scaled
+        self._shared[self._key(path[0], axes)] = scaled
         built = [self._built(x, axes) for x in path]
         steps = {*built, compose.cast(built[-1], FLOAT32)} - {first}
         is_native = all(map(_is_native, steps))
@@ -367,7 +373,7 @@ def _is_native(x: Value) -> bool:
 
 def _is_plane(x: Value) -> bool:
     """Whether it varies both from query to query and from key to key."""
-    return x.rank >= 2 and min(x.shape[-2:]) > 1
+    return x.rank >= 2 and x.shape[-2] > 1 and x.shape[-1] > 1
 
 
 def _mask_steps(mask: Value, *, native: bool) -> list[Value]:

@@ -39,6 +39,10 @@ class Placed(NamedTuple):
     value: Value
     order: DigitOrder
 
+    def __hash__(self) -> int:
+        """Hashing the digits too would pin the free sizes in them."""
+        return hash(self.value)
+
 
 class Digits:
     """The digits of a tensor of `size` cells. They are split further as shapes call for it."""

@@ -8,6 +8,7 @@ from tilert.kernels.instructions import Instruction, Program
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.fused import Fused
 from tilert.passes.rewrite import rebuilt, users
+from tilert.sizes import formula_key
 
 MAX_STEPS = 48
 """The most elementwise functions in one kernel. It bounds the time to compile, and is enough for
@@ -53,7 +54,8 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
         op = value.op
         if op is None or not (isinstance(op, Elementwise) or op.takes_epilogue):
             continue
-        if (key := (op, value.spec, *value.input_specs)) not in has_kernel:
+        key: Hashable = op, value.spec, *value.input_specs
+        if (key := formula_key(key) if graph.has_symbols else key) not in has_kernel:
             has_kernel[key] = native and op.native(value.spec, *value.input_specs) is not None
         is_native = has_kernel[key]
         first, *others = (

@@ -12,7 +12,9 @@ from functools import partial, reduce
 import numpy as np
 
 from tilert.dtypes import BOOL
-from tilert.graph.core import Graph, Value, elementwise
+from tilert.graph.core import Graph, Value, ancestors, depends_on_data, elementwise
+from tilert.graph.free_sizes import fix_sizes
+from tilert.graph.size_tensors import SizeTensor
 from tilert.lowering import compose
 from tilert.lowering.functions import where
 from tilert.lowering.indexing import positions
@@ -23,18 +25,41 @@ from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.passes.linear_bounds import MAX_READ, LinearBounds, linear_bounds
 from tilert.passes.rewrite import rewrite
 from tilert.region import Shape
+from tilert.sizes import holds_sizes
 
 LONG_AXIS = 64
 """An indexed axis of fewer cells is simply read whole."""
+LARGE_CELLS = 1 << 20
+"""Bounds on indices need plain numbers. They are worth pinning all free sizes for only where the
+tensor that is indexed has this many cells."""
 
 
 def localise_indexing(graph: Graph) -> None:
+    if graph.has_symbols and any(map(_needs_bounds, graph.computed())):
+        fix_sizes(graph)
     rewrite(graph, _scatter, only_with=Scatter)
     rewrite(graph, _gather, only_with=Gather)
 
 
+def _needs_bounds(value: Value) -> bool:
+    if not isinstance(value.op, Gather | Scatter) or value.inputs[0].constant:
+        return False
+    indices = value.inputs[-len(value.op.axes) :]
+    is_large = value.inputs[0].spec.size >= LARGE_CELLS
+    return is_large and _is_free(value) and not all(map(depends_on_data, indices))
+
+
+def _is_free(value: Value) -> bool:
+    """Whether the shapes or the indices of a gather or a scatter depend on free sizes."""
+    if not (isinstance(value.op, Gather | Scatter) and value.graph.has_symbols):
+        return False
+    sources = ancestors(x for x in value.inputs[-len(value.op.axes) :] if not depends_on_data(x))
+    has_sizes = any(isinstance(x.constant, SizeTensor) or holds_sizes(x.op) for x in sources)
+    return has_sizes or holds_sizes(value.input_specs)
+
+
 def _gather(value: Value, inputs: list[Value]) -> Value | None:
-    if not isinstance(op := value.op, Gather):
+    if not isinstance(op := value.op, Gather) or _is_free(value):
         return None
     x, *indices = inputs
     bands = _bands(x, op.axes, indices, range(x.rank))
@@ -42,7 +67,7 @@ def _gather(value: Value, inputs: list[Value]) -> Value | None:
 
 
 def _scatter(value: Value, inputs: list[Value]) -> Value | None:
-    if not isinstance(op := value.op, Scatter):
+    if not isinstance(op := value.op, Scatter) or _is_free(value):
         return None
     x, updates, *indices = inputs
     if not updates.spec.size:

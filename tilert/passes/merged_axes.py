@@ -28,6 +28,7 @@ from tilert.ops.rows import RowOp
 from tilert.passes.products import LONG_PRODUCT, blocked_product
 from tilert.passes.rewrite import rebuilt, reshaped
 from tilert.region import Shape
+from tilert.sizes import cell_range, is_free
 
 LONG_AXIS = 4096
 """A merged axis of fewer cells stays merged."""
@@ -162,7 +163,7 @@ def _merges(value: Value) -> bool:
 
 def _after_reshape(source: Shape, target: Shape) -> Splits:
     """How to hold a reshape's result, so that it merges no two long axes of its input."""
-    if max(target, default=0) < LONG_AXIS or 0 in target:
+    if not any(_reaches(size, LONG_AXIS) for size in target) or 0 in target:
         return _plain(target)
     if (finest := common_factors(source, target)) is None:
         return _plain(target)
@@ -171,10 +172,15 @@ def _after_reshape(source: Shape, target: Shape) -> Splits:
         sizes = [pending.pop(0) if size > 1 else 1]
         while prod(sizes) < size:
             factor = pending.pop(0)
-            is_apart = size >= LONG_AXIS and factor >= MIN_FACTOR
+            is_apart = _reaches(size, LONG_AXIS) and _reaches(factor, MIN_FACTOR)
             sizes[-1:] = [sizes[-1], factor] if is_apart else [sizes[-1] * factor]
         factors.append(tuple(sizes))
     return tuple(factors)
+
+
+def _reaches(size: int, bound: int) -> bool:
+    """A free size counts as long, or else each axis would cost a new trace as it grew."""
+    return is_free(size) or size >= bound
 
 
 def _is_untouched(value: Value, axis: int) -> bool:
@@ -183,7 +189,7 @@ def _is_untouched(value: Value, axis: int) -> bool:
         case Elementwise() | Expand():
             return True
         case Slice(ranges):
-            return ranges[axis] == range(value.inputs[0].shape[axis])
+            return ranges[axis] == cell_range(0, value.inputs[0].shape[axis])
         case Pad(widths):
             return not any(widths[axis])
         case Concat() | RowOp() | Resample() as op:
@@ -198,7 +204,9 @@ def _on_split_axes(op: Op, factors: Splits) -> Op:
         return Expand(_flat(factors))
     if isinstance(op, Slice):
         ranges = zip(owners, _flat(factors), strict=True)
-        return Slice(tuple(range(n) if len(factors[a]) > 1 else op.ranges[a] for a, n in ranges))
+        return Slice(
+            tuple(cell_range(0, n) if len(factors[a]) > 1 else op.ranges[a] for a, n in ranges)
+        )
     permuted = op.permuted(owners)
     assert permuted is not None
     return permuted

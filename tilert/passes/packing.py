@@ -15,21 +15,22 @@ from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.jit.isa import Isa
 from tilert.kernels.cells import PANEL
 from tilert.kernels.native.addresses import FILLER_UNIT
-from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.register_tiles import ANY_REST, RegisterTile
 from tilert.kernels.native.sliding import sliding_tile
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose
+from tilert.lowering.indexing import positions
 from tilert.lowering.padding import pad
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.packed import THIN_DEPTH, Contraction, PerChannel, TableResample
 from tilert.ops.recurrence import Recurrence
-from tilert.ops.resampling import Pad, Resample
+from tilert.ops.resampling import Pad, Resample, SamplerTaps
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import quickest_winograd
+from tilert.ops.winograd import quickest_winograd, suits_winograd
 from tilert.passes.rewrite import rewrite
-from tilert.region import ceil_div
+from tilert.sizes import is_free, map_sizes, nominal
 
 MAX_TABLE_CELLS = 1 << 19
 """The most entries in a native resize's table of source cells. Images need far fewer than sound."""
@@ -51,6 +52,8 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
                 ):
                     return winograd_op
                 return _conv(op, isa, *inputs)
+            case MatMul() if inputs[0].shape[-1] == 1:  # An outer product has nothing to sum.
+                return inputs[0] * inputs[1]
             case MatMul():
                 return _matmul(isa, *inputs)
             case Pool() as op:
@@ -67,8 +70,8 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
     if depth == 1 and op.groups == channels > 1:
         native = _per_channel(op.window, "sum", isa, x)
         return x.graph.add(native, x, _packed_filters(filters, 1, native.tile))
-    tile = RegisterTile.best(isa, channels // op.groups)
-    window = () if set(op.window) == {Slide()} else op.window
+    tile = RegisterTile.best(isa, int(channels // op.groups))
+    window = () if all(slide == Slide() for slide in op.window) else op.window
     packed = _packed_filters(filters, op.groups, tile)
     *outer, row = op.window
     if (
@@ -86,9 +89,17 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
 
 
 def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
+    if (
+        op.groups > 1
+        or filters.constant is None
+        or not suits_winograd(op.window, filters.shape[-1])
+    ):
+        return None
     depth = filters.shape[-1]
-    winograd_op = quickest_winograd(op.window, depth, out.shape, isa)
-    if winograd_op is None or op.groups > 1 or filters.constant is None:
+    winograd_op = quickest_winograd(
+        op.window, depth, op.tuned_for or map_sizes(int, out.shape), isa
+    )
+    if winograd_op is None:
         return None
     tile = winograd_op.tile
     if winograd_op.untransformed:
@@ -105,14 +116,16 @@ def _resample(op: Resample, x: Value) -> Value | None:
     """None if the table would be too long. NumPy's kernel makes each tile's part of it itself."""
     if op.sampler.size * op.sampler.width > MAX_TABLE_CELLS:
         return None
-    cells, weights = op.sampler.taps(np.arange(op.sampler.size))
-    tables = [cells] if weights is None else [cells, weights.astype(FLOAT32)]
-    return x.graph.add(TableResample(op), x, *map(x.graph.constant, tables))
+    tables = [x.graph.add(SamplerTaps(op.sampler))]
+    if not op.sampler.copies:
+        tables.append(x.graph.add(SamplerTaps(op.sampler, weights=True)))
+    return x.graph.add(TableResample(op), x, *tables)
 
 
 def _matmul(isa: Isa, a: Value, b: Value) -> Value:
     """Leading axes of `a` over which `b` does not vary count as further rows, not as a batch."""
-    rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, b.shape[-1])
+    rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, nominal(b.shape[-1]))
+    tile = tile._replace(rest=ANY_REST) if is_free(b.shape[-1]) else tile
     leading = (1,) * (rank - b.rank) + b.shape[:-2]
     batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
     packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile.width)
@@ -135,21 +148,25 @@ def _pool(op: Pool, isa: Isa, out: Value, x: Value) -> Value:
 
 
 def _counts(op: Pool, axis: int, size: int, x: Value) -> Value:
-    """How many taps a mean counts along one axis. Only the ends vary, so only those are stored."""
-    slide = op.window[axis - 1]
-    edge = ceil_div(max(slide.before, slide.after), slide.stride) + 1
-    start = min(edge, size)
-    stop = max(size - edge, start)
-    head, tail = (op.counts(axis, x.shape[axis], *end) for end in ((0, start), (stop, size)))
-    if np.ptp(np.concatenate([head, tail])) == 0:
-        return x.graph.constant(head.max(), FLOAT32)
-    middle = compose.expand(constant_like(x, slide.size), (stop - start, *head.shape[1:]))
-    return compose.concat([constant_like(x, head), middle, constant_like(x, tail)], 0)
+    """How many taps a mean counts along one axis: those on the input or on counted padding."""
+    slide, extent = op.window[axis - 1], x.shape[axis]
+    before, after = op.counted[axis - 1] if op.counted else (0, 0)
+    if slide.before <= before and slide.after <= after:
+        return constant_like(x, slide.size)
+    first = positions(x.graph, (size, *x.shape[axis + 1 :]), 0) * slide.stride - slide.before
+
+    def taps_below(edge: int) -> Value:
+        cells = edge - first
+        if slide.dilation > 1:
+            cells = -elementwise("floor_divide", -cells, slide.dilation)
+        return compose.clip(cells, 0, slide.size)
+
+    return compose.cast(taps_below(extent + after) - taps_below(-before), FLOAT32)
 
 
 def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChannel:
-    *_, width, channels = x.shape
-    if tile := sliding_tile(isa, window[-1], window[-1].outputs(width), channels):
+    width, channels = x.shape[-2], int(x.shape[-1])
+    if tile := sliding_tile(isa, window[-1], nominal(window[-1].outputs(width)), channels):
         return PerChannel(tile, window, combiner, slides=True)
     return PerChannel(RegisterTile.best(isa, channels), window, combiner)
 
@@ -164,6 +181,5 @@ def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
 def _packed_columns(matrix: Value, width: int) -> Value:
     """From (..., rows, columns) to (..., blocks, rows, columns of a block), padded with zeros."""
     *leading, columns = matrix.shape
-    missing = -columns % width
-    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, missing)]) if missing else matrix
+    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, -columns % width)])
     return compose.move_axis(compose.reshape(padded, (*leading, -1, width)), -2, -3)

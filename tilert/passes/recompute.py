@@ -7,9 +7,11 @@ copy for each reader, only the original has to be kept while the mean is found.
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import function_of
 from tilert.passes.rewrite import rewrite, users
+from tilert.sizes import is_free, nominal
 
 MIN_BYTES = 1 << 20
-"""A tensor of fewer bytes costs little to store, so it is not copied. Its bits are the same."""
+"""A tensor of fewer bytes costs little to store, so it is not copied. Its bits are the same,
+so one with a free size simply counts as large."""
 MAX_DEPTH = 3
 """The most operators that are copied for one reader. It bounds the growth of the graph."""
 
@@ -44,9 +46,10 @@ def recompute_cheap_values(graph: Graph) -> None:
 
 def _is_cheap(value: Value) -> bool:
     """Whether it is a widening cast, or a large tensor less a much smaller, computed statistic."""
-    if value.spec.nbytes < MIN_BYTES or not (function := function_of(value)):
+    nbytes, function = value.spec.nbytes, function_of(value)
+    if not function or not (is_free(nbytes) or nbytes >= MIN_BYTES):
         return False
     last = value.inputs[-1]
     if function == "subtract":
-        return last.constant is None and 16 * last.spec.size <= value.spec.size
+        return last.constant is None and 16 * nominal(last.spec.size) <= nominal(value.spec.size)
     return function == "cast" and last.spec.nbytes < value.spec.nbytes

@@ -11,6 +11,7 @@ from tilert.graph.core import Graph, Value
 from tilert.ops.base import replace_at
 from tilert.ops.movers import Concat, Slice
 from tilert.passes.rewrite import rewrite
+from tilert.sizes import cell_range, length
 
 
 def flatten_rolls(graph: Graph) -> None:
@@ -28,9 +29,12 @@ def _sliced(x: Value, ranges: tuple[range, ...]) -> Value:
     if (
         isinstance(op := x.op, Concat)
         and _is_roll(x)
-        and ranges[op.axis] == range(x.shape[op.axis])
+        and ranges[op.axis] == cell_range(0, x.shape[op.axis])
     ):
-        parts = (_sliced(y, replace_at(ranges, op.axis, range(y.shape[op.axis]))) for y in x.inputs)
+        parts = (
+            _sliced(y, replace_at(ranges, op.axis, cell_range(0, y.shape[op.axis])))
+            for y in x.inputs
+        )
         return x.graph.add(op, *parts)
     return x.graph.add(Slice(ranges), x)
 
@@ -38,7 +42,7 @@ def _sliced(x: Value, ranges: tuple[range, ...]) -> Value:
 def _picked(cells: range, picks: range) -> range:
     """The cells at the positions `picks`."""
     start, step = cells.start + cells.step * picks.start, cells.step * picks.step
-    return range(start, start + step * len(picks), step)
+    return cell_range(start, length(picks), step)
 
 
 def _is_roll(x: Value) -> bool:

@@ -44,7 +44,7 @@ def fold_scales(graph: Graph) -> None:
 def _is_per_channel(operand: Value, x: Value) -> bool:
     """Whether `operand` is one number, or one for each channel of `x`."""
     fits = operand.rank <= x.rank and operand.shape[-1:] in ((), (1,), x.shape[-1:])
-    return fits and set(operand.shape[:-1]) <= {1}
+    return fits and all(size == 1 for size in operand.shape[:-1])
 
 
 def _is_finite(scale: Value) -> bool:

@@ -9,6 +9,7 @@ from tilert.lowering import compose
 from tilert.ops.movers import Reshape, Transpose
 from tilert.passes.rewrite import rebuilt, reshaped
 from tilert.region import Shape
+from tilert.sizes import nominal
 
 
 def cancel_transposes(graph: Graph) -> None:
@@ -72,7 +73,7 @@ class _Layouts:
             has_short_rows = value.shape[-1:] == (1,)
             key = (lambda axis: value.shape[axis] > 1) if has_short_rows else None
             return tuple(sorted(range(value.rank), key=key))
-        return self._find(max(peers, key=lambda x: (x.spec.size, x.serial)))[1]
+        return self._find(max(peers, key=lambda x: (nominal(x.spec.size), x.serial)))[1]
 
     def _reshape(self, op: Reshape, source: Value) -> tuple[Value, Shape]:
         """Reshapes in the stored order, if the axes that merge are neighbours there, too."""

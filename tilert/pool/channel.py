@@ -5,13 +5,16 @@ worker to claim tiles. Whoever finishes the last tile answers FINISHED. A repeat
 those last two messages. They are bare numbers, which take one system call and no pickling.
 """
 
+import os
 import pickle
+import selectors
 import socket
 import struct
 import sys
+import time
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from tilert.runtime.memory import Extent
 from tilert.runtime.program import PickledProgram
 
 HEADER = struct.Struct("<q")
@@ -21,6 +24,7 @@ negated."""
 _FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 """The flags for sending. They suppress SIGPIPE, so that a dead worker cannot end a calling program
 that has restored that signal's default action."""
+_yield = getattr(os, "sched_yield", partial(time.sleep, 0))
 
 
 class Attach(NamedTuple):
@@ -51,8 +55,12 @@ class Bind(NamedTuple):
     """Tells a worker which program the next runs are of, and where their buffers lie."""
 
     program: int
-    extents: list[Extent]
-    """The done bytes, the arena, the spilled tensors and each port, as in `Transfer.extents`."""
+    numbers: bytes
+    """Those of the shape, if the plan is flexible."""
+    scratch_bytes: int
+    blocks: list[str]
+    starts: list[int]
+    """The block and the first byte of the done bytes, the arena, the spilled tensors, each port."""
     control: str
     """The name of the block that holds the claim word and the finished count."""
     timed: bool
@@ -115,6 +123,12 @@ class Channel:
         if connection.family in (socket.AF_INET, socket.AF_INET6):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    @cached_property
+    def _arrivals(self) -> selectors.BaseSelector:
+        selector = selectors.DefaultSelector()
+        selector.register(self.socket, selectors.EVENT_READ)
+        return selector
+
     def set_timeout(self, seconds: float | None) -> None:
         """Makes sending and receiving raise TimeoutError after `seconds`, or never if None."""
         if seconds != self.socket.gettimeout():
@@ -126,6 +140,12 @@ class Channel:
         if sys.platform != "win32" and descriptor is not None:
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))
             self.socket.sendmsg([b"\0"], [rights], _FLAGS)
+
+    def poll(self, seconds: float) -> None:
+        """Stays awake until a message comes, for at most `seconds`, giving way to other work."""
+        end, arrivals = time.perf_counter() + seconds, self._arrivals
+        while not arrivals.select(0) and time.perf_counter() < end:
+            _yield()
 
     def receive(self) -> Any:
         """Waits for the next message. A bare number comes back as an int."""

@@ -93,21 +93,27 @@ class Dispatch:
         group, program, context = self._group, self._program, self._context
         workers = group.ensure_workers(program.plan.workers)
         control, timed = self._claims.block, context.timed_plans is not None
-        binding = channel.Bind(program.number, self._transfer.extents, control.name, timed)
+        shape = program.numbers, program.plan.scratch_bytes
+        places = self._transfer.names, self._transfer.starts
+        binding = channel.Bind(program.executable.number, *shape, *places, control.name, timed)
         if unbound := [worker for worker in workers if worker.binding != binding]:
             blocks = {control.name: control} | self._transfer.blocks
-            if failure := self._uploads.send(workers, program, blocks, context):
+            if failure := self._uploads.send(workers, program.executable, blocks, context):
                 return failure
             # The upload may have sent any worker a Forget, which undoes its binding.
             unbound = [worker for worker in workers if worker.binding != binding]
         self._is_open = True
         run = self._claims.open(self._first, self._finished)
-        start = channel.encode_number(run) if program.has_driver else b""
+        start = channel.encode_number(run) if program.executable.has_driver else b""
         bind = channel.encode(binding) if unbound else b""
         for worker in workers:
             group.send(worker, bind + start if worker in unbound else start, context)
             worker.binding = binding
-        return self._await_answers(1) if program.has_driver else self._run_in_shares(workers)
+        return (
+            self._await_answers(1)
+            if program.executable.has_driver
+            else self._run_in_shares(workers)
+        )
 
     def _run_in_shares(self, workers: list[Worker]) -> channel.Failed | None:
         """Runs without a driver: for each stage, each worker is sent a fixed share of the tiles."""
@@ -134,7 +140,9 @@ class Dispatch:
 
     def _report(self) -> None:
         if self._context.progress:
-            finished = self._claims.finished if self._program.has_driver else self._count_done()
+            finished = (
+                self._claims.finished if self._program.executable.has_driver else self._count_done()
+            )
             self._context.report(self._program, finished)
 
     def _count_done(self) -> int:
@@ -172,7 +180,7 @@ class Dispatch:
     def _lost_tiles(self) -> list[int]:
         """The tiles that the dead workers had begun and not finished."""
         done = self._transfer.done
-        if self._is_open and self._program.has_driver:
+        if self._is_open and self._program.executable.has_driver:
             return np.flatnonzero(done[: self._claims.claimed] == 0).tolist()
         return np.flatnonzero(done == TileState.BEGUN).tolist()
 

@@ -107,7 +107,7 @@ class WorkerPool:
         claims = self._claims = self._claims or Claims()
         transfer = self._shared_arena.transfer(program, inputs, into, context)
         try:
-            transfer.copy_in(inputs)
+            transfer.copy_in(inputs, into)
             dispatch = Dispatch(self._group, self._uploads, claims, program, transfer, context)
             dispatch.complete()
             outputs = transfer.copy_out(into)
@@ -117,7 +117,9 @@ class WorkerPool:
                 if dispatch.recovered or parked.deaths:
                     return None
                 timings = [parked.timings[worker] for worker in workers]
-                context.timed_plans.append(TimedPlan(program.plan, started, stopped, timings))
+                context.timed_plans.append(
+                    TimedPlan(program.whole_plan(), started, stopped, timings)
+                )
             return outputs
         finally:
             self._shared_arena.release(program, transfer)

@@ -6,7 +6,7 @@ from tilert.pool.transfer import Transfer
 from tilert.pool.uploads import Uploads
 from tilert.runtime.context import RunContext
 from tilert.runtime.memory import MemoryBlock
-from tilert.runtime.ports import HUGE_BYTES, Inputs, Into, locate_ports
+from tilert.runtime.ports import HUGE_BYTES, Inputs, Into, grown, locate_ports
 from tilert.runtime.program import Program
 
 
@@ -24,7 +24,7 @@ class SharedArena:
         self, program: Program, inputs: Inputs, into: Into, context: RunContext
     ) -> Transfer:
         """The Transfer for a run with these inputs and destinations. The block grows if need be."""
-        locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), True)
+        locations = locate_ports(program.plan, (*inputs, *into), True)
         is_reusable = not into and not any(location.file for location in locations)
         if is_reusable and (transfer := self._reusable.get(program)):
             return transfer
@@ -58,6 +58,7 @@ class SharedArena:
 
     def _reserve(self, nbytes: int) -> MemoryBlock:
         if self._block and self._block.nbytes < nbytes:
+            nbytes = grown(self._block.nbytes, nbytes)
             self.clear()  # The old block is freed before the new one is taken.
         self._block = self._block or MemoryBlock.in_memory(nbytes)
         return self._block

@@ -6,7 +6,7 @@ from tilert.pool import channel
 from tilert.pool.group import WorkerGroup
 from tilert.pool.process import Worker, import_paths
 from tilert.runtime.context import RunContext
-from tilert.runtime.program import Program
+from tilert.runtime.program import Executable
 from tilert.runtime.user_files import Shared
 
 
@@ -15,14 +15,14 @@ class Uploads:
 
     def __init__(self, group: WorkerGroup) -> None:
         self._group = group
-        self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
+        self._programs: WeakValueDictionary[int, Executable] = WeakValueDictionary()
         self._blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
         """The blocks that workers were sent, and that the caller still has."""
 
     def send(
         self,
         workers: list[Worker],
-        program: Program,
+        program: Executable,
         blocks: dict[str, Shared],
         context: RunContext,
     ) -> channel.Failed | None:

@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from time import perf_counter
 from traceback import format_exc
 
 from tilert.errors import TilertError, WorkerError
@@ -18,6 +19,11 @@ from tilert.runtime.driver import TileState
 from tilert.runtime.executor import Executor, TileFailure, Timing
 from tilert.runtime.memory import MemoryBlock, private_bytes
 from tilert.scheduler.plan import ARENA
+
+MIN_AWAKE, MAX_AWAKE = 1e-3, 20e-3
+"""After a run, a worker stays awake for as many seconds as the run took, within these bounds. The
+next run of a loop then finds it on its core: waking an idle core of a virtual machine can take
+milliseconds."""
 
 
 class WorkerLoop:
@@ -53,8 +59,10 @@ class WorkerLoop:
         match message:
             case int():
                 assert self._bound
+                started = perf_counter()
                 if self._bound[0].drive(message):
                     self._channel.send(channel.FINISHED)
+                self._channel.poll(min(max(perf_counter() - started, MIN_AWAKE), MAX_AWAKE))
             case channel.Share(tiles):
                 self._compute_share(tiles)
                 self._channel.send(channel.FINISHED)
@@ -85,7 +93,7 @@ class WorkerLoop:
         """
         assert self._bound
         executor, binding = self._bound
-        done = binding.extents[0].within(self._blocks)
+        done = self._blocks[binding.blocks[0]].data
         claims = Claims(self._blocks[binding.control])
         for tile in tiles:
             if not done[tile] and not claims.closed:
@@ -96,10 +104,12 @@ class WorkerLoop:
     def _bind(self, binding: channel.Bind) -> None:
         self._unbind()
         executor = self._executors[binding.program]
-        if self._scratch.size < executor.worker_program.plan.scratch_bytes:
-            self._scratch = private_bytes(executor.worker_program.plan.scratch_bytes)
-        done, arena, *others = (extent.within(self._blocks) for extent in binding.extents)
-        executor.bind(ARENA, [arena, self._scratch, *others])
+        if self._scratch.size < binding.scratch_bytes:
+            self._scratch = private_bytes(binding.scratch_bytes)
+        executor.resize(binding.numbers)
+        done, arena, *others = [self._blocks[name].data for name in binding.blocks]
+        _, arena_start, *starts = binding.starts
+        executor.bind(ARENA, [arena, self._scratch, *others], [arena_start, 0, *starts])
         if executor.has_driver:
             executor.attach(self._blocks[binding.control].data, done)
         executor.timings = self._timings if binding.timed else None

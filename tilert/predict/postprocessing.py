@@ -20,7 +20,8 @@ from tilert.ops.base import TensorSpec
 from tilert.predict.layout import plausible_layouts
 from tilert.predict.losses import warn_of_loss
 from tilert.region import Array
-from tilert.runtime.ports import Output, copy_out
+from tilert.runtime.copies import copy_out
+from tilert.runtime.ports import Output
 from tilert.session.destinations import FileDestination
 from tilert.storage.piecewise import Sink
 

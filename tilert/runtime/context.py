@@ -56,7 +56,7 @@ class RunContext:
     def report(self, program: Program, finished_tiles: int) -> None:
         """Tells `progress` that the program's first `finished_tiles` tiles are done."""
         if self.progress:
-            self.progress(*program.work_done(int(finished_tiles)))
+            self.progress(*program.executable.work_done(int(finished_tiles)))
 
     def spill_file(self, nbytes: int) -> MemoryBlock:
         """A new temporary file, mapped, for tensors that exceed the memory limit."""

@@ -177,7 +177,10 @@ ROW_WORDS = 3
 
 
 class Outcome(IntEnum):
-    """Why the driver returned. A result of 0 or more is a claimed tile, for Python to do."""
+    """Why the driver returned. A result of 0 or more is a claimed tile, for Python to do.
+
+    That is also so for a tile whose kernel has refused its data, since Python words the error.
+    """
 
     OVER = -1
     """No tile is left to claim, or the run has been closed."""
@@ -240,10 +243,14 @@ class Driver(Kernel):
 
 @dataclass(frozen=True)
 class Invoke(Kernel):
-    """The kernel through which Python makes the frame's calls, at the frame's position."""
+    """The kernel through which Python makes the frame's calls, at the frame's position.
+
+    It returns 0, or n if the nth call refuses its data.
+    """
 
     def emit(self, k: "IrBuilder") -> None:
-        _invoke_all(k, k.arguments.follow(Frame.CALLS), k.arguments[Frame.CALL_COUNT])
+        with k.loop(k.arguments[Frame.CALL_COUNT]) as number:
+            _invoke(k, k.arguments.follow(Frame.CALLS) + number * CallRecord.WORDS, number + 1)
 
 
 def _find_job(k: "IrBuilder", tile: "Number") -> "Pointer":
@@ -278,16 +285,15 @@ def _run_tile(k: "IrBuilder", job: "Pointer", tile: "Number") -> None:
     first = position[job[JobRecord.AXIS]] * job[JobRecord.STEPS]
     with k.loop(job[JobRecord.STEPS]) as step:
         position[job[JobRecord.AXIS]] = first + step
-        _invoke_all(k, job.follow(JobRecord.CALLS), job[JobRecord.CALL_COUNT])
+        with k.loop(job[JobRecord.CALL_COUNT]) as number:
+            _invoke(k, job.follow(JobRecord.CALLS) + number * CallRecord.WORDS, tile)
 
 
-def _invoke_all(k: "IrBuilder", calls: "Pointer", count: "Number") -> None:
-    with k.loop(count) as number:
-        _invoke(k, calls + number * CallRecord.WORDS)
+def _invoke(k: "IrBuilder", call: "Pointer", refusal: "Number") -> None:
+    """Emits code that works out one call's arguments for the frame's position, and calls it.
 
-
-def _invoke(k: "IrBuilder", call: "Pointer") -> None:
-    """Emits code that works out one call's arguments for the frame's position, and calls it."""
+    If the kernel refuses its data, that code returns `refusal`.
+    """
     frame = k.arguments
     block, position = frame.follow(Frame.BLOCK), frame.follow(Frame.POSITION)
     k.move(block, call.follow(CallRecord.BLOCK), call[CallRecord.BLOCK_WORDS] * 8)
@@ -302,4 +308,5 @@ def _invoke(k: "IrBuilder", call: "Pointer") -> None:
     with k.loop(call[CallRecord.RANK]) as axis:
         least.value = least.value.at_most(block[call[CallRecord.SIZES] + axis])
     with k.when(least.value > 0):  # A call in a chain may have an empty box at some steps.
-        k.call(call.follow(CallRecord.FUNCTION), block, k.workspace)
+        with k.when(k.call(call.follow(CallRecord.FUNCTION), block, k.workspace).differs(0)):
+            k.leave(refusal)

@@ -11,13 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tilert.jit.compiler import address_of
+from tilert.jit.kernel import Kernel
 from tilert.region import Array, Shape, Tile
 from tilert.runtime.constants import Pause
 from tilert.runtime.driver import Driver, Frame, Invoke, Outcome
 from tilert.runtime.memory import MemoryBlock
 from tilert.runtime.program import WorkerProgram
-from tilert.runtime.records import DriverRecords
-from tilert.scheduler.plan import FIRST_PORT, SCRATCH, Boxes, Call, Label, Place
+from tilert.runtime.records import LoadedRecords, Target
+from tilert.runtime.worker_plan import Slot
+from tilert.scheduler.plan import SCRATCH, Boxes, Call, Label, Place
+from tilert.sizes import map_sizes
 
 SPINS = 4000
 """How often the driver reads the finished count before a waiting worker goes to sleep. That takes a
@@ -68,21 +71,43 @@ class Executor:
         self.worker_program, plan = worker_program, worker_program.plan
         self.timings: list[Timing] | None = None
         """If this is a list, every call is timed and added to it."""
-        self._jobs = list(plan.numbered())
+        self._jobs = plan.jobs
         self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
         self._first_tiles = [job.first for job in self._jobs]
         self._constants = {key: x.within(blocks) for key, x in worker_program.constants.items()}
-        self._buffers = [_NOTHING] * (FIRST_PORT + len(plan.inputs) + len(plan.outputs))
+        for key, (itemsize, slots) in plan.size_tensors.items():
+            self._constants[key] = np.empty(len(slots), f"i{itemsize}")
+        self._buffers = [_NOTHING] * plan.buffers
+        self._starts = [0] * plan.buffers
         self._bases = _words(len(self._buffers))
+        self._numbers = b""
+        self._resized: dict[int, Call] = {}
+        """The NumPy calls that have been given the numbers of the shape, by their template's id."""
         self.has_driver = Driver() in worker_program.code
         if self.has_driver:
             self._prepare_driver()
 
-    def bind(self, first: int, buffers: Sequence[Array]) -> None:
-        """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type."""
-        for number, buffer in enumerate(buffers, first):
-            self._buffers[number] = buffer
-            self._bases[number] = buffer.ctypes.data
+    def resize(self, numbers: bytes) -> None:
+        """Sets the shape of a flexible plan, given as the int64 that its slots stand for."""
+        if numbers != self._numbers:
+            self._numbers, self._resized = b"", {}  # A Ctrl-C may leave the work half done.
+            words = np.frombuffer(numbers, np.int64)
+            for key, (_, slots) in self.worker_program.plan.size_tensors.items():
+                self._constants[key][:] = words[slots]
+            if self.has_driver:
+                self._records.resize(words)
+            self._numbers = numbers
+
+    def bind(self, first: int, buffers: Sequence[Array], starts: Sequence[int] = ()) -> None:
+        """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type.
+
+        With `starts`, each begins at that byte of its array. Many may then lie in one array.
+        """
+        distinct = {id(buffer): buffer for buffer in buffers}
+        addresses = {key: buffer.ctypes.data for key, buffer in distinct.items()}
+        numbers, starts = slice(first, first + len(buffers)), starts or [0] * len(buffers)
+        self._buffers[numbers], self._starts[numbers] = buffers, starts
+        self._bases[numbers] = [addresses[id(x)] + n for x, n in zip(buffers, starts, strict=True)]
 
     def unbind(self, first: int) -> None:
         """Drops the buffers numbered from `first` on, so that their memory can be freed."""
@@ -120,23 +145,32 @@ class Executor:
         """Computes one tile, given its number in the run, and calls `pause` after each step."""
         number = bisect_right(self._first_tiles, tile) - 1
         job, first, _ = self._jobs[number]
-        batches = _batches(job.calls, together=self.timings is None)
+        calls = self.worker_program.plan.calls[number]
+        batches = _batches(calls, together=self.timings is None)
         for position in job.positions(tile - first):
             for index, count in batches:
                 start = time.perf_counter_ns()
-                if job.calls[index].launch:
+                if _is_native(calls[index]):
                     self._position[: len(position)] = list(position)
                     self._frame[_CALLS] = self._records.call(number, index)
                     self._frame[_CALL_COUNT] = count
-                    self._invoke(self._frame, self._bases[SCRATCH])
+                    if refused := self._invoke(self._frame, self._bases[SCRATCH]):
+                        self._call_numpy(calls[index + refused - 1], position)
+                        raise AssertionError("NumPy took what a native kernel refused")
                 else:
-                    self._call_numpy(job.calls[index], position)
+                    self._call_numpy(calls[index], position)
                 if self.timings is not None:
                     self.timings.append(Timing(tile, number, index, start, time.perf_counter_ns()))
             if pause:
                 pause()
 
-    def _call_numpy(self, call: Call, position: Shape) -> None:
+    def _call_numpy(self, call: Call | None, position: Shape) -> None:
+        assert call
+        if self._numbers:
+            if id(call) not in self._resized:
+                numbers = memoryview(self._numbers).cast("q")
+                self._resized[id(call)] = map_sizes(lambda x: numbers[x.position], call, Slot)
+            call = self._resized[id(call)]
         out, *inputs = [
             self._tile(*tensor, position) for tensor in zip(call.places, call.boxes, strict=True)
         ]
@@ -157,36 +191,50 @@ class Executor:
         origin, shape, cells = zip(*spans, strict=True) if spans else ((), (), ())
         if 0 in shape:
             return Tile(np.empty(shape, dtype), origin, whole)
-        data = self._constants[buffer] if isinstance(buffer, bytes) else self._buffers[buffer]
+        if isinstance(buffer, bytes):
+            data, start = self._constants[buffer], 0
+        else:
+            data, start = self._buffers[buffer], self._starts[buffer]
         offset += sum([cell * stride for cell, stride in zip(cells, strides, strict=True)])
         offset += boxes.shift(position)
         size = dtype.itemsize
-        view = np.ndarray(shape, dtype, data, offset * size, [stride * size for stride in strides])
+        view = np.ndarray(shape, dtype, data, start + offset * size, [n * size for n in strides])
         return Tile(view, origin, whole)
 
     def _prepare_driver(self) -> None:
         """Writes the driver's records, and the fields of its frame that no run changes."""
-        code = self.worker_program.code
-        self._records = DriverRecords(self.worker_program, self._constants)
+        code, records = self.worker_program.code, self.worker_program.plan.records
+
+        def address(target: Target) -> int:
+            if isinstance(target, Kernel):
+                return address_of(code[target])
+            assert target is not None
+            return (self._constants[target] if isinstance(target, bytes) else target).ctypes.data
+
+        self._records = LoadedRecords(records, address)
         self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
-        self._block = _words(self._records.block_words)
+        self._block = _words(records.block_words)
         self._position = _words(max([1, *(len(job.grid) for job, _, _ in self._jobs)]))
         frame = self._frame = _words(Frame.WORDS)
-        frame[Frame.TILES] = self.worker_program.plan.tiles
+        frame[Frame.TILES] = sum(job.tiles for job, _, _ in self._jobs)
         frame[Frame.BASES] = ctypes.addressof(self._bases)
         frame[Frame.BLOCK] = ctypes.addressof(self._block)
         frame[Frame.POSITION] = ctypes.addressof(self._position)
         frame[Frame.YIELD] = _yield_address()
 
 
-def _batches(calls: Sequence[Call], *, together: bool) -> list[tuple[int, int]]:
+def _is_native(call: Call | None) -> bool:
+    return call is None or call.launch is not None
+
+
+def _batches(calls: Sequence[Call | None], *, together: bool) -> list[tuple[int, int]]:
     """Groups a job's calls into batches, each given as the index of its first call and a count.
 
     If `together`, consecutive native calls share a batch, and so cost one call from Python.
     """
     batches: list[tuple[int, int]] = []
     for index, call in enumerate(calls):
-        if together and index and call.launch and calls[index - 1].launch:
+        if together and index and _is_native(call) and _is_native(calls[index - 1]):
             batches[-1] = batches[-1][0], batches[-1][1] + 1
         else:
             batches.append((index, 1))

@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tilert.errors import MemoryLimitError
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.context import RunContext, TimedPlan, explain
+from tilert.runtime.copies import copy_in, copy_out, nested_view, new_output
 from tilert.runtime.driver import Control
 from tilert.runtime.executor import Executor, TileFailure
 from tilert.runtime.memory import private_bytes
@@ -21,12 +21,11 @@ from tilert.runtime.ports import (
     Into,
     MemoryMap,
     check_room,
-    copy_in,
-    copy_out,
+    grown,
     locate_ports,
 )
-from tilert.runtime.program import Program
-from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, show_bytes
+from tilert.runtime.program import Executable, Program
+from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL
 
 _FINISHED = int(Control.FINISHED)
 
@@ -38,16 +37,16 @@ class InlineRunner:
     """
 
     def __init__(self) -> None:
-        self._memory = private_bytes(0)
+        self._memory = self._scratch = private_bytes(0)
         self._control = np.zeros(Control.WORDS, np.int64)
-        self._executors: WeakKeyDictionary[Program, Executor] = WeakKeyDictionary()
+        self._executors: WeakKeyDictionary[Executable, Executor] = WeakKeyDictionary()
 
     def run(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into = ()
     ) -> list[Any]:
         """Returns a new array for each output, or else what `into` has for it, filled."""
         plan, started = program.plan, perf_counter_ns()
-        locations = locate_ports(program.port_specs, (*inputs, *into), len(inputs), False)
+        locations = locate_ports(plan, (*inputs, *into), False)
         layout = program.memory_map(locations)
         given = zip(into or [None] * len(plan.outputs), plan.outputs.items(), strict=True)
         outputs = [_new_output(*port) if output is None else output for output, port in given]
@@ -59,15 +58,18 @@ class InlineRunner:
                 spill = context.spill_file_for(program, layout)
                 disk = spill.data
                 executor.bind(SPILL, [disk])
-            if layout.copies:
+            if layout.in_memory or layout.on_disk:
                 for port, copy in program.port_copies(layout, self._memory, disk).items():
                     ports[port] = copy
                     if port < len(inputs):
                         copy_in(inputs[port], copy)
-            self._memory[: layout.done.stop] = 0
+            for port, place in plan.nested:
+                copy_in(inputs[port], nested_view(place, ports[int(place.buffer) - FIRST_PORT]))
+                ports[port] = self._memory
+            self._memory[: plan.tiles] = 0
             executor.bind(FIRST_PORT, ports)
             executor.timings = None if context.timed_plans is None else []
-            with ONE_BLAS_THREAD if program.uses_numpy else nullcontext():
+            with ONE_BLAS_THREAD if program.executable.uses_numpy else nullcontext():
                 self._compute(program, executor, context)
             for result, output in zip(ports[len(inputs) :], outputs, strict=True):
                 if result is not output:
@@ -76,11 +78,12 @@ class InlineRunner:
             raise explain(failure) from failure.__cause__
         finally:
             executor.unbind(SPILL)
-            if self._memory.size >= HUGE_BYTES:
+            if self._memory.size + self._scratch.size >= HUGE_BYTES:
                 self._reserve(0)
+                self._scratch = self._memory
         if context.timed_plans is not None:
-            timings = [executor.timings or []]
-            context.timed_plans.append(TimedPlan(plan, started, perf_counter_ns(), timings))
+            timings, stopped = [executor.timings or []], perf_counter_ns()
+            context.timed_plans.append(TimedPlan(program.whole_plan(), started, stopped, timings))
         return outputs
 
     def _compute(self, program: Program, executor: Executor, context: RunContext) -> None:
@@ -101,20 +104,20 @@ class InlineRunner:
         context.report(program, control[_FINISHED])
 
     def _executor(self, program: Program, layout: MemoryMap) -> Executor:
-        """The program's Executor, bound to memory that is large enough for `layout`.
-
-        The scratch buffer lies at the end of that memory, so it stays put whichever ports are
-        copied.
-        """
-        done, arena, scratch_bytes = layout.done, layout.arena, program.plan.scratch_bytes
-        if self._memory.size < layout.memory_bytes + scratch_bytes:
-            self._reserve(layout.memory_bytes + scratch_bytes)
-        if (executor := self._executors.get(program)) is None:
-            executor = self._executors[program] = Executor(program.worker_program, program.blocks)
-            scratch = self._memory[self._memory.size - scratch_bytes :]
-            executor.bind(ARENA, [self._memory[arena.start : arena.stop], scratch])
+        """The program's Executor, bound to memory that is large enough for `layout`."""
+        executable, scratch_bytes = program.executable, program.plan.scratch_bytes
+        if self._scratch.size < scratch_bytes:
+            self._executors.clear()
+            self._scratch = private_bytes(scratch_bytes)
+        if self._memory.size < layout.memory_bytes:
+            self._reserve(grown(self._memory.size, layout.memory_bytes))
+        if (executor := self._executors.get(executable)) is None:
+            executor = Executor(executable.worker_program, executable.blocks)
+            executor.bind(ARENA, [self._memory[layout.arena_start :], self._scratch])
             if executor.has_driver:
-                executor.attach(self._control, self._memory[done.start : done.stop])
+                executor.attach(self._control, self._memory)
+            self._executors[executable] = executor
+        executor.resize(program.numbers)
         return executor
 
     def _reserve(self, nbytes: int) -> None:
@@ -126,9 +129,4 @@ class InlineRunner:
 
 def _new_output(name: str, spec: TensorSpec) -> Array:
     check_room(name, spec)
-    try:
-        return np.empty(*spec)
-    except MemoryError:
-        raise MemoryLimitError(
-            f'cannot get {show_bytes(spec.nbytes)} for output "{name}"'
-        ) from None
+    return new_output(name, spec)

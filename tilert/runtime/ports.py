@@ -1,4 +1,4 @@
-"""Decides where a run's inputs and outputs lie, and copies those that kernels cannot reach.
+"""Decides where a run's inputs and outputs lie, and which of them must be copied.
 
 A port is an input or an output of a plan. Ports are numbered from 0, the inputs first. An array is
 used where it lies if the kernels can reach it. Any other is copied: beside the arena while the
@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
 from itertools import zip_longest
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,6 +53,8 @@ class Access(IntEnum):
     """They use a copy in memory if the limit allows and the port is below HUGE_BYTES. Otherwise a
     new output gets a shared block of its own, and an input known only by its shape counts as a
     file."""
+    NESTED = auto()
+    """They use a copy of the input that lies inside an output. See `Plan.nested`."""
 
 
 class Location(NamedTuple):
@@ -63,7 +66,7 @@ class Location(NamedTuple):
 
 
 # A run uses these for nearly every port. Making them anew would slow a small model's call.
-_DIRECT, _COPIED, _COPIED_IF_ROOM = map(Location, Access)
+_DIRECT, _COPIED, _COPIED_IF_ROOM, _NESTED = map(Location, Access)
 
 
 class FutureSlot(NamedTuple):
@@ -77,14 +80,6 @@ PortValue: TypeAlias = Input | Output | FutureSlot | None
 """What is known of a port when it is located. None is a new output, or an input not yet given."""
 
 
-class ByteRange(NamedTuple):
-    """A range of bytes in a run's memory, or in its spill file if `on_disk`."""
-
-    on_disk: bool
-    start: int
-    stop: int
-
-
 class MemoryMap(NamedTuple):
     """Where everything lies in a run's memory and in its spill file.
 
@@ -92,13 +87,20 @@ class MemoryMap(NamedTuple):
     plan spills. The copies of ports follow in each.
     """
 
-    done: ByteRange
-    arena: ByteRange
-    spill: ByteRange
-    copies: dict[int, ByteRange]
-    """The place of each port that is copied, by the port's number."""
+    arena_start: int
+    in_memory: dict[int, int]
+    on_disk: dict[int, int]
+    """The first byte of the copy of each port that has one there, by the port's number."""
     memory_bytes: int
     disk_bytes: int
+
+
+def grown(held: int, needed: int) -> int:
+    """The bytes to replace a run's memory with. They double, so that growing shapes seldom do so.
+
+    Pages that no run touches take no memory.
+    """
+    return max(needed, min(2 * held, HUGE_BYTES // 2))
 
 
 def runs_in_workers(plan: Plan) -> bool:
@@ -125,7 +127,9 @@ def locate(value: PortValue, spec: TensorSpec, in_workers: bool, is_output: bool
     """
     if value is None:
         return _COPIED_IF_ROOM if in_workers else _DIRECT
-    if in_workers and spec.nbytes < LARGE_BYTES:
+    if in_workers and (
+        (type(value) is np.ndarray and value.base is None) or spec.nbytes < LARGE_BYTES
+    ):
         return _COPIED
     if not isinstance(value, np.ndarray):
         return _DIRECT if isinstance(value, FutureSlot) and value.is_mapped else _COPIED
@@ -137,68 +141,37 @@ def locate(value: PortValue, spec: TensorSpec, in_workers: bool, is_output: bool
     return Location(Access.DIRECT, file) if file else _COPIED
 
 
-def locate_ports(
-    specs: Sequence[TensorSpec], values: Sequence[PortValue], first_output: int, in_workers: bool
-) -> list[Location]:
+def locate_ports(plan: Plan, values: Sequence[PortValue], in_workers: bool) -> list[Location]:
     """Calls `locate` for every port. Ports beyond the end of `values` count as None."""
-    ports = enumerate(zip_longest(values, specs))
-    return [locate(value, spec, in_workers, port >= first_output) for port, (value, spec) in ports]
+    ports, inputs = enumerate(zip_longest(values, port_specs(plan))), len(plan.inputs)
+    found = [locate(value, spec, in_workers, port >= inputs) for port, (value, spec) in ports]
+    for port, _ in plan.nested:
+        found[port] = _NESTED
+    return found
 
 
 def map_memory(plan: Plan, accesses: Sequence[Access]) -> MemoryMap:
     """Lays out a run, given each port's Access. Smaller copies get the spare memory first."""
-    ends = {False: 0, True: 0}
-
-    def take(nbytes: int, *, on_disk: bool = False) -> ByteRange:
-        start = ends[on_disk]
-        ends[on_disk] += round_up(nbytes, ALIGNMENT)
-        return ByteRange(on_disk, start, start + nbytes)
-
-    fixed = take(plan.tiles), take(plan.arena_bytes), take(plan.spill_bytes, on_disk=True)
-    sizes = [spec.nbytes for spec in port_specs(plan)]
-    copies, spare = {}, plan.spare_bytes
+    arena_start = round_up(plan.tiles, ALIGNMENT)
+    memory = arena_start + round_up(plan.arena_bytes, ALIGNMENT)
+    disk, spare = round_up(plan.spill_bytes, ALIGNMENT), plan.spare_bytes
+    sizes = [prod(shape) * dtype.itemsize for shape, dtype in port_specs(plan)]
+    in_memory, on_disk, required, optional = {}, {}, Access.COPIED, Access.COPIED_IF_ROOM
     # The order of Access puts the copies that cannot be avoided first.
     for access, size, port in sorted(zip(accesses, sizes, range(len(sizes)), strict=True)):
-        is_required = access is Access.COPIED
-        is_wanted = is_required or (access is Access.COPIED_IF_ROOM and size < HUGE_BYTES)
-        if is_wanted and size <= spare:
-            copies[port], spare = take(size), spare - size
-        elif is_required:
-            copies[port] = take(size, on_disk=True)
-    return MemoryMap(*fixed, dict(sorted(copies.items())), ends[False], ends[True])
+        if size <= spare and (access is required or (access is optional and size < HUGE_BYTES)):
+            in_memory[port], memory, spare = memory, memory + size + -size % ALIGNMENT, spare - size
+        elif access is required:
+            on_disk[port], disk = disk, disk + round_up(size, ALIGNMENT)
+    return MemoryMap(arena_start, in_memory, on_disk, memory, disk)
 
 
 def with_copies(plan: Plan, values: Sequence[PortValue]) -> Plan:
     """The plan, with its memory and disk figures counting the copies that these ports need."""
-    locations = locate_ports(port_specs(plan), values, len(plan.inputs), runs_in_workers(plan))
+    locations, specs = locate_ports(plan, values, runs_in_workers(plan)), port_specs(plan)
     layout = map_memory(plan, [location.access for location in locations])
-    copied = sum(x.stop - x.start for x in layout.copies.values() if not x.on_disk)
+    copied = sum(specs[port].nbytes for port in layout.in_memory)
     return replace(plan, peak_bytes=plan.peak_bytes + copied, disk_bytes=layout.disk_bytes)
-
-
-def copy_in(value: Input, target: Array) -> None:
-    """Fills `target` from an input, converting the type if need be."""
-    if isinstance(value, Source):
-        value.read_into(target)
-    elif value.dtype == target.dtype:
-        target[...] = value
-    else:
-        with np.errstate(all="ignore"):
-            np.copyto(target, value, casting="unsafe")
-
-
-def copy_out(source: Array, output: Output | None) -> Output:
-    """Writes a result to `output` and returns that, or returns a new copy if `output` is None."""
-    if output is None:
-        try:
-            return source.copy()
-        except MemoryError as error:
-            raise MemoryLimitError(f"there is not enough memory for an output: {error}") from None
-    if isinstance(output, Sink):
-        output.write_from(source)
-    else:
-        np.copyto(output, source.reshape(output.shape), casting="unsafe")
-    return output
 
 
 def check_room(name: str, spec: TensorSpec) -> None:

@@ -1,8 +1,7 @@
 """A Plan with all that it needs in order to run: machine code, and constants in shared memory."""
 
 import pickle
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, cast
 
@@ -15,8 +14,9 @@ from tilert.jit.kernel import Kernel
 from tilert.region import Array
 from tilert.runtime.constants import ConstantStore, Pause, Recipe
 from tilert.runtime.driver import Driver, Invoke
-from tilert.runtime.memory import Extent, MemoryBlock, allocate, typed
+from tilert.runtime.memory import Extent, MemoryBlock, allocate
 from tilert.runtime.ports import Access, Location, MemoryMap, map_memory, port_specs
+from tilert.runtime.worker_plan import WorkerPlan, worker_plan
 from tilert.scheduler.plan import SPILL, Plan, show_bytes
 
 SHARED_TABLE_BYTES = 4096
@@ -27,9 +27,9 @@ _numbers = count()
 
 
 class WorkerProgram(NamedTuple):
-    """The part of a Program that an Executor needs. Each worker is sent it once."""
+    """The part of an Executable that an Executor needs. Each worker is sent it once."""
 
-    plan: Plan
+    plan: WorkerPlan
     code: dict[Kernel, Code]
     """The machine code of each kernel. It is empty if nothing can be compiled, and the tiles are
     then dealt out to workers in fixed shares."""
@@ -37,12 +37,12 @@ class WorkerProgram(NamedTuple):
     """Where each constant lies, by its key."""
 
 
-class Program:
-    """A Plan that is ready to run, in this process or in workers. It keeps its constants alive."""
+class Executable:
+    """The code and constants of a plan, for all the shapes that it serves. It keeps them alive."""
 
     def __init__(
         self,
-        plan: Plan,
+        plan: WorkerPlan,
         recipes: Mapping[bytes, Recipe],
         store: ConstantStore,
         isa: Isa | None,
@@ -55,22 +55,77 @@ class Program:
         and may raise.
         """
         self.number = next(_numbers)
-        """What messages to workers call this program."""
-        self.plan = plan
+        """What messages to workers call it."""
         code: dict[Kernel, Code] = {}
         if isa:
-            launches = (call.launch.kernel for call in plan.calls() if call.launch)
-            for kernel in {Driver(), Invoke(), *launches}:
+            kernels = (x for x in plan.records.targets if isinstance(x, Kernel))
+            for kernel in Driver(), Invoke(), *kernels:
                 code[kernel] = compile_kernel(kernel, isa, pause)
-        self._constants = store.get(recipes, pause)
+        fixed = {key: recipe for key, recipe in recipes.items() if key not in plan.size_tensors}
+        self._constants = store.get(fixed, pause)
         self.blocks = {stored.block.name: stored.block for stored in self._constants.values()}
-        """The blocks that a worker must map in order to load this program, by name."""
+        """The blocks that a worker must map in order to load it, by name."""
         extents = {key: stored.extent for key, stored in self._constants.items()}
         self.worker_program = WorkerProgram(plan, code, extents)
-        self.port_specs = port_specs(plan)
         self.has_driver = bool(code)
-        self.uses_numpy = not all(call.launch for call in plan.calls())
+        self.uses_numpy = any(call and not call.launch for job in plan.calls for call in job)
+
+    def work_done(self, tiles: int) -> tuple[int, int]:
+        """The estimated microseconds of work in the first `tiles` tiles, and in the whole plan."""
+        counts, microseconds = self._work_so_far
+        return round(np.interp(tiles, counts, microseconds)), int(microseconds[-1])
+
+    @cached_property
+    def _work_so_far(self) -> Array:
+        """The tiles (row 0) and their estimated microseconds (row 1) up to each job, and in all."""
+        jobs = [(x.tiles, x.tiles * x.tile_microseconds) for x, *_ in self.worker_program.plan.jobs]
+        return np.cumsum([(0, 0), *jobs], 0, np.float64).T.copy()
+
+    @cached_property
+    def pickled(self) -> "PickledProgram":
+        """As it is sent to workers. Its large tables go into a new one of `blocks`."""
+        tables: list[memoryview] = []
+
+        def stays_inside(table: pickle.PickleBuffer) -> bool:
+            if is_large := table.raw().nbytes >= SHARED_TABLE_BYTES:
+                tables.append(table.raw())
+            return not is_large
+
+        pickled = pickle.dumps(self.worker_program, 5, buffer_callback=stays_inside)
+        if not tables:
+            return PickledProgram(pickled, [])
+        block, extents = allocate([table.nbytes for table in tables])
+        self.blocks[block.name] = block
+        for table, extent in zip(tables, extents, strict=True):
+            extent.within(self.blocks)[:] = np.frombuffer(table, np.uint8)
+        block.seal()
+        return PickledProgram(pickled, extents)
+
+
+class Program:
+    """An Executable at one shape, ready to run in this process or in workers."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        plan: Plan,
+        numbers: Array | None = None,
+        filled: Callable[[], Plan] | None = None,
+    ) -> None:
+        """A flexible plan gives its outline as `plan`, the shape's `numbers`, and `filled`."""
+        self.executable, self.plan = executable, plan
+        self.numbers = b"" if numbers is None else numbers.tobytes()
+        self.whole_plan = filled or (lambda: plan)
+        """Gives the plan with the boxes and places of this shape."""
+        self.port_specs = port_specs(plan)
         self._memory_maps: dict[tuple[Access, ...], MemoryMap] = {}
+
+    @classmethod
+    def of(
+        cls, plan: Plan, recipes: Mapping[bytes, Recipe], store: ConstantStore, isa: Isa | None
+    ) -> "Program":
+        """The program for a plan of one shape."""
+        return cls(Executable(worker_plan(plan), recipes, store, isa), plan)
 
     def memory_map(self, locations: Sequence[Location]) -> MemoryMap:
         """The layout of a run whose ports have these locations. Each layout is made only once."""
@@ -81,9 +136,11 @@ class Program:
 
     def port_copies(self, layout: MemoryMap, memory: Array, disk: Array) -> dict[int, Array]:
         """The tensor in `memory` or on `disk` that stands in for each copied port, by number."""
+        specs = self.port_specs
         return {
-            port: typed((disk if on_disk else memory)[start:stop], self.port_specs[port])
-            for port, (on_disk, start, stop) in layout.copies.items()
+            port: np.ndarray(*specs[port], data, start)
+            for data, starts in ((memory, layout.in_memory), (disk, layout.on_disk))
+            for port, start in starts.items()
         }
 
     def largest_on_disk(self, layout: MemoryMap) -> str:
@@ -91,9 +148,7 @@ class Program:
         names = [f'input "{x}"' for x in self.plan.inputs]
         names += [f'output "{x}"' for x in self.plan.outputs]
         tensors = [
-            (self.port_specs[port].nbytes, f"a copy of {names[port]}")
-            for port, part in layout.copies.items()
-            if part.on_disk
+            (self.port_specs[port].nbytes, f"a copy of {names[port]}") for port in layout.on_disk
         ]
         for label, _, _, (out, *_), *_ in self.plan.calls():
             if out.buffer == SPILL:
@@ -101,38 +156,6 @@ class Program:
                 tensors.append((out.spec.nbytes, f"on the way to {what}, in {label}"))
         nbytes, what = max(tensors, key=lambda tensor: tensor[0])
         return f"The largest part, {show_bytes(nbytes)}, is {what}."
-
-    def work_done(self, tiles: int) -> tuple[int, int]:
-        """The estimated microseconds of work in the first `tiles` tiles, and in the whole plan."""
-        counts, microseconds = self._work_so_far
-        return round(np.interp(tiles, counts, microseconds)), int(microseconds[-1])
-
-    @cached_property
-    def _work_so_far(self) -> Array:
-        """The tiles (row 0) and their estimated microseconds (row 1) up to each job, and in all."""
-        jobs = [(x.tiles, x.tiles * x.tile_microseconds) for x, _, _ in self.plan.numbered()]
-        return np.cumsum([(0, 0), *jobs], 0, np.float64).T.copy()
-
-    @cached_property
-    def pickled(self) -> "PickledProgram":
-        """The program as it is sent to workers. Its large tables go into a new one of `blocks`."""
-        tables: list[memoryview] = []
-
-        def stays_inside(table: pickle.PickleBuffer) -> bool:
-            if is_large := table.raw().nbytes >= SHARED_TABLE_BYTES:
-                tables.append(table.raw())
-            return not is_large
-
-        without_views = self.worker_program._replace(plan=replace(self.plan, views=()))
-        pickled = pickle.dumps(without_views, 5, buffer_callback=stays_inside)
-        if not tables:
-            return PickledProgram(pickled, [])
-        block, extents = allocate([table.nbytes for table in tables])
-        self.blocks[block.name] = block
-        for table, extent in zip(tables, extents, strict=True):
-            extent.within(self.blocks)[:] = np.frombuffer(table, np.uint8)
-        block.seal()
-        return PickledProgram(pickled, extents)
 
 
 class PickledProgram(NamedTuple):

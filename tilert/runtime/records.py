@@ -1,66 +1,98 @@
-"""Writes a Plan as the records that the native driver reads, with this process's addresses."""
+"""Writes a Plan as the records that the native driver reads. `driver.py` defines their fields."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tilert.jit.compiler import address_of
+from tilert.jit.kernel import Kernel
 from tilert.region import Array
 from tilert.runtime.driver import CallRecord, JobRecord, Patch
-from tilert.runtime.program import WorkerProgram
-from tilert.scheduler.plan import Call, NumberedJob
+from tilert.scheduler.plan import Call, NumberedJob, Plan
+from tilert.sizes import Size
 
 WORD_BYTES = 8
 """The size of a field of a record, which is an int64."""
 
+Target = Kernel | bytes | Array | None
+"""What a word may point into: a kernel, a constant by its key, a table, or the records."""
 
-class DriverRecords:
-    """One array of int64 words that holds a plan's JobRecords, and all that they point to.
 
-    `driver.py` defines the fields. The addresses in the array are valid while this object lives.
+class Records(NamedTuple):
+    """A plan's JobRecords and all that they point to, as words that any process can load.
+
+    The arrays are held as the bytes of int64, which a pickle keeps inside itself.
     """
 
-    def __init__(self, worker_program: WorkerProgram, constants: Mapping[bytes, Array]) -> None:
-        self._functions = {kernel: address_of(code) for kernel, code in worker_program.code.items()}
-        self._constants = {key: data.ctypes.data for key, data in constants.items()}
-        self._tables: dict[int, int] = {}
-        jobs = list(worker_program.plan.numbered())
-        self._words = [0] * (len(jobs) * JobRecord.WORDS)
-        self._references: list[int] = []
-        """The indices of the words that point to other words. Each holds an index until the array
-        is made, and an address from then on."""
-        self.block_words = 0
-        """The most words of arguments that any kernel of the plan takes."""
-        calls = [self._add_job(number * JobRecord.WORDS, job) for number, job in enumerate(jobs)]
+    words: bytes
+    targets: tuple[Target, ...]
+    pointers: bytes
+    """Pairs of a word's index and a target's. The word holds a byte offset into the target."""
+    variables: bytes
+    """Pairs of a word's index and a slot: the word gains that number of the run's shape."""
+    calls: tuple[int, ...]
+    """The index of each job's first CallRecord."""
+    block_words: int
+    """The most words of arguments that any kernel of the plan takes."""
 
-        self._array = np.array(self._words, np.int64)
-        self.jobs: int = self._array.ctypes.data
+
+class LoadedRecords:
+    """Records with this process's addresses, which are valid while this object lives."""
+
+    def __init__(self, records: Records, address_of: Callable[[Target], int]) -> None:
+        self._calls = records.calls
+        words = self._words = np.frombuffer(records.words, np.int64).copy()
+        self.jobs: int = words.ctypes.data
         """The address of the first job's record."""
-        self._array[self._references] = self._array[self._references] * WORD_BYTES + self.jobs
-        self._calls = [self.jobs + index * WORD_BYTES for index in calls]
-        del self._words, self._references
+        addresses = [self.jobs if x is None else address_of(x) for x in records.targets]
+        indices, targets = _pairs(records.pointers)
+        words[indices] += np.array(addresses, np.int64)[targets]
+        self._varying, self._slots = _pairs(records.variables)
+        self._constant_parts = words[self._varying]
+
+    def resize(self, numbers: Array) -> None:
+        """Writes the words that depend on the shape."""
+        self._words[self._varying] = self._constant_parts + numbers[self._slots]
 
     def call(self, job: int, call: int) -> int:
         """The address of a CallRecord, given the job's number and the call's index in the job."""
-        return self._calls[job] + call * CallRecord.WORDS * WORD_BYTES
+        return self.jobs + (self._calls[job] + call * CallRecord.WORDS) * WORD_BYTES
 
-    def _append(self, field: int, words: list[int]) -> int:
-        """Adds `words` at the end, points the word at index `field` to them, and returns where."""
-        start = self._words[field] = len(self._words)
-        self._references.append(field)
-        self._words += words
-        return start
 
-    def _add_job(self, record: int, numbered: NumberedJob) -> int:
+def write_records(plan: Plan, slot_of: Callable[[Size], int]) -> Records:
+    """`slot_of` tells where a Size of a flexible plan will be among the numbers of a shape."""
+    jobs = list(plan.numbered())
+    writer = _Writer(len(jobs) * JobRecord.WORDS)
+    calls = [writer.add_job(number * JobRecord.WORDS, job) for number, job in enumerate(jobs)]
+    words, variables = writer.words, list[int]()
+    for index, word in enumerate(words):
+        if isinstance(word, Size):
+            variables += index, slot_of(word)
+            words[index] = 0
+    targets = tuple(target for _, target in writer.targets.values())
+    arrays = _packed(words), targets, _packed(writer.pointers), _packed(variables)
+    return Records(*arrays, tuple(calls), writer.block_words)
+
+
+class _Writer:
+    def __init__(self, job_words: int) -> None:
+        self.words = [0] * job_words
+        self.pointers: list[int] = []
+        self.targets: dict[Hashable, tuple[int, Target]] = {}
+        self.block_words = 0
+        self._inner_tables: dict[int, int] = {}
+        """Where each table of formulas lies among the words, by its id."""
+
+    def add_job(self, record: int, numbered: NumberedJob) -> int:
         """Fills the JobRecord at index `record`. Returns the index of its first CallRecord."""
-        job, words = numbered.job, self._words
+        job, words = numbered.job, self.words
         words[record + JobRecord.FIRST] = numbered.first
         words[record + JobRecord.END] = numbered.first + job.tiles
         words[record + JobRecord.PRIOR_TILES] = numbered.prior_tiles
         words[record + JobRecord.MICROSECONDS] = job.tile_microseconds
         words[record + JobRecord.RANK] = len(job.grid)
         words[record + JobRecord.AXIS], words[record + JobRecord.STEPS] = job.axis, job.steps
-        self._append(record + JobRecord.GRID, list(job.grid))
+        self._append(record + JobRecord.GRID, job.grid)
         if all(call.launch for call in job.calls):
             words[record + JobRecord.CALL_COUNT] = len(job.calls)
         calls = self._append(record + JobRecord.CALLS, [0] * (len(job.calls) * CallRecord.WORDS))
@@ -79,40 +111,70 @@ class DriverRecords:
             return
         block = list(call.launch.parameters)
         bases: list[int] = []
-        patches: list[int] = []
+        constants: list[tuple[int, bytes]] = []
+        patches: list[tuple[int, int, int, Array, int]] = []
         for (buffer, layout, spec), (fixed, cuts, shifts) in zip(
             call.places, call.boxes, strict=True
         ):
             itemsize, rank, word = spec.dtype.itemsize, len(fixed), len(block)
             strides = [0 if n == 1 else s for n, s in zip(spec.shape, layout.strides, strict=True)]
             cell = sum([span.cell * stride for span, stride in zip(fixed, strides, strict=True)])
-            address = (layout.offset + cell) * itemsize
             if isinstance(buffer, bytes):
-                address += self._constants[buffer]
+                constants.append((word, buffer))
             else:
                 bases += word, buffer
-            block += address, *[s.start for s in fixed], *[s.size for s in fixed], *strides
+            block.append((layout.offset + cell) * itemsize)
+            block += *[s.start for s in fixed], *[s.size for s in fixed], *strides
             for axis, grid_axis, spans in cuts:
-                table = self._address(spans)
-                patches += word + 1 + axis, grid_axis, 1, table
-                patches += word + 1 + rank + axis, grid_axis, 1, table + WORD_BYTES
-                patches += word, grid_axis, strides[axis] * itemsize, table + 2 * WORD_BYTES
-            for _, grid_axis, spans in shifts:
-                patches += word, grid_axis, itemsize, self._address(spans) + 2 * WORD_BYTES
+                patches.append((word + 1 + axis, grid_axis, 1, spans, 0))
+                patches.append((word + 1 + rank + axis, grid_axis, 1, spans, 1))
+                patches.append((word, grid_axis, strides[axis] * itemsize, spans, 2))
+            patches += ((word, grid_axis, itemsize, spans, 2) for _, grid_axis, spans in shifts)
 
         self.block_words = max(self.block_words, len(block))
-        self._words[record + CallRecord.FUNCTION] = self._functions[call.launch.kernel]
-        rank = self._words[record + CallRecord.RANK] = call.places[0].spec.rank
-        self._words[record + CallRecord.SIZES] = len(call.launch.parameters) + 1 + rank
-        self._words[record + CallRecord.BLOCK_WORDS] = len(block)
-        self._words[record + CallRecord.BASE_COUNT] = len(bases) // 2
-        self._words[record + CallRecord.PATCH_COUNT] = len(patches) // Patch.WORDS
-        self._append(record + CallRecord.BLOCK, block)
+        self._point(record + CallRecord.FUNCTION, call.launch.kernel)
+        rank = self.words[record + CallRecord.RANK] = call.places[0].spec.rank
+        self.words[record + CallRecord.SIZES] = len(call.launch.parameters) + 1 + rank
+        self.words[record + CallRecord.BLOCK_WORDS] = len(block)
+        self.words[record + CallRecord.BASE_COUNT] = len(bases) // 2
+        self.words[record + CallRecord.PATCH_COUNT] = len(patches)
+        start = self._append(record + CallRecord.BLOCK, block)
+        for word, key in constants:
+            self._point(start + word, key)
         self._append(record + CallRecord.BASES, bases)
-        self._append(record + CallRecord.PATCHES, patches)
+        start = self._append(record + CallRecord.PATCHES, [0] * (len(patches) * Patch.WORDS))
+        for number, (word, grid_axis, factor, table, column) in enumerate(patches):
+            patch = start + number * Patch.WORDS
+            self.words[patch : patch + Patch.WORDS] = word, grid_axis, factor, column * WORD_BYTES
+            self._point_into_table(patch + Patch.COLUMN, table)
 
-    def _address(self, table: Array) -> int:
-        """A table's address. It is cached, since calls share tables and NumPy is slow to tell."""
-        if id(table) not in self._tables:
-            self._tables[id(table)] = table.ctypes.data
-        return self._tables[id(table)]
+    def _append(self, field: int, words: Sequence[int]) -> int:
+        """Adds `words` at the end, points the word at index `field` to them, and returns where."""
+        start = len(self.words)
+        self.words[field] = start * WORD_BYTES
+        self._point(field, None)
+        self.words += words
+        return start
+
+    def _point(self, word: int, target: Target) -> None:
+        key = id(target) if isinstance(target, np.ndarray) else target
+        self.pointers += word, self.targets.setdefault(key, (len(self.targets), target))[0]
+
+    def _point_into_table(self, word: int, table: Array) -> None:
+        """A table of formulas becomes words of the records, since it differs for each shape."""
+        if table.dtype != object:
+            self._point(word, table)
+            return
+        if id(table) not in self._inner_tables:
+            self._inner_tables[id(table)] = len(self.words)
+            self.words += table.flat
+        self.words[word] += self._inner_tables[id(table)] * WORD_BYTES
+        self._point(word, None)
+
+
+def _packed(words: list[int]) -> bytes:
+    return np.array(words, np.int64).tobytes()
+
+
+def _pairs(packed: bytes) -> Array:
+    return np.frombuffer(packed, np.int64).reshape(-1, 2).T.copy()

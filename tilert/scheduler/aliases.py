@@ -5,12 +5,12 @@ straight into its output. Either way no work is left. Native kernels need a last
 tensor that would have another is copied after all.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tilert.graph.core import Graph, Value
 from tilert.ops.base import Layout, Op, TensorSpec
-from tilert.ops.movers import Expand
+from tilert.ops.movers import Concat, Expand
 from tilert.region import dense_strides
 
 
@@ -29,9 +29,13 @@ class Aliases:
         outputs: Sequence[Value],
         values: Sequence[Value],
         chains: Mapping[Value, Sequence[Value]],
+        nestable: Container[Value] = (),
     ) -> None:
-        """`values` are the stored ones, inputs first. `chains` has the inputs of each chain."""
-        self.outputs, self._chains = outputs, chains
+        """`values` are the stored ones, inputs first. `chains` has the inputs of each chain.
+
+        The graph's inputs in `nestable` may have their homes inside a concatenation that it gives.
+        """
+        self.outputs, self._chains, self._nestable = outputs, chains, nestable
         self.homes: dict[Value, Home] = {value: _own(value) for value in self.outputs}
         self.work: list[Value] = []
         """The values that a kernel must compute, inputs first."""
@@ -68,7 +72,8 @@ class Aliases:
         self.homes[value] = Home(owner, layout)
         parts = []
         for source, home in zip(value.inputs, layouts, strict=True):
-            movable = source.op and source.constant is None and source not in self.homes
+            nests = source in self._nestable and isinstance(op, Concat) and owner in self.outputs
+            movable = (source.op or nests) and source.constant is None and source not in self.homes
             parts.append(source if movable else _copy(source, value))
             self.homes[parts[-1]] = Home(owner, home)
         self.waits_for[value] = parts
@@ -79,7 +84,7 @@ class Aliases:
         if value in self.waits_for:
             return
         if value.op is None or value.constant is not None:
-            self.homes[value] = _own(value)
+            self.homes.setdefault(value, _own(value))
         elif value not in self.homes and (view := self._view(value)):
             self.homes[value] = view
             self.waits_for[value] = value.inputs

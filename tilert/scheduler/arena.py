@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilert.region import round_up
 from tilert.scheduler.plan import ALIGNMENT
+from tilert.sizes import current, largest
 
 
 class Lifetime(NamedTuple):
@@ -36,6 +37,30 @@ def allocate(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
         for tensor in dead[stage]:
             space.release(offsets[tensor], offsets[tensor] + sizes[tensor])
     return offsets, space.size
+
+
+def allocate_in_slots(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """As `allocate`, for free sizes, of which it is not known which fits into another's hole.
+
+    Tensors that are never in use together share a slot, which is as large as the largest of them.
+    """
+    slots: list[list[int]] = []
+    busy: list[int] = []  # For each slot, a bit for each stage in which it is in use.
+    for tensor in sorted(range(len(lifetimes)), key=lambda n: -current(lifetimes[n].nbytes)):
+        _, first, last = lifetimes[tensor]
+        stages = (2 << last) - (1 << first)
+        slot = next((n for n, taken in enumerate(busy) if not taken & stages), len(slots))
+        if slot == len(slots):
+            slots.append([])
+            busy.append(0)
+        slots[slot].append(tensor)
+        busy[slot] |= stages
+    offsets, size = [0] * len(lifetimes), 0
+    for tensors in slots:
+        for tensor in tensors:
+            offsets[tensor] = size
+        size += round_up(largest(lifetimes[tensor].nbytes for tensor in tensors), ALIGNMENT)
+    return offsets, size
 
 
 class _FreeList:

@@ -1,7 +1,7 @@
 """Gives each stored tensor a buffer and an offset: in the arena while that fits, else on disk."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 
 from tilert.graph.constant import Constant
@@ -16,9 +16,13 @@ class BufferAssignment:
     """It starts with every tensor in the arena, and `shrink` moves some to the spill file."""
 
     def __init__(
-        self, aliases: Aliases, stages: Sequence[Sequence[Value]], ports: Sequence[Value]
+        self,
+        aliases: Aliases,
+        stages: Sequence[Sequence[Value]],
+        ports: Sequence[Value],
+        allocate: Callable[[Sequence[arena.Lifetime]], tuple[list[int], int]],
     ) -> None:
-        self._homes = aliases.homes
+        self._homes, self._allocate_offsets = aliases.homes, allocate
         self._ports = {value: (buffer, 0) for buffer, value in enumerate(ports, FIRST_PORT)}
         self.constants: dict[bytes, Constant] = {}
         """The constants that `place` has been asked for, by key."""
@@ -68,5 +72,5 @@ class BufferAssignment:
     def _allocate(
         self, buffer: int, owners: list[Value]
     ) -> tuple[dict[Value, tuple[int, int]], int]:
-        offsets, nbytes = arena.allocate([self._lifetimes[owner] for owner in owners])
+        offsets, nbytes = self._allocate_offsets([self._lifetimes[owner] for owner in owners])
         return {x: (buffer, offset) for x, offset in zip(owners, offsets, strict=True)}, nbytes

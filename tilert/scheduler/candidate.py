@@ -7,11 +7,13 @@ from math import ceil, prod
 from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value
-from tilert.scheduler import cost
+from tilert.region import Shape
+from tilert.scheduler import arena, cost
 from tilert.scheduler.aliases import Aliases
 from tilert.scheduler.buffers import BufferAssignment
-from tilert.scheduler.chain import Chain, Link, Strips
+from tilert.scheduler.chain import Chain, Link, NodeInfo, Strips
 from tilert.scheduler.chain_search import ChosenChain
+from tilert.scheduler.flexible_tiles import lay_out_flexibly
 from tilert.scheduler.node_cuts import choose_cut, uncut
 from tilert.scheduler.plan import (
     SCRATCH,
@@ -27,9 +29,10 @@ from tilert.scheduler.plan import (
 from tilert.scheduler.problem import SchedulingProblem
 from tilert.scheduler.rematerialise import rematerialised
 from tilert.scheduler.stages import assign_stages
-from tilert.scheduler.strips import lay_out, lay_out_node
+from tilert.scheduler.strips import Tiling, lay_out, lay_out_node
 from tilert.scheduler.tiled_job import TiledJob
 from tilert.scheduler.time_blocks import TimeBlocks, in_stages
+from tilert.sizes import current, holds_sizes, largest, map_sizes, minimum
 
 MAX_SHARED_STAGE_BYTES = 64 << 20
 """The most bytes that the jobs of one stage write together, since they hold all their outputs at
@@ -63,22 +66,27 @@ class CandidatePlan:
         passing = {value for chain in chains for value in chain.values[:-1]}
         sources = {root: job.tensors[: -len(job.links)] for root, job in chained.items()}
         self._stored = [x for x in values if x not in passing]
-        self._aliases = Aliases(problem.outputs, self._stored, sources)
+        # A flexible plan's inputs fit in memory, so it is seldom that workers map their files.
+        nestable = set(problem.graph.inputs.values()) if workers and problem.is_flexible else ()
+        self._aliases = Aliases(problem.outputs, self._stored, sources, nestable)
         self._stages = assign_stages(self._aliases, min(MAX_SHARED_STAGE_BYTES, budget.tensor / 2))
+        self._tilings: dict[tuple[NodeInfo, Shape], Tiling] = {}
         self._jobs = [self._cut_stage(stage, chained) for stage in self._stages.values]
 
-        jobs = [job for stage in self._jobs for job in stage]
-        self._scratch_bytes = max((job.tiling.scratch_bytes for job in jobs), default=0)
-        temporaries = max((job.tiling.temporary_bytes for job in jobs), default=0)
+        jobs = self.jobs = [job for stage in self._jobs for job in stage]
+        self._scratch_bytes = largest(job.tiling.scratch_bytes for job in jobs)
+        temporaries = largest(job.tiling.temporary_bytes for job in jobs)
         spans = {key: nbytes for job in jobs for key, nbytes in job.tiling.tables().items()}
         tables = TABLE_COPIES * sum(spans.values()) + sum(job.shared_bytes for job in jobs)
         self.private_bytes = max(workers, 1) * (self._scratch_bytes + temporaries) + tables
         """All its memory but the arena: the workers' own, the tables, and a byte for each tile."""
 
         ports = [*problem.graph.inputs.values(), *problem.outputs]
-        self._buffers = buffers = BufferAssignment(self._aliases, self._stages.values, ports)
-        self.smallest_limit = self.private_bytes + min(buffers.arena_bytes, SPILL_RESERVE)
-        self.fits = self.smallest_limit <= limit
+        allocate = arena.allocate_in_slots if problem.is_flexible else arena.allocate
+        buffers = BufferAssignment(self._aliases, self._stages.values, ports, allocate)
+        self._buffers = buffers
+        self.smallest_limit = self.private_bytes + minimum(buffers.arena_bytes, SPILL_RESERVE)
+        self.fits = not problem.is_flexible and self.smallest_limit <= limit
         self._headroom = 0.0
         if self.fits and self.private_bytes + buffers.arena_bytes > limit:
             self._headroom = min(limit / 8, MAX_HEADROOM)
@@ -94,23 +102,22 @@ class CandidatePlan:
         It serves only to compare candidates.
         """
         on_disk, homes = set(self._buffers.spilled), self._aliases.homes
-        jobs = [job for stage in self._jobs for job in stage]
-        far = sum(x.spec.nbytes for job in jobs for x in job.stored if homes[x].owner in on_disk)
-        return sum(job.seconds(self.budget) for job in jobs) + far * cost.DISK
+        far = [x for job in self.jobs for x in job.stored if homes[x].owner in on_disk]
+        computing = sum(job.seconds(self.budget) for job in self.jobs)
+        return computing + sum(x.spec.nbytes for x in far) * cost.DISK
 
     def misjudged(self) -> list[Value]:
         """In each chain that needs far more memory than was estimated, the tensor to blame."""
         return [
             job.tensors[tiling.bulky]
-            for stage in self._jobs
-            for job in stage
+            for job in self.jobs
             if (tiling := job.tiling).bulky is not None
             and tiling.scratch_bytes + tiling.temporary_bytes > ESTIMATE_SLACK * self.budget.worker
         ]
 
     def rematerialised(self) -> Graph | None:
         """The graph in which cheap tensors are computed again rather than spilled, if any are."""
-        links = {job.links[-1]: job.links for stage in self._jobs for job in stage}
+        links = {job.links[-1]: job.links for job in self.jobs}
         jobs = {x: links.get(x, [x]) for x in self._stored if x.op and x.constant is None}
         on_disk, homes = set(self._buffers.spilled), self._aliases.homes
         spilled = {x for x in jobs if homes[x].owner in on_disk}
@@ -126,6 +133,10 @@ class CandidatePlan:
             views |= {x: number + 1 for job in stage for x in job.views}
         stages = [in_stages([self._placed(job) for job in stage]) for stage in self._jobs]
         numbers = list(accumulate(map(len, stages), initial=0))
+        homes, inputs = self._aliases.homes, enumerate(graph.inputs.values())
+        nested = [
+            (n, x) for n, x in inputs if x in homes and homes[x].owner is not x and x.spec.size
+        ]
         plan = Plan(
             inputs={name: value.spec for name, value in graph.inputs.items()},
             outputs={name: value.spec for name, value in graph.outputs.items()},
@@ -136,9 +147,11 @@ class CandidatePlan:
             arena_bytes=self._buffers.arena_bytes,
             scratch_bytes=self._scratch_bytes,
             spill_bytes=self.spill_bytes,
-            spare_bytes=max(target.memory_limit - self.peak_bytes - self._headroom, 0),
+            spare_bytes=max(target.memory_limit - current(self.peak_bytes) - self._headroom, 0),
             peak_bytes=self.peak_bytes,
             disk_bytes=self.spill_bytes,
+            tiles=sum(job.tiles for blocks in stages for stage in blocks for job in stage),
+            nested=tuple((port, self._buffers.place(x)) for port, x in nested),
         )
         return plan, self._buffers.constants
 
@@ -169,8 +182,15 @@ class CandidatePlan:
                     f"{_label(value)} gives {show_shape(value.shape)} elements, "
                     f"which would take {prod(grid)} tiles; a node may have {MAX_TILES}"
                 )
-            tensors, tiling = [*value.inputs, value], lay_out_node(info, grid)
-            blocks = TimeBlocks(info, grid, tile_seconds, limits[0]) if info.op.sequential else None
+            tensors, blocks = [*value.inputs, value], None
+            if problem.is_flexible:
+                if (key := (problem.flexible_info(value), grid)) not in self._tilings:
+                    self._tilings[key] = lay_out_flexibly(*key)
+                tiling = self._tilings[key]
+            else:
+                tiling = lay_out_node(info, grid)
+                if info.op.sequential:
+                    blocks = TimeBlocks(info, grid, tile_seconds, limits[0])
             jobs.append(TiledJob(tensors, [value], Strips(grid), tiling, tile_seconds, blocks))
         return sorted(jobs, key=lambda job: -job.tile_seconds)
 
@@ -197,4 +217,11 @@ def _label(value: Value) -> Label:
     first, last = value.nodes[0], value.nodes[-1]
     inputs = tuple([x.shape for x in first.inputs if x.constant is None])
     output, names = next(iter(last.outputs), value), tuple([node.name for node in value.nodes])
-    return Label(names, first.op, first.detail, inputs, output.shape, output.name)
+    label = Label(names, first.op, first.detail, inputs, output.shape, output.name)
+    if not (sizes := value.graph.sizes) or not sizes.values:
+        return label
+    # Nodes keep the sizes of the trace, which may have been for another shape.
+    if (main := first.main) is not None and main.op and holds_sizes(main.op):
+        op, specs = map_sizes(sizes.adopt, (main.op, main.input_specs))
+        label = label._replace(detail=op.describe(*specs))
+    return map_sizes(sizes.adopt, label)

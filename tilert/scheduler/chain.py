@@ -10,6 +10,7 @@ from tilert.ops.base import Op, TensorSpec
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape
 from tilert.scheduler import cost
+from tilert.sizes import holds_sizes, map_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,10 @@ class NodeInfo:
     def launch(self) -> Launch | None:
         """The node's native kernel. None if it runs in NumPy."""
         usable = self.native and all(spec.size for spec in self.specs)
-        return self.op.native(*self.specs) if usable else None
+        launch = self.op.native(*self.specs) if usable else None
+        if launch and holds_sizes(self.specs):  # A size that code is specialised on is pinned.
+            return launch._replace(kernel=map_sizes(int, launch.kernel))
+        return launch
 
     @cached_property
     def footprints(self) -> tuple[Footprint, ...]:

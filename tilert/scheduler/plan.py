@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilert.jit.kernel import Launch
 from tilert.ops.base import Layout, Op, TensorSpec, replace_at
 from tilert.region import Array, Shape
+from tilert.sizes import largest
 
 ALIGNMENT = 64
 """Every tensor starts on a multiple of this many bytes, which is a cache line."""
@@ -81,7 +82,7 @@ class Boxes(NamedTuple):
         """A shape that holds each of the boxes."""
         sizes = [span.size for span in self.fixed]
         for axis, _, table in self.cuts:
-            sizes[axis] = int(table[:, 1].max())
+            sizes[axis] = largest(table[:, 1]) if table.dtype == object else int(table[:, 1].max())
         return tuple(sizes)
 
 
@@ -193,12 +194,12 @@ class Plan:
     """The most memory that a run adds, over all processes."""
     disk_bytes: int
     """The size of its temporary file."""
+    tiles: int
+    nested: tuple[tuple[int, Place], ...] = ()
+    """The inputs, by position, that lie inside an output, as a decoder's past keys do in its
+    present ones. Workers need a copy of an input anyway, so the caller writes it straight there."""
     complete: bool = True
     """False if it ends where later shapes depend on data."""
-
-    @property
-    def tiles(self) -> int:
-        return sum(job.tiles for stage in self.stages for job in stage)
 
     @property
     def recomputed(self) -> float:

@@ -1,5 +1,6 @@
 """What is to be planned: a graph, and the machine that it is to run on."""
 
+from collections.abc import Hashable
 from math import inf
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tilert.scheduler.chain import NodeInfo
 from tilert.scheduler.cost import Budget
 from tilert.scheduler.memo import node_info
 from tilert.scheduler.node_cuts import uncut
+from tilert.sizes import current, formula_key, map_sizes
 
 SECONDS_WORTH_A_WORKER = 300e-6
 """A small run gets one worker for each so many seconds of work. Waking one and hearing back takes
@@ -43,17 +45,29 @@ class SchedulingProblem:
         self.values = ancestors(self.outputs)
         self.computed = [x for x in self.values if x.op and x.constant is None]
         self._infos: dict[Value, NodeInfo] = {}
+        self._flexible_infos: dict[Hashable, NodeInfo] = {}
+        self.is_flexible = graph.sizes is not None and not graph.sizes.is_fixed
+        """Whether the graph has free sizes, so that its plan must serve a range of shapes."""
         self.workers = self._worker_count()
         self.estimates: dict[Budget, Any] = {}
         """What the chain search has found out under each budget."""
         self.is_frugal = False
 
     def info(self, value: Value) -> NodeInfo:
+        """The node at the shape at hand, for which all choices are made."""
         if value not in self._infos:
-            assert value.op is not None
-            specs = (value.spec, *value.input_specs)
-            self._infos[value] = node_info(value.op, specs, self.target.isa is not None)
+            node: Any = value.op, (value.spec, *value.input_specs)
+            op, specs = map_sizes(current, node) if self.is_flexible else node
+            self._infos[value] = node_info(op, specs, self.target.isa is not None)
         return self._infos[value]
+
+    def flexible_info(self, value: Value) -> NodeInfo:
+        """The node with its Sizes. Equal nodes share one, as the layers of a model do."""
+        assert value.op is not None
+        specs, plain = (value.spec, *value.input_specs), self.info(value)
+        if (key := (plain, formula_key((value.op, specs)))) not in self._flexible_infos:
+            self._flexible_infos[key] = NodeInfo(value.op, specs, plain.native)
+        return self._flexible_infos[key]
 
     @cached_property
     def depth_first(self) -> list[Value]:

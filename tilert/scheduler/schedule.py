@@ -28,14 +28,20 @@ def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]
     return _best(SchedulingProblem(graph, target)).finish()
 
 
+def first_budget(problem: SchedulingProblem) -> Budget:
+    """Half of the limit for the workers, and a quarter for any one tensor."""
+    limit = problem.target.memory_limit
+    share = max(limit / 2 / max(problem.workers, 1), MIN_WORKER_BYTES)
+    return Budget(*problem.target.caches, limit / 4, share)
+
+
 def _best(problem: SchedulingProblem) -> CandidatePlan:
-    """Tries half of the limit for the workers and a quarter for any one tensor, and then less.
+    """Tries the first budget, and then less.
 
     If tensors still go to disk, it tries the order that saves memory, and computing them again.
     """
     limit = problem.target.memory_limit
-    share = max(limit / 2 / max(problem.workers, 1), MIN_WORKER_BYTES)
-    first = _candidate(problem, Budget(*problem.target.caches, limit / 4, share))
+    first = _candidate(problem, first_budget(problem))
     is_roomy = limit > first.peak_bytes + SPILL_RESERVE + 2 * first.private_bytes
     if is_roomy and not first.spill_bytes:
         return first

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tilert.graph.core import Value
 from tilert.scheduler.aliases import Aliases
+from tilert.sizes import current
 
 
 class Stages(NamedTuple):
@@ -27,7 +28,7 @@ def assign_stages(aliases: Aliases, max_bytes: float) -> Stages:
             ready[value] = max((ready[x] for x in aliases.waits_for.get(value, ())), default=0)
             continue
         stage = max([earliest, *(ready[source] for x in group for source in aliases.sources(x))])
-        nbytes = sum([x.spec.nbytes for x in group])
+        nbytes = sum([current(x.spec.nbytes) for x in group])
         if stage < len(stages) and written[stage] + nbytes > max_bytes:
             stage = earliest = len(stages)
         if stage == len(stages):

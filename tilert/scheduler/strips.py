@@ -64,6 +64,11 @@ class TiledCall(NamedTuple):
     def shifts_rows(self) -> bool:
         return self.tensors[0] in self.tensors[1:]
 
+    @property
+    def temporary_bytes(self) -> int:
+        tensors = zip(self.boxes, self.info.specs, strict=True)
+        return self.info.temporaries([TensorSpec(boxes.largest(), x.dtype) for boxes, x in tensors])
+
 
 class Tiling(NamedTuple):
     """A chain, laid out. At each step of a tile, its calls are made in turn."""
@@ -341,11 +346,6 @@ def _with_buffers(
     }
     for x, (owner, layout) in views.items():
         buffers[x] = layout._replace(offset=layout.offset + buffers[owner].offset)
-    temporaries = max((_temporaries(call) for call in tiled if not call.info.launch), default=0)
+    temporaries = max((call.temporary_bytes for call in tiled if not call.info.launch), default=0)
     bulky = max((x for x, life in lifetimes.items() if 32 * life.nbytes >= nbytes), default=None)
     return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, bulky)
-
-
-def _temporaries(call: TiledCall) -> int:
-    tensors = zip(call.boxes, call.info.specs, strict=True)
-    return call.info.temporaries([TensorSpec(boxes.largest(), x.dtype) for boxes, x in tensors])

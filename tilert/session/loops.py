@@ -6,12 +6,14 @@ import numpy as np
 
 from tilert.dtypes import TEXT
 from tilert.ops.base import TensorSpec
-from tilert.region import Array
+from tilert.region import Array, Sizes
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.context import RunContext
+from tilert.runtime.copies import copy_in
 from tilert.runtime.memory import memory_for, typed
-from tilert.runtime.ports import Access, Input, copy_in, locate
-from tilert.session.engine import Engine, Placement
+from tilert.runtime.ports import Access, Input, locate
+from tilert.session.engine import Engine
+from tilert.session.plans import Placement
 from tilert.session.segments import Execute, LoopSegment, RunSignature
 
 SHARE_IN_MEMORY = 1 / 4
@@ -35,14 +37,26 @@ def run_loop(
         copy_in(value, array := allocate(spec))
         return array
 
+    first: list[TensorSpec] = []
+
     def step(arrays: list[Array]) -> list[Array]:
         context.remaining()
         specs = tuple([TensorSpec(array.shape, array.dtype) for array in arrays])
-        return segment.steps.run(RunSignature(specs, (), Placement.REPEATED), arrays, execute)
+        first[:] = first or specs
+        declared = None if specs == tuple(first) else list(map(_unchanged_sizes, specs, first))
+        signature = RunSignature(specs, (), Placement.REPEATED)
+        return segment.steps.run(signature, arrays, execute, declared)
 
     # Setting the threads of BLAS for each step would take longer than a small step does.
     with engine.kept_open(), ONE_BLAS_THREAD:
         return segment.steps.model.run(list(map(staged, inputs, segment.specs)), step, allocate)
+
+
+def _unchanged_sizes(spec: TensorSpec, first: TensorSpec) -> Sizes | None:
+    """A size that has changed since the loop's first step is free, as that of a growing cache."""
+    if spec.rank != first.rank:
+        return None
+    return tuple(n if n == was else None for n, was in zip(spec.shape, first.shape, strict=True))
 
 
 def _allocate(engine: Engine, context: RunContext, spec: TensorSpec) -> Array:

@@ -24,11 +24,13 @@ from tilert.ops.base import TensorSpec
 from tilert.pickling import reduced
 from tilert.profile import Profile, measure
 from tilert.runtime.context import RunContext
-from tilert.runtime.ports import Destination, Input, PortValue, copy_out, with_copies
+from tilert.runtime.copies import copy_out
+from tilert.runtime.ports import Destination, Input, PortValue, with_copies
 from tilert.scheduler.plan import Plan
 from tilert.session.destinations import Destinations
-from tilert.session.engine import CompiledGraph, Engine, Placement
+from tilert.session.engine import Engine
 from tilert.session.loops import run_loop
+from tilert.session.plans import GraphPlans, Placement
 from tilert.session.progress import ProgressTotal, Report, reporting
 from tilert.session.segments import LoopSegment, RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
@@ -148,8 +150,8 @@ class Session:
         destinations = self._destinations(into, names, tuple(values), values)
         specs = tuple(spec for spec, _ in given)
         reserved = destinations.reserved_bytes
-        segment = segments.first(RunSignature(specs, names, Placement.USUAL, reserved))
-        plan = segment.compiled.plan
+        signature = RunSignature(specs, names, Placement.USUAL, reserved)
+        segment, plan = segments.first(signature, segments.model.declared_shapes)
         ports: list[PortValue] = []  # With strings, the plan's ports are not the caller's arrays.
         if not isinstance(segment.compiled, StringSegment):
             ports += [values[number] for number in segment.inputs]
@@ -236,7 +238,8 @@ class Session:
         pending = dict(into or {})
         execute = partial(self._execute, context, pending)
         with guarding(values):
-            arrays = (segments or self._segments()).run(signature, values, execute)
+            segments = segments or self._segments()
+            arrays = segments.run(signature, values, execute, segments.model.declared_shapes)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         # The outputs of a segment with strings are held whole, and are written only now.
         for name, destination in pending.items():
@@ -248,6 +251,7 @@ class Session:
         context: RunContext,
         pending: dict[str, Destination],
         segment: Segment,
+        sizes: list[int],
         inputs: list[Input],
     ) -> list[Any]:
         """Runs one segment. The destinations that it writes to are removed from `pending`."""
@@ -257,8 +261,10 @@ class Session:
             return segment.compiled.run(inputs, partial(self._execute, context, {}))
         if isinstance(segment.compiled, LoopSegment):
             return run_loop(segment.compiled, inputs, partial(self._execute, context, {}), context)
-        assert isinstance(segment.compiled, CompiledGraph)
-        program = self._engine.program(segment.compiled, context)
+        assert isinstance(segment.compiled, GraphPlans)
+        program = segment.compiled.program(sizes, context)
+        if not program.plan.outputs:  # The trace has only read an input, for a branch or a shape.
+            return []
         outputs = program.plan.outputs.items() if pending and segment.final else ()
         targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
         if isinstance(context.progress, ProgressTotal):

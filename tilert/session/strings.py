@@ -4,16 +4,19 @@ Strings are encoded on the way in and decoded on the way out, both in the callin
 `string_lowering.py` defines the encoding, and rewrites the operators to work on it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilert.graph.core import Graph
+from tilert.graph.free_sizes import fix_sizes
 from tilert.kernels.strings import is_binary
 from tilert.model.arguments import loaded
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
-from tilert.session.engine import CompiledGraph, Engine, Placement
+from tilert.session.engine import Engine
+from tilert.session.plans import GraphPlans, Placement
 from tilert.session.segments import Execute, Planned, RunSignature, SegmentCache
 from tilert.session.string_lowering import StringFreeModel, holds_text
 
@@ -23,8 +26,9 @@ def plan_segment(
 ) -> Planned:
     """Wraps a segment that has strings, and plans any other as it is."""
     if holds_text(graph):
+        fix_sizes(graph)
         return StringSegment(engine, graph, placement)
-    return CompiledGraph(engine, graph, placement, reserved_bytes)
+    return GraphPlans(engine, graph, placement, reserved_bytes)
 
 
 class StringSegment:
@@ -32,16 +36,15 @@ class StringSegment:
 
     def __init__(self, engine: Engine, graph: Graph, placement: Placement) -> None:
         self._model, self._placement = StringFreeModel(graph), placement
-        self._segments = SegmentCache(self._model, engine, CompiledGraph)
+        self._segments = SegmentCache(self._model, engine, GraphPlans)
 
-    @property
-    def plan(self) -> Plan:
+    def plan(self, values: Sequence[int]) -> Plan:
         """The first plan of the model of numbers, made for strings of a typical length."""
-        first = self._segments.first(self._signature(self._model.typical_specs()))
+        first, plan = self._segments.first(self._signature(self._model.typical_specs()))
         if not first.final:
-            return replace(first.compiled.plan, complete=False)
+            return replace(plan, complete=False)
         outputs = {name: x.spec for name, x in self._model.source.outputs.items()}
-        return replace(first.compiled.plan, outputs=outputs)
+        return replace(plan, outputs=outputs)
 
     def run(self, given: list[Input], execute: Execute) -> list[Array]:
         """Encodes the inputs, runs the model of numbers with `execute`, and decodes its outputs."""

@@ -22,6 +22,7 @@ from tilert.graph.constant import Constant
 from tilert.graph.core import Value
 from tilert.model.base import Options, Port
 from tilert.ops.base import TensorSpec, require
+from tilert.sizes import map_sizes
 
 Opsets: TypeAlias = dict[str, int]
 Lower: TypeAlias = Callable[..., Any]
@@ -286,7 +287,7 @@ def _enter(body: Body, context: Context, *inputs: Any) -> list[Any]:
 
 
 def _expand(signature: bytes, context: Context, *inputs: Value | None) -> list[Any]:
-    specs = tuple(None if x is None else x.spec for x in inputs)
+    specs = map_sizes(int, tuple(None if x is None else x.spec for x in inputs))
     return context.tracer.call(_expansion(signature, context.opset, specs), inputs, shown=False)
 
 

@@ -15,6 +15,7 @@ from tilert.formats.importer import Function, attributes_of
 from tilert.formats.onnx.body import Body
 from tilert.graph.core import Graph, Value
 from tilert.model.base import Options
+from tilert.sizes import as_size
 
 
 class Tracing(Protocol):
@@ -35,12 +36,12 @@ class Context(NamedTuple):
 
     def integers(self, value: Value) -> list[int]:
         """The contents of a tensor of sizes or axes. Ends a segment unless it is a constant."""
-        return [int(item) for item in self.graph.read(value)[0].reshape(-1).tolist()]
+        return list(map(as_size, self.graph.read_cells(value)[0]))
 
     def contents(self, *given: Value | Sequence[int] | None) -> list[Any]:
         """Reads tensors as flat lists, all at once. An attribute or None is returned as it is."""
-        arrays = iter(self.graph.read(*(x for x in given if isinstance(x, Value))))
-        return [next(arrays).reshape(-1).tolist() if isinstance(x, Value) else x for x in given]
+        cells = iter(self.graph.read_cells(*(x for x in given if isinstance(x, Value))))
+        return [next(cells) if isinstance(x, Value) else x for x in given]
 
 
 class OnnxImporter(NamedTuple):

@@ -58,7 +58,7 @@ class OpContext:
     def integers(self, *values: Value) -> list[list[int]]:
         """The contents of tensors of sizes or axes. Ends a segment unless all are constants."""
         require(all(kind(x.dtype) in "iu" for x in values), "sizes and axes must be integers")
-        return [array.reshape(-1).tolist() for array in self.graph.read(*values)]
+        return self.graph.read_cells(*values)
 
     def integer(self, value: Value) -> int:
         require(value.spec.size == 1, f"it needs one number, not a tensor of shape {value.shape}")

@@ -14,6 +14,7 @@ from tilert.jit.ir_builder import IrBuilder, Variable
 from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
+from tilert.sizes import is_free
 
 LINE_CELLS = 16
 """The float32 values in a cache line of 64 bytes."""
@@ -27,7 +28,7 @@ already limited by its loads, prefetches nothing.
 
 def unroll_for(depth: int) -> int:
     """How many times to unroll a loop over `depth` channels: a divisor, so that none are left."""
-    return next(factor for factor in (4, 3, 5, 7, 2, 1) if depth % factor == 0)
+    return next(n for n in (4, 3, 5, 7, 2, 1) if not is_free(depth % n) and depth % n == 0)
 
 
 class WeightCursor(NamedTuple):

@@ -5,12 +5,12 @@ The stated error bounds are for float32, against the exact result.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import factorial, inf, log, pi, sqrt
+from math import factorial, inf, log, nan, pi, sqrt
 from operator import or_
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, INT32, DType
+from tilert.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from tilert.jit.values import Number
 from tilert.kernels.instructions import Program
 
@@ -24,6 +24,8 @@ Floats of this size are exactly 1 apart.
 """
 LN2_HIGH = 0.693359375
 """The leading bits of log(2): so few that their product with any exponent is exact."""
+TURNS_PER_RADIAN = 0x145F306DC9C882A53F84EAFA3EA69BB81B6C52B3278872083FC
+"""The first 7 * 29 bits of 1 / (2 pi), after the binary point."""
 
 
 def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
@@ -73,6 +75,55 @@ def erf(x: Number) -> Number:
     t = 1 / size.fma(0.3275911, 1)
     tail = t * polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
     return (size < 0.1).choose(near, (1 - tail * exp(-square)).intrinsic("copysign", x))
+
+
+def sin(x: Number) -> Number:
+    """The sine, with an absolute error below 4e-8 for any float32, however large."""
+    turns = _turns(x)
+    mirrored = turns.like(0.5).intrinsic("copysign", turns) - turns
+    return x.equals(0).choose(x, _sine((_abs(turns) > 0.25).choose(mirrored, turns)))
+
+
+def cos(x: Number) -> Number:
+    """The cosine, as exact as `sin`."""
+    return _sine(0.25 - _abs(_turns(x)))
+
+
+def _turns(x: Number) -> Number:
+    """An angle less its nearest whole turn, as a float64 from -0.5 to 0.5.
+
+    A float32 times 29 bits of 1 / (2 pi) is exact in float64, and so is its distance from the
+    nearest whole number. Seven such pieces reach below the last digit of the largest float32.
+    """
+    wide = x.to(FLOAT64)
+    turns = wide.like(0)
+    for piece in range(1, 8):
+        product = wide * ((TURNS_PER_RADIAN >> 29 * (7 - piece)) % 2**29 * 2.0 ** (-29 * piece))
+        turns += product - product.intrinsic("rint")
+    return turns - turns.intrinsic("rint")
+
+
+def _sine(turns: Number) -> Number:
+    """The sine of at most a quarter turn, by its Taylor series."""
+    angle = turns * (2 * pi)
+    series = [(-1) ** n / factorial(2 * n + 1) for n in range(7)]
+    return (angle * polynomial(angle * angle, series)).to(FLOAT32)
+
+
+def logarithm(x: Number) -> Number:
+    """The natural logarithm, with a relative error below 1e-7.
+
+    It splits x into 2**exponent times a mantissa near 1, whose logarithm is 2 atanh(ratio) for
+    ratio = (mantissa - 1) / (mantissa + 1). In float64, no float32 is subnormal.
+    """
+    bits = x.to(FLOAT64).bits_as(INT64)
+    exponent = (bits - int(np.float64(sqrt(0.5)).view(INT64))) >> 52
+    mantissa = (bits - (exponent << 52)).bits_as(FLOAT64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * polynomial(ratio * ratio, [2 / n for n in range(1, 12, 2)])
+    result = exponent.to(INT32).to(FLOAT64).fma(log(2), series).to(FLOAT32)
+    special = x.equals(0).choose(x.like(-inf), (x < 0).choose(x.like(nan), x))
+    return ((x > 0) & (x < inf)).choose(result, special)
 
 
 def maximum(a: Number, b: Number) -> Number:
@@ -131,9 +182,12 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "logistic": logistic,
     "tanh": tanh,
     "erf": erf,
+    "sin": sin,
+    "cos": cos,
+    "log": logarithm,
 }
 """The generator of each function. "cast" does nothing, since `run` converts every result."""
-FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf"})
+FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf", "sin", "cos", "log"})
 """The functions whose approximations are too coarse for float64."""
 
 IDENTITIES = {"sum": 0, "max": -inf, "min": inf}

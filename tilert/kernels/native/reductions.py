@@ -1,4 +1,4 @@
-"""Kernels for reductions, softmax and layer norm.
+"""Kernels for reductions, running sums, softmax and layer norm.
 
 The order in which they sum never depends on the tile.
 """
@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from tilert.dtypes import FLOAT32, FLOAT64, DType
+from tilert.dtypes import FLOAT32, FLOAT64, INT64, DType, extremes
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
 from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
-from tilert.kernels.native.functions import COMBINERS, IDENTITIES, exp
+from tilert.kernels.native.functions import COMBINERS, exp
 from tilert.region import Shape
 
 SUM_LANES = 16
@@ -31,11 +31,15 @@ def reduce_lanes(vector: Number, combiner: str) -> Number:
     return vector.lane(0)
 
 
+def _sum_type(dtype: DType) -> DType:
+    return FLOAT64 if dtype.kind == "f" else INT64
+
+
 @dataclass(frozen=True)
 class ReduceKernel(Kernel):
-    """Combines each block of the input into one output cell. Sums are taken in float64.
+    """Combines each block of the input into one output cell. Sums are taken in 64 bits.
 
-    Its parameters are a divisor for the result, and the block's size on each of `axes`.
+    Its parameters are a divisor for a sum of floats, and the block's size on each of `axes`.
     """
 
     combiner: str
@@ -48,12 +52,14 @@ class ReduceKernel(Kernel):
         divisor, *sizes = k.parameters(1 + len(self.axes))
         blocks = dict(zip(self.axes, sizes, strict=True))
         out, x = k.tensor(self.result, self.rank), k.tensor(self.source, self.rank)
-        wide = FLOAT64 if self.combiner == "sum" else self.source
-        identity, combine = IDENTITIES[self.combiner], COMBINERS[self.combiner]
-        last = self.rank - 1
+        wide = _sum_type(self.source) if self.combiner == "sum" else self.source
+        lowest, highest = extremes(self.source)
+        identity = {"sum": 0, "max": lowest, "min": highest}[self.combiner]
+        combine = COMBINERS[self.combiner]
+        last, is_divided = self.rank - 1, self.combiner == "sum" and wide == FLOAT64
 
         def finish(total: Number) -> Number:
-            return (total / divisor.to(wide) if self.combiner == "sum" else total).to(self.result)
+            return (total / divisor.to(wide) if is_divided else total).to(self.result)
 
         with k.loops(out.sizes if last in blocks else out.sizes[:-1]) as index:
             corner = [at * blocks.get(axis, 1) for axis, at in enumerate(index)]
@@ -77,6 +83,31 @@ class ReduceKernel(Kernel):
             else:
                 for cell, mask in k.vectors(out.sizes[-1], SUM_LANES):
                     (out.at(index) + cell).store(finish(accumulate(cell, mask)), mask)
+
+
+@dataclass(frozen=True)
+class RunningSumKernel(Kernel):
+    """Running sums along `axis`, taken in 64 bits."""
+
+    dtype: DType
+    rank: int
+    axis: int
+    exclusive: bool
+    reverse: bool
+
+    def emit(self, k: IrBuilder) -> None:
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        axis, wide, is_last = self.axis, _sum_type(self.dtype), self.axis == self.rank - 1
+        outer = [1 if n in (axis, self.rank - 1) else size for n, size in enumerate(out.sizes)]
+        lanes = 0 if is_last else SUM_LANES
+        with k.loops(outer) as index:
+            for cell, mask in [(k.lift(0), None)] if is_last else k.vectors(out.sizes[-1], lanes):
+                total, at = k.variable(k.constant(0, wide, lanes)), [*index[:-1], cell]
+                with k.loop(out.sizes[axis]) as step:
+                    at[axis] = out.sizes[axis] - 1 - step if self.reverse else step
+                    before = total.value
+                    total.value = after = before + x.at(at).load(lanes, mask).to(wide)
+                    out.at(at).store((before if self.exclusive else after).to(self.dtype), mask)
 
 
 @dataclass(frozen=True)

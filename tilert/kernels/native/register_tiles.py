@@ -25,6 +25,8 @@ MAX_ROWS = 8
 """The most pixels in a register tile. Each needs a pointer, and x86 has few registers for those."""
 SUMS_IN_FLIGHT = 8
 """The independent sums that keep a core busy: two multiply-add units of four cycles each."""
+ANY_REST = -1
+"""The `rest` of a layer whose count of channels is a free size, which kernels read as they run."""
 
 
 class PixelGroup(NamedTuple):
@@ -99,6 +101,9 @@ class RegisterTile(NamedTuple):
         vectors of 8 lanes and a `rest` of 12, it gets [None, None] and then [None, 4].
         """
         for whole in k.branches(channels >= self.width) if self.rest else [True]:
+            if not whole and self.rest == ANY_REST:
+                yield [k.mask(channels - n, self.lanes) for n in range(0, self.width, self.lanes)]
+                continue
             count = self.width if whole else self.rest
             yield [
                 None if count - n >= self.lanes else count - n for n in range(0, count, self.lanes)

@@ -35,8 +35,13 @@ def stored(numbers: Value | None, count: int) -> list[bool]:
 
 
 def shape_of(x: Value, axes: Sequence[int], sizes: Value) -> Value:
-    """Notes that the constant `sizes` holds those of some axes of `x`, and returns it."""
+    """Notes that the constant `sizes` holds those of some axes of `x`, and returns it.
+
+    The rules follow plain numbers through the arithmetic on shapes, so this pins free ones.
+    """
     if isinstance(trace := x.graph.observer, Retrace):
+        (cells,) = x.graph.read(sizes)
+        sizes = x.graph.constant(cells)
         trace.mark_computed(sizes, x, axes)
     return sizes
 

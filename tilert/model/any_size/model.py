@@ -12,6 +12,7 @@ from tilert.model.any_size.retrace import Retrace
 from tilert.model.base import Model, Port
 from tilert.ops.base import TensorSpec
 from tilert.region import Shape
+from tilert.sizes import map_sizes
 
 
 class SizedModel(Model):
@@ -25,9 +26,10 @@ class SizedModel(Model):
         """Adds the model's nodes to `graph`, and returns the tensors called `names`."""
 
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        shapes = list(map(_declared_shape, self.inputs, inputs))
+        shapes = tuple(map(_declared_shape, self.inputs, inputs))
         observer: Observer | None = None
-        if shapes != [x.shape for x in inputs]:
+        if shapes != tuple(x.shape for x in inputs):
+            shapes = map_sizes(int, shapes)
             declared = self._declared_trace(shapes, names)
             observer = Retrace(graph, inputs, shapes, declared, Refusals())
         # This model may be a node of another, whose observer must be put back afterwards.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilert.kernels.sampling import Extension, Interpolation, Nearest
-from tilert.ops.resampling import DepthToSpace, Pad, Resample, SpaceToDepth
+from tilert.ops.resampling import DepthToSpace, Pad, Resample, SamplerTaps, SpaceToDepth
 from tilert.reference.define import define
 from tilert.region import Array
 
@@ -34,6 +34,13 @@ def _resample(op: Resample, x: Array) -> Array:
         return x.take([_rounded(c, sampler.rounding) for c in coordinates], op.axis, mode="clip")
     lines = np.moveaxis(x, op.axis, 0)
     return np.stack([_interpolated(lines, c, sampler) for c in coordinates], op.axis)
+
+
+@define.register
+def _sampler_taps(op: SamplerTaps) -> Array:
+    """The sampler's own table. `_resample` is what that is checked against."""
+    cells, weights = op.sampler.taps(np.arange(op.sampler.size))
+    return cells if weights is None or not op.weights else weights.astype(np.float32)
 
 
 def _rounded(coordinate: Fraction, rounding: str) -> int:

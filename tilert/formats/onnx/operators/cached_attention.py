@@ -131,7 +131,7 @@ def _extents(total: Value, tokens: int, stored: int) -> tuple[int, int]:
     if total.constant is None:
         is_grown = stored < tokens or total.graph.read(total > stored)[0].item()
         return (grown, grown) if is_grown else (stored, stored)
-    reach = int(total.constant.array())
+    ((reach,),) = total.graph.read_cells(total)
     require(
         reach == grown or tokens <= reach <= stored,
         f"total_sequence_length is {reach}, but must be {grown} for a cache that grows, "

@@ -22,6 +22,7 @@ from tilert.model import any_size
 from tilert.ops.base import common_type, require
 from tilert.ops.regions import RoiAlign
 from tilert.ops.windowed import window_outputs
+from tilert.sizes import applied, as_size, is_free
 
 
 @imports("Resize")
@@ -94,11 +95,12 @@ def upsample(
     return _following_sizes(x, factors, *_scaled(x, range(x.rank), given), lower, by_scale=True)
 
 
-def _numbers(context: Context, *given: Value | None) -> list[list[Fraction]]:
-    """The contents of each, all read at once. One that is left out is empty."""
+def _numbers(context: Context, *given: Value | None) -> list[list[Any]]:
+    """The integers or Fractions in each, all read at once. One that is left out is empty."""
     are_numbers = all(x is None or kind(x.dtype) in "fiu" for x in given)
     require(are_numbers, "its scales and sizes must be numbers")
-    return [list(map(fraction, numbers or ())) for numbers in context.contents(*given)]
+    lists = (numbers or () for numbers in context.contents(*given))
+    return [[fraction(n) if isinstance(n, float) else n for n in numbers] for numbers in lists]
 
 
 def _scaled(
@@ -107,8 +109,19 @@ def _scaled(
     """The scale and the new size of each axis."""
     valid = len(factors) == len(axes) and min(factors, default=1) > 0
     require(valid, f"it needs {len(axes)} positive scales")
-    ratios = dict(zip(axes, factors, strict=True))
-    return ratios, {axis: floor(_product(x.shape[axis], ratio)) for axis, ratio in ratios.items()}
+    ratios = dict(zip(axes, map(Fraction, factors), strict=True))
+    return ratios, {
+        axis: _scaled_size(x.shape[axis], *r.as_integer_ratio()) for axis, r in ratios.items()
+    }
+
+
+def _scaled_size(extent: int, outputs: int, inputs: int) -> int:
+    """A whole scale rounds nothing, so the size stays a plain formula of a free one."""
+    if inputs == 1:
+        return extent * outputs
+    if is_free(extent):
+        return applied(_scaled_size, extent, outputs, inputs)
+    return floor(_product(extent, Fraction(outputs, inputs)))
 
 
 def _product(extent: int, scale: Fraction) -> Fraction:
@@ -123,13 +136,13 @@ def _product(extent: int, scale: Fraction) -> Fraction:
 
 
 def _fitted(
-    x: Value, axes: Sequence[int], wanted: Sequence[Fraction], policy: str
+    x: Value, axes: Sequence[int], wanted: Sequence[int], policy: str
 ) -> tuple[dict[int, Fraction], dict[int, int]]:
-    require(len(wanted) == len(axes) and min(wanted) >= 0, f"it needs {len(axes)} sizes")
-    sizes = dict(zip(axes, map(int, wanted), strict=True))
-    ratios = {axis: Fraction(size, x.shape[axis]) for axis, size in sizes.items() if x.shape[axis]}
+    require(len(wanted) == len(axes) and all(n >= 0 for n in wanted), f"it needs {len(axes)} sizes")
+    sizes = dict(zip(axes, map(as_size, wanted), strict=True))
     if policy == "stretch":
-        return ratios, sizes
+        return {}, sizes
+    ratios = {axis: Fraction(size, x.shape[axis]) for axis, size in sizes.items() if x.shape[axis]}
     require(policy in ("not_larger", "not_smaller"), f'it has no policy "{policy}"')
     ratio = (min if policy == "not_larger" else max)(ratios.values(), default=HALF)
     sizes = {axis: floor(_product(x.shape[axis], ratio) + HALF) for axis in axes}

@@ -1,14 +1,15 @@
 """Constants, and operators that rearrange a tensor."""
 
 from collections.abc import Sequence
-from fractions import Fraction
-from math import ceil, isfinite, prod
+from math import prod
 
-from tilert.dtypes import FLOAT32, INT64, TEXT, kind
+from tilert.dtypes import FLOAT32, FLOAT64, INT64, TEXT, kind
+from tilert.errors import ModelError
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.constant import Constant
-from tilert.graph.core import Value
+from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose, padding
+from tilert.lowering.functions import where
 from tilert.lowering.moving_slices import moving_slice
 from tilert.model import any_size
 from tilert.ops.base import broadcast_shapes, common_type, require
@@ -67,13 +68,13 @@ def constant_of_shape(context: Context, shape: Value, *, value: Constant | None 
 
 @imports("Shape")
 def shape_of(context: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    sizes = context.graph.constant(x.shape[start:end], INT64)
+    sizes = context.graph.size_constant(x.shape[start:end])
     return any_size.shape_of(x, range(x.rank)[start:end], sizes)
 
 
 @imports("Size")
 def size_of(context: Context, x: Value) -> Value:
-    return any_size.shape_of(x, range(x.rank), context.graph.constant(x.spec.size, INT64))
+    return any_size.shape_of(x, range(x.rank), context.graph.size_constant(x.spec.size))
 
 
 @imports("Range")
@@ -82,12 +83,24 @@ def range_of(
 ) -> Value:
     """Elements are computed in 64 bits, which is at least what any `stash_type` asks for."""
     start, limit, delta = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
-    exact = kind(common_type("fiu", start.spec, limit.spec, delta.spec)) != "f"
-    first, last, step = (array.item() for array in context.graph.read(start, limit, delta))
+    if kind(common_type("fiu", start.spec, limit.spec, delta.spec)) == "f":
+        return context.graph.add(Range(_real_steps(context, start, limit, delta)), start, delta)
+    (first,), (last,), (step,) = context.graph.read_cells(start, limit, delta)
     require(step != 0, "its delta may not be 0")
-    count = Fraction(last - first, step) if exact else (last - first) / step
-    require(isfinite(count), f"it cannot count from {first} to {last} by {step}")
-    return context.graph.add(Range(max(0, ceil(count))), start, delta)
+    return context.graph.add(Range(max(0, ceil_div(last - first, step))), start, delta)
+
+
+def _real_steps(context: Context, *bounds: Value) -> int:
+    """The length of a range of floats. Only that is read, since only an integer can stay free."""
+    first, last, step = (compose.cast(x, FLOAT64) for x in bounds)
+    steps = elementwise("ceil", (last - first) / step)
+    is_finite = elementwise("abs", steps) < 2.0**62
+    (count,) = context.integers(compose.cast(where(is_finite, compose.clip(steps, 0), -1), INT64))
+    if count < 0:
+        start, limit, delta = (array.item() for array in context.graph.read(*bounds))
+        require(delta != 0, "its delta may not be 0")
+        raise ModelError(f"it cannot count from {start} to {limit} by {delta}")
+    return count
 
 
 @imports("Identity")

@@ -1,6 +1,7 @@
 """Operators that pick cells by position."""
 
-from math import ceil, isfinite
+from math import ceil, inf
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tilert.model import any_size
 from tilert.ops.base import common_type, require
 from tilert.ops.indexing import Range
 from tilert.region import ceil_div
+from tilert.sizes import length, sliced_range
 
 
 @imports("SLICE", sees=Sees.CELLS)
@@ -69,10 +71,10 @@ def strided_slice(
                 require(-extent <= index < extent, f"axis {axis} has no cell {index}")
                 cuts[axis] = slice(index, index + 1 or None)
             else:
-                stop += range(extent)[first::step].start if offset else 0
+                stop += sliced_range(extent, slice(first, None, step)).start if offset else 0
                 cut = slice(first, None if end_mask >> n & 1 else stop, step)
                 cuts[axis] = any_size.crop(x, axis, cut, stored[n])
-                shape.append(len(range(extent)[cuts[axis]]))
+                shape.append(length(sliced_range(extent, cuts[axis])))
             axis += 1
     return compose.reshape(compose.sliced(x, cuts), [*shape, *x.shape[axis:]])
 
@@ -129,9 +131,11 @@ def one_hot(
 def arange(context: OpContext, start: Value, limit: Value, delta: Value) -> Value:
     scalars = [compose.reshape(x, ()) for x in (start, limit, delta)]
     is_float = kind(common_type("fi", *(x.spec for x in scalars))) == "f"
-    first, last, step = (array[()] for array in context.graph.read(*scalars))
+    # A count of floats is rounded in the type of the inputs.
+    cells: Any = context.graph.read(*scalars) if is_float else context.integers(*scalars)
+    first, last, step = (x[()] if is_float else x[0] for x in cells)
     require(step != 0, "its step may not be 0")
-    with np.errstate(all="ignore"):  # the count is rounded in the type of the inputs
-        count = (last - first) / step if is_float else ceil_div(int(last) - int(first), int(step))
-    require(isfinite(count) and count >= 0, f"steps of {step} do not lead from {first} to {last}")
+    with np.errstate(all="ignore"):
+        count = (last - first) / step if is_float else ceil_div(last - first, step)
+    require(0 <= count < inf, f"steps of {step} do not lead from {first} to {last}")
     return context.graph.add(Range(ceil(count)), scalars[0], scalars[2])

@@ -10,6 +10,7 @@ from tilert.graph.core import Value, convert
 from tilert.lowering import compose, padding
 from tilert.model import any_size
 from tilert.ops.base import broadcast_shapes, require
+from tilert.sizes import holds_sizes
 
 
 @imports("RESHAPE", sees=Sees.CELLS)
@@ -147,4 +148,6 @@ def broadcast_args(context: OpContext, first: Value, second: Value) -> Value:
 
 
 def _sizes(context: OpContext, shape: Sequence[int]) -> Value:
+    if holds_sizes(sizes := tuple(shape)) and all(size < 2**31 for size in sizes):
+        return compose.cast(context.graph.size_constant(sizes), context.output_type)
     return context.graph.constant(convert(list(shape), context.output_type, ModelError))

@@ -1,0 +1,127 @@
+"""Plans once for a range of shapes, and tells when one shape is worth a plan of its own.
+
+A flexible plan makes its decisions for the shape at hand: the views, the stages, how many tiles
+each node has, and which tensors share memory. Its numbers are formulas, and so it is right for any
+shape that passes its guards. Further guards end its range where it would be slow, or too large.
+
+It has no chains. Work is counted in whole picoseconds here, since formulas have no fractions.
+"""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from tilert.graph.constant import Constant
+from tilert.graph.core import Graph, Value
+from tilert.ops.base import WHOLE
+from tilert.ops.movers import Mover
+from tilert.region import ceil_div
+from tilert.scheduler import cost
+from tilert.scheduler.aliases import is_likely_view
+from tilert.scheduler.candidate import CandidatePlan
+from tilert.scheduler.node_cuts import MAX_TILE_SECONDS, uncut
+from tilert.scheduler.plan import Plan
+from tilert.scheduler.problem import SECONDS_WORTH_A_WORKER, SchedulingProblem, Target
+from tilert.scheduler.schedule import first_budget
+from tilert.scheduler.tiled_job import TiledJob
+from tilert.scheduler.time_blocks import NUMPY_ROW_SECONDS
+from tilert.sizes import current, is_free, maximum
+
+PER_SECOND = 10**12
+LONGEST_TILE_SECONDS = 4 * MAX_TILE_SECONDS
+"""Tiles grow with the shape. Beyond this, a timeout would be noticed too late."""
+IDLE_SHARE = 10
+"""A plan is good enough while its workers idle for one part in so many of the time."""
+
+
+class Prospects(NamedTuple):
+    """What a graph costs on one core without chains, and how much of that chains would save."""
+
+    work: int
+    saving: int
+
+
+def prospects(graph: Graph, target: Target) -> Prospects:
+    """Chains spare a tensor that overflows a core's cache its way out and back."""
+    problem, (own_cache, shared_cache) = SchedulingProblem(graph, target), target.caches
+    stored = [x for x in problem.computed if current(x.spec.size) and not is_likely_view(x)]
+    passing = [x.spec.nbytes for x in stored if x not in problem.outputs]
+
+    def traffic(cache: int, price: float) -> int:
+        return round(2 * price * PER_SECOND) * sum(maximum(n - cache, 0) for n in passing)
+
+    saving = traffic(own_cache, cost.SHARED_CACHE) + traffic(shared_cache // 4, cost.MEMORY)
+    return Prospects(sum(_work(problem, x) for x in stored), saving)
+
+
+def schedule_flexibly(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]] | None:
+    """A plan whose numbers are Sizes of the graph's tracker, which gains the plan's guards.
+
+    None if the shape at hand needs chains, a file or smaller tiles.
+    """
+    problem = SchedulingProblem(graph, target)
+    candidate = CandidatePlan(problem, [], first_budget(problem))
+    ports = sum(x.spec.nbytes for x in (*graph.inputs.values(), *problem.outputs))
+    is_small = candidate.peak_bytes + ports <= target.memory_limit
+    if not is_small or candidate.peak_bytes - candidate.private_bytes > cost.FRESH_BYTES:
+        return None
+    jobs = {job.links[0]: job for job in candidate.jobs}
+    work = {value: _work(problem, value) for value in jobs}
+    if not all(_has_small_tiles(jobs[x], work[x], target) for x in jobs):
+        return None
+    _keep_workers_busy(problem, jobs, work)
+    return candidate.finish()
+
+
+def _work(problem: SchedulingProblem, value: Value) -> int:
+    """A node's time now, scaled as its cells times the most cells that each of them combines."""
+    info, flexible = problem.info(value), problem.flexible_info(value)
+    seconds = uncut(info).seconds - info.speed.call_seconds
+    if info.op.sequential and not info.launch:
+        seconds += NUMPY_ROW_SECONDS * info.out.shape[0]
+    inputs = (
+        () if isinstance(info.op, Mover) else zip(flexible.footprints, value.inputs, strict=True)
+    )
+    reads = [prod(n for f, n in zip(each, x.shape, strict=True) if not f) for each, x in inputs]
+    amount = value.spec.size * max(filter(is_free, reads), key=current, default=1)
+    return amount * max(round(seconds * PER_SECOND / max(current(amount), 1)), 1)
+
+
+def _has_small_tiles(job: TiledJob, work: int, target: Target) -> bool:
+    if target.max_tile_elements is not None:
+        (call,) = job.tiling.calls
+        if prod(call.boxes[0].largest()) > target.max_tile_elements:
+            return False
+    longest = round(LONGEST_TILE_SECONDS * PER_SECOND) * prod(job.strips.grid)
+    return not is_free(work) or work <= longest
+
+
+def _keep_workers_busy(
+    problem: SchedulingProblem, jobs: dict[Value, TiledJob], work: dict[Value, int]
+) -> None:
+    """Adds the guards beyond which another count of workers or of tiles would be much better."""
+    most, workers = max(problem.target.workers, 1), max(problem.workers, 1)
+
+    def shared(counts: Iterable[int]) -> int:
+        """The time of the run times `most`, if each job has so many workers."""
+        return sum(work[x] * ceil_div(most, n) for x, n in zip(jobs, counts, strict=True))
+
+    planned = shared(min(workers, prod(job.strips.grid)) for job in jobs.values())
+    best = shared(min(most, _most_tiles(problem, x, most)) for x in jobs)
+    idle, total, now = planned - best, sum(work.values()), current(sum(work.values()))
+    allowed = max(2 * current(idle), round(SECONDS_WORTH_A_WORKER * PER_SECOND) * most)
+    overhead = sum(prod(job.strips.grid) - 1 for job in jobs.values()) * cost.NATIVE.call_seconds
+    if (
+        problem.workers > (problem.target.min_workers or 0)
+        and problem.target.min_workers is not None
+    ):
+        overhead += workers * SECONDS_WORTH_A_WORKER / 2
+    holds = IDLE_SHARE * idle <= maximum(IDLE_SHARE * allowed, best)
+    holds &= total >= min(now // 2, round(overhead * PER_SECOND))
+    assert holds
+
+
+def _most_tiles(problem: SchedulingProblem, value: Value, most: int) -> int:
+    """How finely a node could be cut, at any shape."""
+    axes = zip(value.shape, problem.info(value).grains, strict=True)
+    return prod(most if is_free(n) else ceil_div(current(n), g) for n, g in axes if g != WHOLE)

@@ -1,0 +1,212 @@
+"""Keeps the plans of one segment's graph, and chooses the one that runs each shape.
+
+A graph without free sizes has one plan. Any other is run by flexible plans, each of which serves a
+range of shapes. A shape gets a plan of its own, with chains, once the time that such a plan would
+have saved comes to the time that it takes to make. All of them give the same bits.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import IntEnum, auto
+from typing import Any
+
+from tilert import debug
+from tilert.errors import MemoryLimitError
+from tilert.graph.constant import Constant
+from tilert.graph.core import Graph
+from tilert.graph.free_sizes import at_sizes, has_free_sizes
+from tilert.passes import optimise
+from tilert.runtime.context import RunContext
+from tilert.runtime.memory import memory_for
+from tilert.runtime.ports import port_specs, runs_in_workers
+from tilert.runtime.program import Program
+from tilert.scheduler.flexible import PER_SECOND, prospects, schedule_flexibly
+from tilert.scheduler.plan import Plan, show_bytes
+from tilert.scheduler.problem import Target
+from tilert.scheduler.schedule import schedule
+from tilert.session.engine import Engine
+from tilert.session.planned import Scheduled, ShapePlan
+from tilert.sizes import Evaluator
+
+COPIED_BYTES_PER_SECOND = 5e9
+"""About how fast one core copies inputs to workers, and outputs back."""
+PLANNING_SECONDS = 0.02
+NODE_PLANNING_SECONDS = 0.5e-3
+"""A plan of one shape takes about this long for each node to make and load, plus the above."""
+LEAST_SAVING = 0.01
+"""Such a plan is taken to save this share of the work even without chains, by its better cuts."""
+NOTICEABLE_SAVING = 0.03
+"""A graph's first shape is often its only one. It gets its own plan if that saves this share."""
+KEPT_SHAPES = 64
+"""How many shapes keep a plan of their own, and how many their numbers for a flexible one."""
+KEPT_RANGES = 16
+"""How many flexible plans a graph keeps."""
+COUNTED_SHAPES = 1024
+"""For how many shapes the runs are counted."""
+
+
+class Placement(IntEnum):
+    """Where a plan runs. With `workers=0`, that is always the calling thread."""
+
+    USUAL = auto()
+    """In as many workers as the user has set, or else as many as the work is worth."""
+    ISOLATED = auto()
+    """The same, but in a worker however small the work is, so that a timeout can end a kernel."""
+    REPEATED = auto()
+    """In workers only if that is faster or the plan has a custom operator, even if the user has set
+    their number. This is for a loop's body, which would pay for the messages at every step."""
+
+
+class _Recent(OrderedDict[tuple[int, ...], Any]):
+    """A table by shape, which drops the entry that was used the longest ago."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+
+    def put(self, shape: tuple[int, ...], entry: Any) -> None:
+        self[shape] = entry
+        self.move_to_end(shape)
+        if len(self) > self._capacity:
+            self.popitem(last=False)
+
+
+class GraphPlans:
+    """An optimised graph and its plans. A shape is given as the values of the graph's symbols."""
+
+    def __init__(
+        self, engine: Engine, graph: Graph, placement: Placement, reserved_bytes: int
+    ) -> None:
+        """Optimises `graph` in place. Its plans keep `reserved_bytes` of the limit free."""
+        self._engine, self._placement, self._reserved_bytes = engine, placement, reserved_bytes
+        self._target = engine.target
+        if placement is Placement.REPEATED:
+            self._target = engine.target._replace(min_workers=0)
+        elif placement is Placement.ISOLATED and engine.target.min_workers is not None:
+            self._target = engine.target._replace(min_workers=1)
+        self._only: ShapePlan | None = None
+        with memory_for("planning"):
+            optimise(graph, self._target.isa, winograd=engine.winograd)
+            if graph.sizes is None or not has_free_sizes(graph):
+                if graph.sizes:
+                    graph = at_sizes(graph, graph.sizes.values, fixed=True)
+                self._only = self._plan_alone(graph)
+                return
+            self._graph, measured = graph, at_sizes(graph, graph.sizes.values, fixed=False)
+            assert measured.sizes
+            figures = prospects(measured, self._target)
+        self._prospects = Evaluator(measured.sizes.fork(graph.sizes.values), figures)
+        self._cost = PLANNING_SECONDS + NODE_PLANNING_SECONDS * len(graph.computed())
+        self._ranges: list[Scheduled] = []
+        """The flexible plans, the latest first."""
+        self._own, self._served = _Recent(KEPT_SHAPES), _Recent(KEPT_SHAPES)
+        self._runs = _Recent(COUNTED_SHAPES)
+
+    def plan(self, values: Sequence[int]) -> Plan:
+        """The plan that the next run of this shape will use."""
+        return (self._only or self._choose(tuple(values), runs=0)).plan()
+
+    def program(self, values: Sequence[int], context: RunContext) -> Program:
+        """On first use, this compiles a plan's kernels and makes its constants.
+
+        A run that is being profiled does not count, so that all runs of a profile use one plan.
+        """
+        choice = self._only or self._choose(tuple(values), runs=context.timed_plans is None)
+        return choice.program(self._engine, context)
+
+    def _choose(self, shape: tuple[int, ...], runs: int) -> ShapePlan:
+        with self._engine.lock:
+            choice: ShapePlan | None = self._own.get(shape)
+            if choice:
+                self._own.move_to_end(shape)
+                return choice
+            earlier, choice = self._runs.get(shape, 0), self._served.get(shape)
+        with memory_for("planning"):
+            if self._is_worth_a_plan(shape, earlier):
+                choice = None
+            elif choice is None:
+                choice = self._within_a_range(shape)
+            is_own = choice is None
+            if choice is None:
+                choice = self._plan_alone(at_sizes(self._graph, shape, fixed=True))
+        with self._engine.lock:
+            (self._own if is_own else self._served).put(shape, choice)
+            self._runs.put(shape, 0 if is_own else earlier + runs)
+        return choice
+
+    def _is_worth_a_plan(self, shape: tuple[int, ...], earlier_runs: int) -> bool:
+        work, saving = self._prospects(shape) or (0, 0)
+        if not (self._own or self._ranges) and saving >= NOTICEABLE_SAVING * work:
+            return True
+        seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
+        return (earlier_runs + 1) * seconds >= self._cost
+
+    def _within_a_range(self, shape: tuple[int, ...]) -> ShapePlan | None:
+        """Finds or makes a flexible plan that serves a shape. None if there can be none."""
+        limit = self._target.memory_limit
+        for scheduled in self._ranges:
+            if choice := ShapePlan.within(scheduled, shape, limit):
+                return choice
+        if self._reserved_bytes:
+            return None
+        if latest := self._ranges and self._ranges[0].flexible:
+            debug.show(debug.Level.PLANS, lambda: f"New plan: {latest.evaluate.objection(shape)}")
+        graph = at_sizes(self._graph, shape, fixed=False)
+        if (found := schedule_flexibly(graph, self._target)) is None:
+            return None
+        choice = ShapePlan.within(scheduled := Scheduled(*found, graph.sizes), shape, limit)
+        assert choice
+        if self._placement is Placement.REPEATED and _copies_outweigh_workers(choice.outline):
+            self._target = self._target._replace(workers=0)
+            return self._within_a_range(shape)
+        self._ranges = [scheduled, *self._ranges[: KEPT_RANGES - 1]]
+        debug.show(debug.Level.PLANS, choice.plan)
+        return choice
+
+    def _plan_alone(self, graph: Graph) -> ShapePlan:
+        plan, recipes = _schedule_with_reserve(graph, self._target, self._reserved_bytes)
+        if self._placement is Placement.REPEATED and _copies_outweigh_workers(plan):
+            inline = self._target._replace(workers=0)
+            plan, recipes = _schedule_with_reserve(graph, inline, self._reserved_bytes)
+        debug.show(debug.Level.PLANS, lambda: plan)
+        return ShapePlan(Scheduled(plan, recipes))
+
+
+def _copies_outweigh_workers(plan: Plan) -> bool:
+    """Whether a plan that may do without workers loses more by copying its ports than they save.
+
+    That is so for a step that reads one row of a large input.
+    """
+    if not runs_in_workers(plan) or any(call.op.untrusted for call in plan.calls()):
+        return False
+    work = sum(job.tiles * job.tile_seconds for stage in plan.stages for job in stage)
+    copying = sum(spec.nbytes for spec in port_specs(plan)) / COPIED_BYTES_PER_SECOND
+    return copying > work * (1 - 1 / max(plan.workers, 2))
+
+
+def _schedule_with_reserve(
+    graph: Graph, target: Target, reserved_bytes: int
+) -> tuple[Plan, dict[bytes, Constant]]:
+    """Like `schedule`, but keeps memory free for writing the shards of a Zarr destination.
+
+    Those `reserved_bytes` are taken from the limit, and counted in the plan's peak.
+    """
+    if not reserved_bytes:
+        return schedule(graph, target)
+    rest = target.memory_limit - reserved_bytes
+    try:
+        plan, constants = schedule(graph, target._replace(memory_limit=max(rest, 1)))
+    except MemoryLimitError as error:
+        needed = (error.smallest_limit or 1) + reserved_bytes
+    else:
+        if rest > 0:
+            return replace(plan, peak_bytes=plan.peak_bytes + reserved_bytes), constants
+        needed = 1 + reserved_bytes
+    raise MemoryLimitError(
+        f"a memory_limit of {show_bytes(int(target.memory_limit))} is too small: the smallest "
+        f"that works is {needed} bytes ({show_bytes(needed)}). Writing a shard of the destination "
+        f"takes {show_bytes(reserved_bytes)} of that; smaller shards take less, and those of up "
+        "to 2 MiB take nothing.",
+        needed,
+    )
