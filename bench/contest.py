@@ -6,17 +6,19 @@ of its own process tree. Times go from the call to the returned arrays.
 
 import multiprocessing
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.engines import ENGINES, Inputs, difference
+from bench.engines import ENGINES, Inputs, Run, difference
 from bench.rounds import Key, alternate, on_cores, seconds, take_turn
-from bench.sampler import peak_bytes
+from bench.sampler import peak_bytes, tree_bytes
 
 
 class Failure(Exception):
@@ -29,6 +31,14 @@ class Task(NamedTuple):
     inputs: Inputs
     tolerance: float
     """The largest `difference` that still counts as the same answer."""
+
+
+class VaryingTask(NamedTuple):
+    """A whole job of calls on shapes that the engine has not seen. See `varying.py`."""
+
+    model: Any
+    warm_up: Callable[[Run], Callable[[], list[np.ndarray]]]
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -50,8 +60,8 @@ class Result(NamedTuple):
 
 
 class Contender:
-    def __init__(self, entry: Entry, task: Task) -> None:
-        """Returns once it has made its first call."""
+    def __init__(self, entry: Entry, task: Task | VaryingTask) -> None:
+        """Returns once it has made its first call, or has warmed up for a VaryingTask."""
         context = multiprocessing.get_context("spawn")
         self._engine = entry.engine
         self._pipe, far_end = context.Pipe()
@@ -60,12 +70,15 @@ class Contender:
             self._process.start()
         self.outputs: list[np.ndarray] = self._receive()
 
-    def turn(self) -> list[float]:
+    def turn(self) -> Any:
         self._pipe.send(None)
         return self._receive()
 
     def peak_bytes(self) -> int | None:
         return peak_bytes(self._process.pid, self.turn)
+
+    def tree_bytes(self) -> int | None:
+        return tree_bytes(self._process.pid)
 
     def close(self) -> None:
         self._pipe.close()
@@ -103,6 +116,31 @@ def contest(
     }
 
 
+def varying_contest(
+    entries: Mapping[Key, Entry], task: VaryingTask, rounds: int
+) -> dict[Key, Result]:
+    """As `contest`, but every turn has a new process, to which all the shapes are new.
+
+    Memory is sampled once the job is done.
+    """
+    outputs: dict[Key, list[np.ndarray]] = {}
+    memory: dict[Key, int | None] = {}
+
+    def turn(key: Key) -> list[float]:
+        with closing(Contender(entries[key], task)) as contender:
+            elapsed, outputs[key] = contender.turn()
+            memory[key] = contender.tree_bytes()
+        return [elapsed]
+
+    results = {}
+    for key, times in alternate({key: partial(turn, key) for key in entries}, rounds).items():
+        error = check(
+            entries[key].engine, outputs[key], outputs[next(iter(entries))], task.tolerance
+        )
+        results[key] = Result(*np.percentile(times, (50, 90)).tolist(), rounds, memory[key], error)
+    return results
+
+
 def check(
     engine: str, actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float
 ) -> float:
@@ -112,13 +150,22 @@ def check(
     return error
 
 
-def _serve(pipe: Connection, entry: Entry, task: Task) -> None:
+def _timed(work: Callable[[], list[np.ndarray]]) -> tuple[float, list[np.ndarray]]:
+    start, outputs = perf_counter(), work()
+    return perf_counter() - start, outputs
+
+
+def _serve(pipe: Connection, entry: Entry, task: Task | VaryingTask) -> None:
     os.environ.update(entry.environment)
     try:
         run = ENGINES[entry.engine](task.model, entry.threads, **entry.settings)
-        pipe.send(run(task.inputs))
+        if isinstance(task, VaryingTask):
+            first, turn = [], partial(_timed, task.warm_up(run))
+        else:
+            first, turn = run(task.inputs), partial(take_turn, partial(seconds, run, task.inputs))
+        pipe.send(first)
         while pipe.recv() is None:
-            pipe.send(take_turn(lambda: seconds(run, task.inputs)))
+            pipe.send(turn())
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         pass  # the contest is over
     except Exception as error:

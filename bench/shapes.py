@@ -1,10 +1,12 @@
 """What a new input shape costs, and how a custom operator that holds the GIL scales."""
 
-import os
+from functools import partial
+from itertools import product
 from statistics import median
 from typing import Any
 
 import numpy as np
+import psutil
 
 import tilert
 from bench import tasks
@@ -14,38 +16,57 @@ from bench.engines import TILERT, open_onnx_runtime, open_tilert
 from bench.rounds import pause, seconds
 from bench.sampler import tree_bytes
 from tilert.host import usable_cores
+from tilert.jit import compiler
 
-LONGEST = 512
-"""MiniLM has no more positions."""
-WARM_UP_LENGTHS, TIMED_LENGTHS, CHECKED_LENGTHS = 5, 50, 5
+LONGEST = 200
+WARM_UP_LENGTHS, CHECKED_LENGTHS = 3, 5
 SIDE = 512
 
 
 def new_lengths(total: int) -> dict[str, Any]:
-    """Runs MiniLM at `total` lengths that it has not seen, and the first of them again."""
+    """Runs MiniLM at lengths that it has not seen, and at each of them again."""
     path, cores = tasks.minilm_path(), usable_cores()
-    run = open_tilert(path, cores)
-    order = np.random.default_rng(0).permutation(np.arange(1, LONGEST + 1)).tolist()
+    run, times = open_tilert(path, cores), []
+    order = np.random.default_rng(0).permutation(np.arange(5, LONGEST + 1)).tolist()
     for length in order[:WARM_UP_LENGTHS]:
         run(tasks.tokens(length))
-    before, times, memory = tree_bytes(os.getpid()), [], []
-    lengths = order[WARM_UP_LENGTHS:][:total]
+    lengths, kernels = order[WARM_UP_LENGTHS:][:total], len(compiler._compiled)
     for length in lengths:
         inputs = tasks.tokens(length)
         new = seconds(run, inputs)
-        if len(times) < TIMED_LENGTHS:
-            known = median(seconds(run, inputs) for _ in range(3))
-            times.append({"length": length, "new_seconds": new, "known_seconds": known})
-        memory.append(before and tree_bytes(os.getpid()) - before)
+        times.append({"length": length, "new_seconds": new, "known_seconds": seconds(run, inputs)})
+    kernels = len(compiler._compiled) - kernels
 
-    peer = open_onnx_runtime(path, cores)  # only now, or its memory would count
+    peer = open_onnx_runtime(path, cores)
     for inputs in map(tasks.tokens, lengths[-CHECKED_LENGTHS:]):
         check(TILERT, run(inputs), peer(inputs), tasks.TRAINED_TOLERANCE)
     pause()
     extra = median(each["new_seconds"] - each["known_seconds"] for each in times)
-    print(f"MiniLM: a new length costs {extra * 1e3:.1f} ms more (median of {len(times)})")
-    print(f"MiniLM: {len(lengths)} lengths add {show_memory(memory[-1])} MiB")
-    return {"extra_seconds": extra, "times": times, "added_bytes": memory}
+    known = median(each["known_seconds"] for each in times)
+    print(
+        f"MiniLM: a new length costs {extra * 1e3:.2f} ms more than {known * 1e3:.1f} ms "
+        f"(medians of {len(times)}), and {kernels} kernels were compiled"
+    )
+    return {"extra_seconds": extra, "kernels": kernels, "times": times}
+
+
+def many_shapes(total: int) -> dict[str, Any]:
+    """Runs an LSTM at `total` pairs of batch and length, after a tenth as many to warm up."""
+    run = open_tilert(tasks.trained_path("exported/lstm.onnx"), usable_cores())
+    pairs = list(product(range(1, 21), range(2, 2 + total // 18 + 1)))
+    order = np.random.default_rng(0).permutation(pairs)[: total + total // 10]
+    process, memory, descriptors = psutil.Process(), [], []
+    for number, (batch, length) in enumerate(order):
+        run({"x": tasks.noise((batch, length, 64))})
+        if number >= total // 10 and number % 100 == 99:
+            memory.append(tree_bytes(process.pid) or 0)
+            descriptors.append(sum(x.num_fds() for x in (process, *process.children())))
+    added = [nbytes - memory[0] for nbytes in memory]
+    print(
+        f"An LSTM: {total} shapes add {show_memory(added[-1])} MiB "
+        f"and {descriptors[-1] - descriptors[0]} descriptors"
+    )
+    return {"added_bytes": added, "descriptors": descriptors}
 
 
 def median_of_five(image: np.ndarray) -> np.ndarray:
@@ -76,11 +97,12 @@ def python_operator(rounds: int) -> dict[str, Any]:
 
 
 def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
-    panels = sum(2 if row["part"] == "lengths" else 1 for row in rows)
-    figure.set_size_inches(4 * panels, 3.6)
-    blank = iter(figure.subplots(1, panels, squeeze=False)[0])
-    for row in rows:
-        axes = next(blank)
+    figure.set_size_inches(4 * len(rows), 3.6)
+    for row, axes in zip(rows, figure.subplots(1, len(rows), squeeze=False)[0], strict=True):
+        if row["part"] == "many":
+            axes.plot([added / 2**20 for added in row["added_bytes"]])
+            axes.set(title="An LSTM: memory", xlabel="hundreds of shapes", ylabel="MiB added")
+            continue
         if row["part"] == "custom":
             times = [result["median_seconds"] * 1e3 for result in row["workers"].values()]
             axes.bar_label(axes.bar(list(map(str, row["workers"])), times), fmt="%.0f")
@@ -93,21 +115,22 @@ def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
             axes.plot(lengths, times, ".", label=f"{kind} length")
         axes.set(title="MiniLM: time", xlabel="tokens", ylabel="ms", ylim=(0, None))
         axes.legend()
-        axes = next(blank)
-        axes.plot([(added or 0) / 2**20 for added in row["added_bytes"]])
-        axes.set(title="MiniLM: memory", xlabel="lengths seen", ylabel="MiB added, all processes")
 
 
 def main() -> None:
-    options = parser(__doc__, ("lengths", "custom"))
-    options.add_argument("--lengths", type=count, default=500, help="how many MiniLM is given")
+    options = parser(__doc__, ("lengths", "many", "custom"))
+    options.add_argument("--lengths", type=count, default=150, help="how many MiniLM is given")
+    options.add_argument("--shapes", type=count, default=5000, help="how many the LSTM is given")
     chosen = options.parse_args()
+    parts = {
+        "lengths": partial(new_lengths, chosen.lengths),
+        "many": partial(many_shapes, max(chosen.shapes, 200)),
+        "custom": partial(python_operator, chosen.rounds),
+    }
     report = Report("shapes")
     for part in chosen.only:
         with report.attempt(part):
-            is_custom = part == "custom"
-            figures = python_operator(chosen.rounds) if is_custom else new_lengths(chosen.lengths)
-            report.rows.append({"part": part, **figures})
+            report.rows.append({"part": part, **parts[part]()})
     report.finish(draw)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from bench import tasks
+from bench import tasks, varying
 from bench.command import KERNELS, ROUNDS, Report, counts, parser, show_memory, some_of
-from bench.contest import Entry, Task, contest
+from bench.contest import Entry, Task, VaryingTask, contest, varying_contest
 from bench.engines import LITERT, ONNX_RUNTIME, OPENVINO, TILERT
 from tilert.host import usable_cores
 
@@ -17,7 +17,7 @@ FEW_ROUNDS = 3
 
 
 class Workload(NamedTuple):
-    task: Callable[[], Task]
+    task: Callable[[], Task | VaryingTask]
     target: float | None = None
     """For native kernels on TARGET_CORES, as a ratio to the fastest peer."""
     peers: tuple[str, ...] = (ONNX_RUNTIME, OPENVINO)
@@ -28,6 +28,10 @@ class Workload(NamedTuple):
 
 def _tflite(file: str, scale: float, target: float | None = None) -> Workload:
     return Workload(partial(tasks.trained, f"{file}.tflite", scale), target, (LITERT,))
+
+
+def _varying(task: Callable[..., VaryingTask], target: float | None, *arguments: Any) -> Workload:
+    return Workload(partial(task, *arguments), target, (ONNX_RUNTIME,), rounds=FEW_ROUNDS)
 
 
 def _on_x86(name: str) -> Task:
@@ -64,6 +68,14 @@ WORKLOADS = {
         peers=(OPENVINO,),
         environment={"TILERT_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
     ),
+    "minilm_sentences": _varying(varying.minilm, 0.9),
+    "distilgpt2_tokens": _varying(varying.generation, 1.0, "distilgpt2", 16, 128),
+    "smollm2_tokens": _varying(varying.generation, 1.0, "smollm2", 16, 128),
+    "smollm2_after_1000": _varying(varying.continuation, None, "smollm2", 1000, 32),
+    "whisper_tokens": _varying(varying.whisper, 1.0, 128),
+    "ppocr_lines": _varying(varying.text_recogniser, 1.0),
+    "lstm_lengths": _varying(varying.lstm, 1.0),
+    "piper_sentences": _varying(varying.piper, None),
 }
 
 HEADING = f"""
@@ -72,14 +84,14 @@ HEADING = f"""
 {"ORT":>6}{"fastest":>8}  target"""
 
 
-def measure(name: str, task: Task, cores: int, kernels: list[str], rounds: int) -> list[dict]:
+def measure(name: str, task: Any, cores: int, kernels: list[str], rounds: int) -> list[dict]:
     """A row for each kernel set."""
     _, target, peers, environment, _, settings = WORKLOADS[name]
     entries = {peer: Entry(peer, cores, {}, environment) for peer in peers}
     entries |= {
         each: Entry(TILERT, cores, {"kernels": each, **settings}, environment) for each in kernels
     }
-    results = contest(entries, task, rounds)
+    results = (varying_contest if isinstance(task, VaryingTask) else contest)(entries, task, rounds)
     times = {key: result.median_seconds for key, result in results.items()}
     return [
         {

@@ -38,7 +38,7 @@ def image_network(name: str, side: int) -> Task:
 def splits(side: int) -> Task:
     from bench.branches import split_network
 
-    return _fixed(split_network(), {"x": _noise((1, 3, side, side))}, SEEDED_TOLERANCE)
+    return _fixed(split_network(), {"x": noise((1, 3, side, side))}, SEEDED_TOLERANCE)
 
 
 def join(count: int) -> Task:
@@ -58,9 +58,13 @@ def text_detector(side: int) -> Task:
 
 def text_detector_path() -> Path:
     """PP-OCRv4's."""
+    return rapidocr_path("ch_PP-OCRv4_det_infer.onnx")
+
+
+def rapidocr_path(file: str) -> Path:
     if not (package := find_spec("rapidocr_onnxruntime")):
         raise Missing("it needs `pip install --no-deps rapidocr-onnxruntime==1.4.4`")
-    return _existing(Path(package.origin).parent / "models" / "ch_PP-OCRv4_det_infer.onnx")
+    return _existing(Path(package.origin).parent / "models" / file)
 
 
 def minilm(length: int) -> Task:
@@ -98,7 +102,7 @@ def attention(tokens: int, heads: int = 8, depth: int = 64) -> Task:
 
 def lstm(steps: int) -> Task:
     return _fixed(
-        trained_path("exported/lstm.onnx"), {"x": _noise((1, steps, 64))}, SEEDED_TOLERANCE
+        trained_path("exported/lstm.onnx"), {"x": noise((1, steps, 64))}, SEEDED_TOLERANCE
     )
 
 
@@ -112,13 +116,18 @@ def trained(file: str, scale: float = 1) -> Task:
 
     path = trained_path(file)
     (port,) = tilert.load(path).inputs
-    pixels = (_noise(port.shape) * scale).astype(port.dtype)
+    pixels = (noise(port.shape) * scale).astype(port.dtype)
     tolerance = TRAINED_TOLERANCE if port.scale is None else QUANTISED_TOLERANCE
     return Task(path, {port.name: pixels}, tolerance)
 
 
 def trained_path(file: str) -> Path:
     return _existing(models_folder() / file, "; set TILERT_MODELS to its folder")
+
+
+def exported_path(file: str) -> Path:
+    folder = Path(os.environ.get("TILERT_EXPORTS", Path(__file__).parent / "out" / "models"))
+    return _existing(folder / file, f" in {folder}; `python -m bench.export_models` makes it")
 
 
 SIZED: dict[str, tuple[Callable[[int], Task], str, tuple[int, ...]]] = {
@@ -137,7 +146,7 @@ SIZED: dict[str, tuple[Callable[[int], Task], str, tuple[int, ...]]] = {
 def _seeded(name: str, shape: tuple[int, ...]) -> Task:
     from bench.workloads import WORKLOADS
 
-    return _fixed(WORKLOADS[name](), {"x": _noise(shape)}, SEEDED_TOLERANCE)
+    return _fixed(WORKLOADS[name](), {"x": noise(shape)}, SEEDED_TOLERANCE)
 
 
 def _fixed(source: Any, inputs: Inputs, tolerance: float) -> Task:
@@ -149,9 +158,14 @@ def _fixed(source: Any, inputs: Inputs, tolerance: float) -> Task:
             port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=True
         ):
             axis.dim_value = size
+    return Task(saved(model), inputs, tolerance)
+
+
+def saved(model: Any) -> Path:
+    """A temporary file that holds an ONNX model."""
     with tempfile.NamedTemporaryFile(suffix=".onnx", dir=_folder().name, delete=False) as file:
         file.write(model.SerializeToString())
-    return Task(Path(file.name), inputs, tolerance)
+    return Path(file.name)
 
 
 @cache
@@ -166,10 +180,11 @@ def _existing(path: Path, advice: str = "") -> Path:
     return path
 
 
-def _noise(shape: tuple[int, ...]) -> np.ndarray:
+def noise(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).random(shape, np.float32)
 
 
+@cache
 def page(side: int) -> np.ndarray:
     """Lines of text. On noise a detector answers zero everywhere, which would compare nothing."""
     from PIL import Image, ImageDraw

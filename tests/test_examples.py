@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+from bench import tasks
 from tests.hosts.programs import start
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -59,3 +60,11 @@ def test_dask_computes_a_window_of_the_huge_image():
     # Uniform noise has a variance of 1/12, which a filter scales by the sum of its squares.
     across, along = (np.convolve([1, 4, 6, 4, 1], x) / 16 for x in ([1, 2, 1], [-1, 0, 1]))
     assert float(mean) == pytest.approx(np.sum(np.outer(across, along) ** 2) / 12, rel=0.02)
+
+
+def test_smollm2_answers_a_question():
+    try:
+        folder = tasks.exported_path("smollm2/model.onnx").parent
+    except tasks.Missing as missing:
+        pytest.skip(str(missing))
+    assert "Paris" in lines_of("generate_text.py", folder, "What is the capital of France?")[0]
