@@ -62,7 +62,7 @@ def run_inspected(program, inputs):
         *(spec.nbytes for spec in specs),
     ]
     live = [fenced(size) for size in sizes]
-    executor = Executor(program.worker_program, program.blocks)
+    executor = Executor(program.executable.worker_program, program.executable.blocks)
     executor.bind(ARENA, [memory[GUARD_BYTES:] for memory in live])
     truth = [memory.copy() for memory in live]
     for memory, spec, array in zip(truth[FIRST_PORT:], specs, inputs, strict=False):

@@ -1,6 +1,8 @@
 """However a graph is cut and placed, and whichever kernels run it, the answer is the same."""
 
 from copy import copy
+from functools import wraps
+from inspect import Signature, signature
 
 import numpy as np
 import pytest
@@ -18,6 +20,8 @@ from tilert.dtypes import TEXT
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import SlidingKernel
 from tilert.kernels.native.untransformed_winograd import STRETCH, untransformed_tile
+from tilert.kernels.native.vector_product import VectorProductKernel
+from tilert.kernels.strings import spelled
 from tilert.kernels.window import Slide
 from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op, TensorSpec
@@ -33,7 +37,28 @@ CONTRACTIONS = [windowed.Conv, windowed.Pool, MatMul]
 NATIVE = [*CONTRACTIONS, Resample] + [op for op in STRATEGIES if op.native is not Op.native]
 CASES = [(op, name) for op in STRATEGIES for name in KERNEL_SETS if op in NATIVE or name == "numpy"]
 PADS = st.integers(0, 3)
-FEWER = settings(max_examples=settings.default.max_examples // 2)
+
+
+def for_random_data(test):
+    """As `given(data=st.data())`, with half the examples for another CPU's `kernels`.
+
+    Nearly all the time goes into compiling, and all instruction sets share one kernel body.
+    """
+
+    @wraps(test)
+    def run_examples(**arguments):
+        share = 2 if arguments["kernels"] in ("numpy", HOST.name) else 4
+
+        @settings(max_examples=settings.default.max_examples // share)
+        @given(st.data())
+        def holds(data):
+            test(data=data, **arguments)
+
+        holds()
+
+    parameters = [x for x in signature(test).parameters.values() if x.name != "data"]
+    run_examples.__signature__ = Signature(parameters)
+    return run_examples
 
 
 def check(graph, inputs, expected, target):
@@ -63,7 +88,8 @@ def check_text(problem, target):
     graph = lowered.trace([TensorSpec(x.shape, x.dtype) for x in encoded], compute)
     outputs = compute(graph, graph.outputs.values())
     (actual,) = lowered.decode(encoded, outputs, binary=False)
-    assert_matches(actual, problem.answer())
+    expected = problem.answer()  # A Session spells its outputs as its inputs are spelled.
+    assert_matches(actual, spelled(expected, binary=False) if expected.dtype == TEXT else expected)
 
 
 def kernels_of(problem, isa):
@@ -78,8 +104,7 @@ def check_network(network, target):
 
 
 @pytest.mark.parametrize(("op_type", "kernels"), CASES, ids=lambda x: getattr(x, "__name__", x))
-@FEWER
-@given(data=st.data())
+@for_random_data
 def test_an_operator_keeps_to_its_boxes_and_its_bits(op_type, kernels, data):
     problem = data.draw(STRATEGIES[op_type])
     answer = problem.answer()
@@ -103,16 +128,15 @@ def test_the_problems_of_a_native_operator_reach_a_native_kernel(op_type):
 
 
 @pytest.mark.parametrize("kernels", KERNEL_SETS)
-@FEWER
-@given(data=st.data(), network=networks())
-def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data, network):
+@for_random_data
+def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data):
+    network = data.draw(networks())
     check_network(network, data.draw(targets(KERNEL_SETS[kernels], 8 * network.input.size)))
 
 
 @pytest.mark.parametrize("side", [2, 4])
 @pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
-@FEWER
-@given(data=st.data())
+@for_random_data
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
     isa, untransformed = KERNEL_SETS[kernels], data.draw(st.booleans())
     untransformed = untransformed and untransformed_tile(isa, STRETCH, 1) is not None
@@ -132,6 +156,23 @@ def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
         (call,) = program_of(graph, target).plan.calls()
         assert (call.op.side, bool(call.launch)) == (side, True)
         check(graph, inputs, [problem.answer()], target)
+
+
+@pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
+@pytest.mark.parametrize(("batch", "columns"), [((), 5 * 64 + 7), ((2,), 70)])
+def test_one_row_gets_the_bits_that_it_has_among_others(kernels, batch, columns):
+    random, isa = np.random.default_rng(0), KERNEL_SETS[kernels]
+    rows, matrix = (
+        random.standard_normal((*batch, *x), np.float32) for x in ((3, 9), (9, columns))
+    )
+    alone, together = (Problem(MatMul(), [x, matrix]) for x in (rows[..., :1, :].copy(), rows))
+    assert kernels_of(alone, isa) == {VectorProductKernel}
+    graph, inputs = graph_of(together, constant_weights=True)
+    (expected,) = run(program_of(graph, Target(0, isa)), inputs)
+    for cap in None, 100:
+        graph, inputs = graph_of(alone, constant_weights=True)
+        (actual,) = run_inspected(program_of(graph, Target(0, isa, cap)), inputs)
+        assert_same_bits(actual, expected[..., :1, :])
 
 
 @pytest.mark.parametrize("isa", [None, HOST], ids=["numpy", "native"])
@@ -192,8 +233,7 @@ def test_these_checks_notice_a_lifetime_that_is_one_stage_short(isa, monkeypatch
 
 
 @pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
-@FEWER
-@given(data=st.data())
+@for_random_data
 def test_a_sliding_window_keeps_to_its_boxes_and_its_bits(kernels, data):
     size, depth = data.draw(st.integers(1, 7)), data.draw(channels())
     row = Slide(size, data.draw(st.integers(1, min(size, 3))), 1, *data.draw(st.tuples(PADS, PADS)))

@@ -95,12 +95,14 @@ def suits_winograd(window: Window, depth: int) -> bool:
 
 
 def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> WinogradConv | None:
-    """The variant with the lowest estimated time, for a convolution that `suits_winograd`.
+    """The variant with the lowest estimated time, for a convolution without groups.
 
     Returns None if the direct convolution is quicker. Each estimate counts operations: those of the
     arithmetic, and those that could be done while waiting for the weights.
     """
-    images, height, width, channels = out
+    if not suits_winograd(window, depth):
+        return None
+    images, height, width, channels = map(int, out)
     usual = RegisterTile.best(isa, channels)
     padded = round_up(channels, usual.width)
     waiting = 4 * depth * padded * FLOPS_PER_WEIGHT_BYTE

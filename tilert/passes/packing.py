@@ -28,9 +28,9 @@ from tilert.ops.packed import THIN_DEPTH, Contraction, PerChannel, TableResample
 from tilert.ops.recurrence import Recurrence
 from tilert.ops.resampling import Pad, Resample, SamplerTaps
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import quickest_winograd, suits_winograd
+from tilert.ops.winograd import quickest_winograd
 from tilert.passes.rewrite import rewrite
-from tilert.sizes import is_free, map_sizes, nominal
+from tilert.sizes import is_free, nominal
 
 MAX_TABLE_CELLS = 1 << 19
 """The most entries in a native resize's table of source cells. Images need far fewer than sound."""
@@ -89,16 +89,10 @@ def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
 
 
 def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
-    if (
-        op.groups > 1
-        or filters.constant is None
-        or not suits_winograd(op.window, filters.shape[-1])
-    ):
+    if op.groups > 1 or filters.constant is None:
         return None
     depth = filters.shape[-1]
-    winograd_op = quickest_winograd(
-        op.window, depth, op.tuned_for or map_sizes(int, out.shape), isa
-    )
+    winograd_op = quickest_winograd(op.window, depth, op.tuned_for or out.shape, isa)
     if winograd_op is None:
         return None
     tile = winograd_op.tile
