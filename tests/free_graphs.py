@@ -113,6 +113,16 @@ class Sketch:
     def centred(self, x):
         return self.node("Sub", x, self.node("ReduceSum", x, self.one_of([3], [2, 3], [0])))
 
+    def assigned(self, x):
+        """`x[..., 1:] = -x[..., :-1]`, as a scatter over a grid of ranges."""
+        updates = self.node("Neg", self.node("Slice", x, [0], [-1], [3]))
+        columns, shape = [], self.node("Shape", updates)
+        for axis in range(4):
+            cells = self.node("Range", int(axis == 3), self.node("Squeeze", self.size(x, axis)), 1)
+            along = self.node("Reshape", cells, [-1, *[1] * (3 - axis)])
+            columns.append(self.node("Unsqueeze", self.node("Expand", along, shape), [-1]))
+        return self.node("ScatterND", x, self.node("Concat", *columns, axis=-1), updates)
+
     def selected(self, x):
         """The width is a count of cells in the second input, which only a run can tell."""
         found = self.node("NonZero", self.node("Greater", "row", 0.0))
@@ -122,7 +132,7 @@ class Sketch:
 PATTERNS = [
     *(Sketch.strided, Sketch.pooled, Sketch.padded, Sketch.sliced, Sketch.clamped, Sketch.merged),
     *(Sketch.folded, Sketch.broadcast, Sketch.positioned, Sketch.scaled, Sketch.resized),
-    *(Sketch.attended, Sketch.appended, Sketch.centred, Sketch.selected),
+    *(Sketch.attended, Sketch.appended, Sketch.centred, Sketch.assigned, Sketch.selected),
 ]
 
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from onnx import parser
 
@@ -203,6 +203,33 @@ def test_sizes_from_data_and_branches_on_an_input_need_no_new_trace(traces):
             session.run((x, np.array(False)))[0].tolist() == np.arange(0, count - 1, 0.5).tolist()
         )
     assert len(traces) == 2
+
+
+def test_a_segment_that_ends_in_a_count_can_be_planned_again_later(monkeypatch):
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+    g (float[n] x) => (int64[1, ?] y) { y = NonZero(x) }""")
+    monkeypatch.setattr(session_plans, "LEAST_SAVING", 10**4)
+    session = tilert.Session(model, workers=0)
+    for count in 400_000, 300, 300, 5:
+        assert session.run(np.ones(count, np.float32))[0].tolist() == [list(range(count))]
+
+
+def test_a_numpy_node_of_a_fixed_shape_shares_a_plan_with_free_ones():
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+    g (double[n] x, double[3] w) => (double[n] y, double[5] z) <int64[2] widths = {1, 1}> {
+        y = Tan(x) z = Pad<mode = "reflect">(w, widths)
+    }""")
+    _, z = tilert.Session(model, kernels="numpy").run((np.ones(7), np.arange(3.0))).values()
+    assert z.tolist() == [1, 0, 1, 2, 1]
+
+
+def test_an_assignment_to_a_slice_stays_local_and_free(traces):
+    model = find(free_graphs([Sketch.assigned]), lambda _: True)
+    session = tilert.Session(model, workers=0)
+    for sizes in (2, 5, 9, 1), (3, 700, 300, 1):
+        plan = session.plan(inputs_of(sizes))
+        assert all(call.launch for call in plan.calls())
+    assert len(traces) == 1
 
 
 def test_weights_are_packed_once_for_all_shapes(monkeypatch):

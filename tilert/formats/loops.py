@@ -42,7 +42,8 @@ def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     """The last state and the gathered outputs of `loop`."""
     if graph.sizes and graph.has_symbols:  # Whether to unroll is worked out in plain numbers.
         graph.sizes.pin_all()
-        operands = [_in_plain_numbers(x) if isinstance(x, Value) else x for x in operands]
+        for x in (x for x in operands if isinstance(x, Value)):
+            _replace_pinned_sizes(x)
     can_repeat = graph.observer is None and all(isinstance(x, Value) for x in operands)
     if graph.repeat is None or not can_repeat:
         return _unroll(graph, loop, operands)
@@ -60,12 +61,11 @@ def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     return results[: loop.carried] + [_laid_along(x, output.walk) for x, output in stacks]
 
 
-def _in_plain_numbers(x: Value) -> Value:
-    """A value whose sizes have been pinned, as a trace without free sizes would have had it."""
+def _replace_pinned_sizes(x: Value) -> None:
+    """Gives a value the plain numbers that a trace without free sizes would have given it."""
     x.spec = map_sizes(int, x.spec)
     if isinstance(x.constant, SizeTensor):
         x.constant = Literal(x.constant.array())
-    return x
 
 
 def _laid_along(x: Value, walk: Walk) -> Value:

@@ -25,19 +25,20 @@ from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.passes.linear_bounds import MAX_READ, LinearBounds, linear_bounds
 from tilert.passes.rewrite import rewrite
 from tilert.region import Shape
-from tilert.sizes import holds_sizes
+from tilert.sizes import as_size, cell_range, holds_sizes, length
 
 LONG_AXIS = 64
 """An indexed axis of fewer cells is simply read whole."""
 LARGE_CELLS = 1 << 20
-"""Bounds on indices need plain numbers. They are worth pinning all free sizes for only where the
+"""Inexact bounds need plain numbers. They are worth pinning all free sizes for only where the
 tensor that is indexed has this many cells."""
 
 
 def localise_indexing(graph: Graph) -> None:
+    rewrite(graph, _scatter, only_with=Scatter)
     if graph.has_symbols and any(map(_needs_bounds, graph.computed())):
         fix_sizes(graph)
-    rewrite(graph, _scatter, only_with=Scatter)
+        rewrite(graph, _scatter, only_with=Scatter)
     rewrite(graph, _gather, only_with=Gather)
 
 
@@ -46,10 +47,10 @@ def _needs_bounds(value: Value) -> bool:
         return False
     indices = value.inputs[-len(value.op.axes) :]
     is_large = value.inputs[0].spec.size >= LARGE_CELLS
-    return is_large and _is_free(value) and not all(map(depends_on_data, indices))
+    return is_large and _varies(value) and not all(map(depends_on_data, indices))
 
 
-def _is_free(value: Value) -> bool:
+def _varies(value: Value) -> bool:
     """Whether the shapes or the indices of a gather or a scatter depend on free sizes."""
     if not (isinstance(value.op, Gather | Scatter) and value.graph.has_symbols):
         return False
@@ -59,7 +60,7 @@ def _is_free(value: Value) -> bool:
 
 
 def _gather(value: Value, inputs: list[Value]) -> Value | None:
-    if not isinstance(op := value.op, Gather) or _is_free(value):
+    if not isinstance(op := value.op, Gather) or _varies(value):
         return None
     x, *indices = inputs
     bands = _bands(x, op.axes, indices, range(x.rank))
@@ -67,7 +68,7 @@ def _gather(value: Value, inputs: list[Value]) -> Value | None:
 
 
 def _scatter(value: Value, inputs: list[Value]) -> Value | None:
-    if not isinstance(op := value.op, Scatter) or _is_free(value):
+    if not isinstance(op := value.op, Scatter):
         return None
     x, updates, *indices = inputs
     if not updates.spec.size:
@@ -75,9 +76,10 @@ def _scatter(value: Value, inputs: list[Value]) -> Value | None:
     given = dict(zip(op.axes, indices, strict=True))
     own = (given.get(a, positions(x.graph, updates.shape, a)) for a in range(x.rank))
     is_function = op.combiner == "replace" or (op.combiner != "mean" and x.dtype != BOOL)
-    if is_function and (target := _as_slice(map(linear_bounds, own), x, updates)):
+    targets = map(partial(linear_bounds, exact=(varies := _varies(value))), own)
+    if is_function and (target := _as_slice(targets, x, updates)):
         return _assigned(x, *target, updates, op.combiner)
-    bands = _bands(x, op.axes, indices, op.axes)[:1]
+    bands = () if varies else _bands(x, op.axes, indices, op.axes)[:1]
     return x.graph.add(replace(op, bands=bands), *inputs) if bands else None
 
 
@@ -112,12 +114,11 @@ def _as_slice(
         if not (target and target.is_exact):
             return None
         moving = [axis for axis, slope in enumerate(target.slopes) if slope]
-        valid = range(-extent, 0) if target.least < 0 else range(extent)
-        if len(moving) > 1 or int(target.least) not in valid or int(target.greatest) not in valid:
+        shift = extent if target.least < 0 else 0
+        if len(moving) > 1 or not 0 <= target.least + shift <= target.greatest + shift < extent:
             return None
         step, count = (target.slopes[moving[0]], updates.shape[moving[0]]) if moving else (1, 1)
-        start = int(target.low) % extent
-        ranges.append(range(start, start + int(step) * count, int(step)))
+        ranges.append(cell_range(as_size(target.low) + shift, count, int(step)))
         sources += moving
     long = [axis for axis, size in enumerate(updates.shape) if size > 1]
     return (ranges, sources) if sorted(sources) == long else None
@@ -128,14 +129,14 @@ def _assigned(
 ) -> Value:
     updates = _without_repeats(updates)
     sizes = (updates.shape[axis] for axis in sources)
-    shape = [next(sizes) if len(cells) > 1 else 1 for cells in ranges]
+    shape = [next(sizes) if length(cells) > 1 else 1 for cells in ranges]
     if sources != sorted(sources):
         updates = compose.transpose(updates, list(dict.fromkeys([*sources, *range(x.rank)])))
     updates, inside = compose.reshape(updates, shape), []
     for axis, cells in enumerate(ranges):
         if cells.step < 0:
             updates, cells = compose.sliced(updates, {axis: slice(None, None, -1)}), cells[::-1]
-        if len(cells) < x.shape[axis]:
+        if length(cells) < x.shape[axis]:
             inside.append(_is_among(positions(x.graph, x.shape, axis), cells))
             if updates.shape[axis] > 1:
                 updates = _spread(updates, axis, cells, x.shape[axis])
@@ -173,6 +174,6 @@ def _spread(x: Value, axis: int, cells: range, extent: int) -> Value:
     if cells.step > 1:
         columns = compose.unsqueeze(x, [axis + 1])
         repeated = compose.expand(columns, replace_at(columns.shape, axis + 1, cells.step))
-        x = compose.reshape(repeated, replace_at(x.shape, axis, len(cells) * cells.step))
+        x = compose.reshape(repeated, replace_at(x.shape, axis, length(cells) * cells.step))
     widths = cells[0], extent - cells[0] - x.shape[axis]
     return pad(x, replace_at(((0, 0),) * x.rank, axis, widths))

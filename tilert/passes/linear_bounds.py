@@ -18,15 +18,18 @@ import numpy as np
 from tilert.dtypes import FLOAT32, FLOAT64
 from tilert.graph.core import Value
 from tilert.graph.patterns import function_of
+from tilert.graph.size_tensors import SizeTensor
 from tilert.ops.base import replace_at
 from tilert.ops.indexing import Range
 from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.region import Array, Shape, dense_strides
+from tilert.sizes import cell_range, length
 
 MAX_VISITS = 64
 """The most operators that are followed for one tensor."""
 MAX_READ = 1 << 24
 """The most cells of a constant that are read to find its bounds."""
+_WHOLE_STEPS = ("", "add", "subtract", "negative", "multiply", "cast", "where")
 
 Real: TypeAlias = Fraction | int
 
@@ -66,24 +69,33 @@ class LinearBounds(NamedTuple):
         return LinearBounds(self.slopes, low - down, high + up, least - down, greatest + up)
 
 
-def linear_bounds(x: Value) -> LinearBounds | None:
-    """None if `x` depends on an input, or is made in some way that is not followed here."""
-    return _Search().bounds(x) if x.spec.size else None
+def linear_bounds(x: Value, *, exact: bool = False) -> LinearBounds | None:
+    """None if `x` depends on an input, or is made in some way that is not followed here.
+
+    If `exact`, only steps in whole numbers are followed. Those pin no free size, as fractions do.
+    """
+    return _Search(exact).bounds(x) if x.spec.size else None
 
 
 class _Search:
     """Follows a tensor back to the ranges and constants that it is made of."""
 
-    def __init__(self) -> None:
-        self._visits = 0
+    def __init__(self, exact: bool) -> None:
+        self._exact, self._visits = exact, 0
 
     def bounds(self, x: Value) -> LinearBounds | None:
         self._visits += 1
         if self._visits > MAX_VISITS or not (x.dtype.kind in "iu" or x.dtype in (FLOAT32, FLOAT64)):
             return None
+        if self._exact and (x.dtype.kind == "f" or function_of(x) not in _WHOLE_STEPS):
+            return None
+        if self._exact and isinstance(x.constant, SizeTensor):
+            first, *others = x.constant.words
+            return None if others else LinearBounds((0,) * x.rank, first, first, first, first)
         found = self._derived(x) if x.op and x.spec.size > 1 else None
         if x.constant and x.spec.size <= MAX_READ and not (found and found.is_exact):
-            return _fitted(x.constant.array())
+            found = _fitted(x.constant.array())
+            return _in_whole_numbers(found) if self._exact else found
         return found and _in_type(found, x)
 
     def _derived(self, x: Value) -> LinearBounds | None:
@@ -102,6 +114,8 @@ class _Search:
             case Slice(ranges):
                 return self._sliced(source, ranges)
             case Reshape() as op:
+                if self._exact and any(len(merged) > 1 for merged, _ in op.runs(source.shape)):
+                    return None
                 found = self.bounds(source)
                 return found and _reshaped(found, op, source.shape)
         return self._elementwise(function_of(x), x) if function_of(x) else None
@@ -118,15 +132,14 @@ class _Search:
         if isinstance(x.op, Concat):
             axis, cells = x.op.axis, ranges[x.op.axis]
             for part in x.inputs:
-                if cells[0] in range(part.shape[axis]) and cells[-1] in range(part.shape[axis]):
+                if all(0 <= cell < part.shape[axis] for cell in (cells[0], cells[-1])):
                     return self._sliced(part, replace_at(ranges, axis, cells))
-                start = cells.start - part.shape[axis]
-                cells = range(start, start + len(cells) * cells.step, cells.step)
+                cells = cell_range(cells.start - part.shape[axis], length(cells), cells.step)
         if (found := self.bounds(x)) is None:
             return None
         axes = list(zip(found.slopes, ranges, strict=True))
         offset = sum(slope * cells[0] for slope, cells in axes)
-        slopes = tuple(slope * cells.step if len(cells) > 1 else 0 for slope, cells in axes)
+        slopes = tuple(slope * cells.step if length(cells) > 1 else 0 for slope, cells in axes)
         return found._replace(slopes=slopes, low=found.low + offset, high=found.high + offset)
 
     def _elementwise(self, function: str, x: Value) -> LinearBounds | None:
@@ -211,7 +224,8 @@ def _reshaped(found: LinearBounds, op: Reshape, source: Shape) -> LinearBounds:
     """Each run of axes is read as one, whose slope is that of its first axis, spread evenly."""
     slopes, rest = list[Real]([0] * len(op.shape)), list(found.slopes)
     for sources, targets in op.runs(source):
-        slope = Fraction(rest[sources[0]]) / prod(source[axis] for axis in sources[1:])
+        slope, inner = rest[sources[0]], prod(source[axis] for axis in sources[1:])
+        slope = Fraction(slope) / inner if sources[1:] else slope
         for axis, stride in zip(
             sources, dense_strides(tuple(source[a] for a in sources)), strict=True
         ):
@@ -222,6 +236,12 @@ def _reshaped(found: LinearBounds, op: Reshape, source: Shape) -> LinearBounds:
             slopes[axis] = slope * stride
     low, high = _swing(tuple(rest), source)
     return found._replace(slopes=tuple(slopes), low=found.low + low, high=found.high + high)
+
+
+def _in_whole_numbers(found: LinearBounds | None) -> LinearBounds | None:
+    if found is None or not found.is_exact or any(x.denominator > 1 for x in found.slopes):
+        return None
+    return LinearBounds(tuple(map(int, found.slopes)), *map(int, found[1:]))
 
 
 def _fitted(cells: Array) -> LinearBounds | None:

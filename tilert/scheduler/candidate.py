@@ -32,7 +32,7 @@ from tilert.scheduler.stages import assign_stages
 from tilert.scheduler.strips import Tiling, lay_out, lay_out_node
 from tilert.scheduler.tiled_job import TiledJob
 from tilert.scheduler.time_blocks import TimeBlocks, in_stages
-from tilert.sizes import current, holds_sizes, largest, map_sizes, minimum
+from tilert.sizes import Size, current, holds_sizes, largest, map_sizes, minimum
 
 MAX_SHARED_STAGE_BYTES = 64 << 20
 """The most bytes that the jobs of one stage write together, since they hold all their outputs at
@@ -220,8 +220,10 @@ def _label(value: Value) -> Label:
     label = Label(names, first.op, first.detail, inputs, output.shape, output.name)
     if not (sizes := value.graph.sizes) or not sizes.values:
         return label
-    # Nodes keep the sizes of the trace, which may have been for another shape.
+    # Nodes keep the sizes of the trace, which may have been for another shape. A node that ends a
+    # segment, such as NonZero, even has one of the next segment in its output.
+    if not all(sizes.knows(n) for n in output.shape if isinstance(n, Size)):
+        label = label._replace(output=value.shape)
     if (main := first.main) is not None and main.op and holds_sizes(main.op):
-        op, specs = map_sizes(sizes.adopt, (main.op, main.input_specs))
-        label = label._replace(detail=op.describe(*specs))
+        label = label._replace(detail=map_sizes(sizes.adopt, main.op).describe(*main.input_specs))
     return map_sizes(sizes.adopt, label)

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value
 from tilert.ops.base import WHOLE
+from tilert.ops.indexing import Scatter
 from tilert.ops.movers import Mover
+from tilert.ops.rows import RowOp
 from tilert.region import ceil_div
 from tilert.scheduler import cost
 from tilert.scheduler.aliases import is_likely_view
@@ -75,15 +77,15 @@ def schedule_flexibly(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, C
 
 def _work(problem: SchedulingProblem, value: Value) -> int:
     """A node's time now, scaled as its cells times the most cells that each of them combines."""
-    info, flexible = problem.info(value), problem.flexible_info(value)
+    info = problem.info(value)
     seconds = uncut(info).seconds - info.speed.call_seconds
     if info.op.sequential and not info.launch:
         seconds += NUMPY_ROW_SECONDS * info.out.shape[0]
-    inputs = (
-        () if isinstance(info.op, Mover) else zip(flexible.footprints, value.inputs, strict=True)
-    )
-    reads = [prod(n for f, n in zip(each, x.shape, strict=True) if not f) for each, x in inputs]
-    amount = value.spec.size * max(filter(is_free, reads), key=current, default=1)
+    amount = value.spec.size
+    if not isinstance(info.op, Mover | Scatter | RowOp):  # These pass over their cells only once.
+        inputs = zip(problem.flexible_info(value).footprints, value.inputs, strict=True)
+        reads = [prod(n for f, n in zip(each, x.shape, strict=True) if not f) for each, x in inputs]
+        amount *= max(filter(is_free, reads), key=current, default=1)
     return amount * max(round(seconds * PER_SECOND / max(current(amount), 1)), 1)
 
 
@@ -116,9 +118,13 @@ def _keep_workers_busy(
         and problem.target.min_workers is not None
     ):
         overhead += workers * SECONDS_WORTH_A_WORKER / 2
-    holds = IDLE_SHARE * idle <= maximum(IDLE_SHARE * allowed, best)
-    holds &= total >= min(now // 2, round(overhead * PER_SECOND))
-    assert holds
+    _guard(IDLE_SHARE * idle <= maximum(IDLE_SHARE * allowed, best))
+    _guard(total >= min(now // 2, round(overhead * PER_SECOND)))
+
+
+def _guard(comparison: bool) -> None:
+    """Marks a comparison that is true now, and is made only for the guard that it records."""
+    assert comparison
 
 
 def _most_tiles(problem: SchedulingProblem, value: Value, most: int) -> int:

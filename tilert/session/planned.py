@@ -41,7 +41,7 @@ class ShapePlan:
     """The plan that runs one shape."""
 
     def __init__(self, scheduled: Scheduled) -> None:
-        self._scheduled, self.outline = scheduled, scheduled.plan
+        self.scheduled, self.outline = scheduled, scheduled.plan
         self._values: Sequence[int] = ()
         self._numbers: Array | None = None
         self._program: Program | None = None
@@ -56,13 +56,13 @@ class ShapePlan:
         return self
 
     def plan(self) -> Plan:
-        flexible = self._scheduled.flexible
+        flexible = self.scheduled.flexible
         return flexible.filled(self.outline, self._values) if flexible else self.outline
 
     def program(self, engine: Engine, context: RunContext) -> Program:
         if self._program is None:
-            executable = self._scheduled.executable(engine, context)
-            flexible = self._scheduled.flexible
+            executable = self.scheduled.executable(engine, context)
+            flexible = self.scheduled.flexible
             filled = partial(flexible.filled, self.outline, self._values) if flexible else None
             self._program = Program(executable, self.outline, self._numbers, filled)
         return self._program

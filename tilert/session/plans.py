@@ -152,17 +152,21 @@ class GraphPlans:
             return None
         if latest := self._ranges and self._ranges[0].flexible:
             debug.show(debug.Level.PLANS, lambda: f"New plan: {latest.evaluate.objection(shape)}")
-        graph = at_sizes(self._graph, shape, fixed=False)
-        if (found := schedule_flexibly(graph, self._target)) is None:
+        choice = self._plan_a_range(shape, self._target)
+        is_step = self._placement is Placement.REPEATED
+        if choice and is_step and _copies_outweigh_workers(choice.outline):
+            choice = self._plan_a_range(shape, self._target._replace(workers=0))
+        if choice is None:
             return None
-        choice = ShapePlan.within(scheduled := Scheduled(*found, graph.sizes), shape, limit)
-        assert choice
-        if self._placement is Placement.REPEATED and _copies_outweigh_workers(choice.outline):
-            self._target = self._target._replace(workers=0)
-            return self._within_a_range(shape)
-        self._ranges = [scheduled, *self._ranges[: KEPT_RANGES - 1]]
+        self._ranges = [choice.scheduled, *self._ranges[: KEPT_RANGES - 1]]
         debug.show(debug.Level.PLANS, choice.plan)
         return choice
+
+    def _plan_a_range(self, shape: tuple[int, ...], target: Target) -> ShapePlan | None:
+        graph = at_sizes(self._graph, shape, fixed=False)
+        if (found := schedule_flexibly(graph, target)) is None:
+            return None
+        return ShapePlan.within(Scheduled(*found, graph.sizes), shape, target.memory_limit)
 
     def _plan_alone(self, graph: Graph) -> ShapePlan:
         plan, recipes = _schedule_with_reserve(graph, self._target, self._reserved_bytes)

@@ -34,7 +34,7 @@ def summed(terms: Iterable[tuple[Monomial, int]]) -> Formula:
 
 
 def of_number(number: int) -> Formula:
-    return summed([((), number)])
+    return summed([((), int(number))])
 
 
 def of_atom(atom: Atom) -> Formula:

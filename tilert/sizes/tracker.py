@@ -9,7 +9,7 @@ from typing import Any
 from tilert.sizes import formulas
 from tilert.sizes.formulas import Atom, Formula, as_atom, as_number, of_atom, of_number
 from tilert.sizes.guards import Guard, record
-from tilert.sizes.size import Binary, Size, current
+from tilert.sizes.size import Binary, Size, as_size, current
 
 NOMINAL_LENGTH = 224
 """The size that tuning takes a free axis to have: the side of a classifier's image."""
@@ -81,6 +81,10 @@ class SizeTracker:
         assert size.tracker._family is self._family, "sizes of two traces have met"
         return self._formula_value(size.formula)
 
+    def knows(self, size: Size) -> bool:
+        """False for a Size with a symbol that was made after this tracker was forked."""
+        return all(x.symbol < len(self.values) for x in formulas.atoms_in([size.formula], set()))
+
     def nominal(self, size: Any) -> int:
         if type(size := self.adopt(size)) is not Size:
             return int(size)
@@ -110,7 +114,7 @@ class SizeTracker:
 
     def apply(self, function: Callable[..., int], sizes: Sequence[Any]) -> Any:
         """The Size that an Atom of `function` stands for."""
-        sizes = list(map(self.adopt, sizes))
+        sizes = [self.adopt(as_size(size)) for size in sizes]
         if Size not in map(type, sizes):
             return function(*sizes)
         atom = Atom(function, tuple(map(_formula, sizes)))

@@ -12,6 +12,7 @@ import numpy as np
 from tilert.dtypes import FLOAT64, INT64, kind
 from tilert.errors import InputError
 from tilert.region import Array, Shape, Tile
+from tilert.sizes import maximum, minimum
 
 Combiner = Literal["replace", "add", "multiply", "maximum", "minimum", "mean"]
 
@@ -71,7 +72,7 @@ def scatter_batch(shape: Shape, axes: Shape) -> tuple[int, int]:
     """For updates of `shape`, an axis that keeps their order, and its cells in one batch."""
     axis = min((axis for axis in axes if shape[axis] > 1), default=axes[0])
     others = prod(shape[:axis]) * prod(shape[axis + 1 :])
-    return axis, min(max(SCATTER_BATCH // max(others, 1), 1), shape[axis])
+    return axis, minimum(maximum(SCATTER_BATCH // max(others, 1), 1), shape[axis])
 
 
 def _address(

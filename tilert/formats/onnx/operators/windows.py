@@ -16,6 +16,7 @@ from tilert.model import any_size
 from tilert.ops.base import common_type, require
 from tilert.ops.selection import MaxPoolIndices
 from tilert.region import ceil_div, dense_strides
+from tilert.sizes import maximum
 
 
 def channels_last(x: Value) -> Value:
@@ -73,7 +74,7 @@ def pool_window(x: Value, *, ceil_mode: int = 0, **attributes: Any) -> Window:
         last = ceil_div(extent + slide.before + slide.after - slide.span, slide.stride)
         if last * slide.stride >= extent + slide.before:
             last -= 1
-        slides.append(slide._replace(after=max(0, slide.reach(last, last + 1)[1] - extent)))
+        slides.append(slide._replace(after=maximum(0, slide.reach(last, last + 1)[1] - extent)))
     return tuple(slides)
 
 
