@@ -4,6 +4,7 @@ The calling process compiles, and workers only load. `llvm` is imported inside t
 that this module can be imported where llvmlite is missing.
 """
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -19,6 +20,9 @@ from tilert.jit import disk_cache
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.isa import ISAS, Isa
 from tilert.jit.kernel import Kernel
+
+KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+"""Makes the address of a kernel callable from Python."""
 
 
 class Code(NamedTuple):

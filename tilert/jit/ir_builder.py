@@ -248,6 +248,12 @@ class IrBuilder:
             )
             vector.value = Number(self, raw, value.dtype, value.lanes)
 
+    def fence(self) -> None:
+        """Waits until other cores can see all that `Pointer.stream` has stored."""
+        if self._architecture == "x86_64":
+            self.intrinsic("llvm.x86.sse.sfence", ir.VoidType())
+        self.ir.fence("release")
+
     def relax(self) -> None:
         """Emits the hint that tells the CPU that it is in a spin loop."""
         if self._architecture == "x86_64":

@@ -308,6 +308,11 @@ class Pointer:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
             self.k.intrinsic(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
 
+    def stream(self, value: Number) -> None:
+        """Stores a vector past the caches, at a multiple of its size. See `IrBuilder.fence`."""
+        store = self.k.ir.store(value.raw, self.raw, align=value.lanes * value.dtype.itemsize)
+        store.set_metadata("nontemporal", self.k.ir.module.add_metadata([i32(1)]))
+
     def prefetch(self, level: int = 1) -> None:
         """Asks for this address to be fetched into a level of cache. A wrong one is harmless."""
         arguments = self.raw, i32(0), i32(4 - level), i32(1)

@@ -7,6 +7,7 @@ from typing import Any
 from tilert import forking
 from tilert.errors import InputError
 from tilert.pool.claims import Claims
+from tilert.pool.copier import Copier
 from tilert.pool.dispatch import Dispatch
 from tilert.pool.group import POLL_SECONDS, WorkerGroup
 from tilert.pool.shared_arena import SharedArena
@@ -39,6 +40,7 @@ class WorkerPool:
         self._uploads = Uploads(self._group)
         self._shared_arena = SharedArena(self._uploads)
         self._claims: Claims | None = None
+        self._copier = Copier()
 
     @property
     def pids(self) -> list[int]:
@@ -107,10 +109,10 @@ class WorkerPool:
         claims = self._claims = self._claims or Claims()
         transfer = self._shared_arena.transfer(program, inputs, into, context)
         try:
-            transfer.copy_in(inputs, into)
+            transfer.copy_in(inputs, into, self._copier)
             dispatch = Dispatch(self._group, self._uploads, claims, program, transfer, context)
             dispatch.complete()
-            outputs = transfer.copy_out(into)
+            outputs = transfer.copy_out(into, self._copier)
             if context.timed_plans is not None:
                 stopped, workers = perf_counter_ns(), self._group.workers[: program.plan.workers]
                 parked = self._group.park(context)
@@ -134,6 +136,7 @@ class WorkerPool:
                 self._is_busy, self._needs_clean_up = True, False
                 if not self._users:
                     self._group.stop()
+                    self._copier.stop()
                     self._claims = None
                 self._shared_arena.clear()
             finally:

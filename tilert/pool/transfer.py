@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tilert.pool.copier import Copier
 from tilert.region import Array
 from tilert.runtime.context import RunContext
-from tilert.runtime.copies import copy_all, copy_out, nested_view, new_output
+from tilert.runtime.copies import copy_out, nested_view, new_output
 from tilert.runtime.memory import MemoryBlock, allocate
 from tilert.runtime.ports import Access, Inputs, Into, Location, check_room
 from tilert.runtime.program import Program
@@ -32,6 +33,7 @@ class Transfer:
         """`reserve` gives the block that the pool keeps, with at least so many bytes."""
         plan, specs, layout = program.plan, program.port_specs, program.memory_map(locations)
         self._plan, self._first_output = plan, len(plan.inputs)
+        self._streaming = program.executable.streaming_copy
         memory = reserve(layout.memory_bytes)
         disk = context.spill_file_for(program, layout) if layout.disk_bytes else memory
         self._copies = program.port_copies(layout, memory.data, disk.data)
@@ -64,15 +66,15 @@ class Transfer:
         self.done: Array = memory.data[: plan.tiles]
         """The tiles' done bytes."""
 
-    def copy_in(self, inputs: Inputs, into: Into) -> None:
+    def copy_in(self, inputs: Inputs, into: Into, copier: Copier) -> None:
         """Fills the copies of those inputs that workers cannot read where they lie."""
         copies = self._copies
         pairs = [(value, copies[port]) for port, value in enumerate(inputs) if port in copies]
         for port, place in self._plan.nested:
             pairs.append((inputs[port], nested_view(place, self._buffer(place.buffer, into))))
-        copy_all(pairs, self._plan.workers)
+        copier.copy(pairs, self._plan.workers, self._streaming)
 
-    def copy_out(self, into: Into) -> list[Any]:
+    def copy_out(self, into: Into, copier: Copier) -> list[Any]:
         """Returns a new array for each output, or else what `into` has for it, filled."""
         outputs, pairs = list[Any](into or [None] * len(self._plan.outputs)), []
         for number, (name, spec) in enumerate(self._plan.outputs.items()):
@@ -85,7 +87,7 @@ class Transfer:
                 pairs.append((copy, outputs[number]))
             else:
                 copy_out(copy, outputs[number])
-        copy_all(pairs, self._plan.workers)
+        copier.copy(pairs, self._plan.workers)
         return outputs
 
     def release(self) -> None:

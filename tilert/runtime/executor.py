@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilert.jit.compiler import address_of
+from tilert.jit.compiler import KernelFunction, address_of
 from tilert.jit.kernel import Kernel
 from tilert.region import Array, Shape, Tile
 from tilert.runtime.constants import Pause
@@ -37,7 +37,6 @@ _RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED
 _STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
 _ENDS = int(Outcome.LAST), int(Outcome.OVER)
 _NOTHING: Array = np.empty(0, np.uint8)
-_Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Timing(NamedTuple):
@@ -212,7 +211,9 @@ class Executor:
             return (self._constants[target] if isinstance(target, bytes) else target).ctypes.data
 
         self._records = LoadedRecords(records, address)
-        self._drive, self._invoke = (_Function(address_of(code[k])) for k in (Driver(), Invoke()))
+        self._drive, self._invoke = (
+            KernelFunction(address_of(code[k])) for k in (Driver(), Invoke())
+        )
         self._block = _words(records.block_words)
         self._position = _words(max([1, *(len(job.grid) for job, _, _ in self._jobs)]))
         frame = self._frame = _words(Frame.WORDS)

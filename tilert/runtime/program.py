@@ -3,14 +3,15 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tilert.forking import cached_property
-from tilert.jit.compiler import Code, compile_kernel
+from tilert.jit.compiler import Code, KernelFunction, address_of, compile_kernel
 from tilert.jit.isa import Isa
 from tilert.jit.kernel import Kernel
+from tilert.kernels.native.streaming import StreamingCopyKernel
 from tilert.region import Array
 from tilert.runtime.constants import ConstantStore, Pause, Recipe
 from tilert.runtime.driver import Driver, Invoke
@@ -59,7 +60,7 @@ class Executable:
         code: dict[Kernel, Code] = {}
         if isa:
             kernels = (x for x in plan.records.targets if isinstance(x, Kernel))
-            for kernel in Driver(), Invoke(), *kernels:
+            for kernel in Driver(), Invoke(), StreamingCopyKernel(), *kernels:
                 code[kernel] = compile_kernel(kernel, isa, pause)
         fixed = {key: recipe for key, recipe in recipes.items() if key not in plan.size_tensors}
         self._constants = store.get(fixed, pause)
@@ -69,6 +70,12 @@ class Executable:
         self.worker_program = WorkerProgram(plan, code, extents)
         self.has_driver = bool(code)
         self.uses_numpy = any(call and not call.launch for job in plan.calls for call in job)
+
+    @cached_property
+    def streaming_copy(self) -> Callable[[Any, int], object] | None:
+        """A StreamingCopyKernel for the caller's use, unless nothing can be compiled."""
+        code = self.worker_program.code.get(StreamingCopyKernel())
+        return code and KernelFunction(address_of(code))
 
     def work_done(self, tiles: int) -> tuple[int, int]:
         """The estimated microseconds of work in the first `tiles` tiles, and in the whole plan."""
