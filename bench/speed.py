@@ -128,7 +128,6 @@ def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
     series = list(dict.fromkeys((row["cores"], row["kernels"]) for row in rows))
     figure.set_size_inches(9, 2 + 0.2 * len(names) * len(series))
     axes, height = figure.subplots(), 0.8 / len(series)
-    marks = []
     for number, (cores, kernels) in enumerate(series):
         own = [row for row in rows if (row["cores"], row["kernels"]) == (cores, kernels)]
         places = [names.index(row["workload"]) - 0.4 + (number + 0.5) * height for row in own]
@@ -138,9 +137,6 @@ def draw(figure: Any, rows: list[dict[str, Any]]) -> None:
         for row, place, ratio in zip(own, places, ratios, strict=True):
             text, margin = f"{ratio:.2f} x {row['fastest']}", axes.get_yaxis_transform()
             axes.text(1.01, place, text, transform=margin, va="center", fontsize="x-small")
-        marks += [(row["target"], y) for row, y in zip(own, places, strict=True) if row["target"]]
-    if marks:
-        axes.plot(*zip(*marks, strict=True), "kd", markersize=4, label="target")
     axes.axvline(1, color="gray", linewidth=1, zorder=0)
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()

@@ -80,7 +80,7 @@ def _simplified(
 ) -> tuple[Graph, dict[Value, int]]:
     """Traces with the free sizes that a Session has, since the bits depend on what is folded."""
     specs, sizes = request.specs, None if declared is None else SizeTracker()
-    if sizes and declared is not None:
+    if sizes and declared:
         specs = with_symbols(*without_free_sizes(specs, declared), sizes, model.inputs)
     try:
         whole = model.trace(specs, None, request.names, None, sizes)

@@ -20,7 +20,8 @@ _EXACT |= {"less", "less_equal", "equal", "and", "or", "not"}
 """The elementwise functions that give the same bits in every kernel."""
 
 Declared = Sequence[Sizes | None]
-"""For each input, its shape with None for each free size. If that is None itself, all are free."""
+"""For each input, its shape with None for each free size. If that is None itself, all are free.
+An empty sequence says that no input has a free size."""
 Masked = tuple[tuple[Sizes, DType], ...]
 """The shape and type of each input, with None for each free size."""
 

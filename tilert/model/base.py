@@ -119,10 +119,11 @@ class Model(ABC):
     def with_options(self, options: Options) -> Self:
         """The same model, read with other options."""
 
-    @property
+    @cached_property
     def declared_shapes(self) -> Declared | None:
-        """The inputs' shapes, if a trace can leave their free sizes free."""
-        return [port.shape for port in self.inputs]
+        """The inputs' shapes, or () if all are fixed. None if a trace needs plain numbers."""
+        is_fixed = all(port.fixed_spec() for port in self.inputs)
+        return () if is_fixed else [port.shape for port in self.inputs]
 
     def trace(
         self,

@@ -11,6 +11,7 @@ from typing import Self
 
 from tilert.dtypes import FLOAT32
 from tilert.errors import InputError, ModelError
+from tilert.forking import cached_property
 from tilert.graph.core import Graph, Value
 from tilert.lowering import compose, padding
 from tilert.lowering.quantisation import dequantise
@@ -44,6 +45,7 @@ class Wrapper(Model):
 
     def _adopt(self, model: Model) -> None:
         self.inner = model
+        vars(self).pop("declared_shapes", None)  # A copy has the original's.
         super().__init__(*self._ports(), Options())
         self.options = model.options
 
@@ -74,7 +76,7 @@ def _dequantised(q: Value, port: Port) -> Value:
 class Padded(Wrapper):
     """Mirrors the inputs' far edges up to sizes that the model takes, and crops the results."""
 
-    @property
+    @cached_property
     def declared_shapes(self) -> None:
         """The search for sizes needs plain numbers."""
 

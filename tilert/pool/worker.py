@@ -109,7 +109,7 @@ class WorkerLoop:
         executor.resize(binding.numbers)
         done, arena, *others = [self._blocks[name].data for name in binding.blocks]
         _, arena_start, *starts = binding.starts
-        executor.bind(ARENA, [arena, self._scratch, *others], [arena_start, 0, *starts])
+        executor.bind_within([arena, self._scratch, *others], [arena_start, 0, *starts])
         if executor.has_driver:
             executor.attach(self._blocks[binding.control].data, done)
         executor.timings = self._timings if binding.timed else None

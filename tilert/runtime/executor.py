@@ -97,16 +97,18 @@ class Executor:
                 self._records.resize(words)
             self._numbers = numbers
 
-    def bind(self, first: int, buffers: Sequence[Array], starts: Sequence[int] = ()) -> None:
-        """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type.
+    def bind(self, first: int, buffers: Sequence[Array]) -> None:
+        """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type."""
+        for number, buffer in enumerate(buffers, first):
+            self._buffers[number], self._starts[number] = buffer, 0
+            self._bases[number] = buffer.ctypes.data
 
-        With `starts`, each begins at that byte of its array. Many may then lie in one array.
-        """
-        distinct = {id(buffer): buffer for buffer in buffers}
-        addresses = {key: buffer.ctypes.data for key, buffer in distinct.items()}
-        numbers, starts = slice(first, first + len(buffers)), starts or [0] * len(buffers)
-        self._buffers[numbers], self._starts[numbers] = buffers, starts
-        self._bases[numbers] = [addresses[id(x)] + n for x, n in zip(buffers, starts, strict=True)]
+    def bind_within(self, blocks: Sequence[Array], starts: Sequence[int]) -> None:
+        """Sets all buffers. Each begins at a byte of a block, and most share their block."""
+        distinct = {id(block): block for block in blocks}
+        addresses = {key: block.ctypes.data for key, block in distinct.items()}
+        self._buffers[:], self._starts[:] = blocks, starts
+        self._bases[:] = [addresses[id(x)] + n for x, n in zip(blocks, starts, strict=True)]
 
     def unbind(self, first: int) -> None:
         """Drops the buffers numbered from `first` on, so that their memory can be freed."""

@@ -224,9 +224,9 @@ class _RunState:
         self.values: list[int] = []
         """Those of the free sizes: the inputs', and then the integers that the trace has read."""
         self.has_free_sizes = declared is not None
-        if declared is not None:
+        if declared:
             masked, self.values = without_free_sizes(signature.specs, declared)
-            signature = RunSignature(masked, *signature[1:]) if self.values else signature
+            signature = RunSignature(masked, *signature[1:])
         self.signature, self.arrays, self._execute = signature, arrays, execute
         self.key: Hashable = signature, self.has_free_sizes
         """The key under which the next segment is cached."""
