@@ -32,6 +32,8 @@ from tilert.sizes import current, is_free, maximum
 PER_SECOND = 10**12
 LONGEST_TILE_SECONDS = 4 * MAX_TILE_SECONDS
 """Tiles grow with the shape. Beyond this, a timeout would be noticed too late."""
+MAX_ARENA_BYTES = 192 << 20
+"""Memory of much more than this is given back after each run, and would be slow to touch again."""
 IDLE_SHARE = 10
 """A plan is good enough while its workers idle for one part in so many of the time."""
 
@@ -65,7 +67,7 @@ def schedule_flexibly(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, C
     candidate = CandidatePlan(problem, [], first_budget(problem))
     ports = sum(x.spec.nbytes for x in (*graph.inputs.values(), *problem.outputs))
     is_small = candidate.peak_bytes + ports <= target.memory_limit
-    if not is_small or candidate.peak_bytes - candidate.private_bytes > cost.FRESH_BYTES:
+    if not is_small or candidate.peak_bytes - candidate.private_bytes > MAX_ARENA_BYTES:
         return None
     jobs = {job.links[0]: job for job in candidate.jobs}
     work = {value: _work(problem, value) for value in jobs}
