@@ -44,9 +44,10 @@ LONG_TILE_SECONDS = 0.5
 """A longer tile delays the progress bar, and is much work to lose if its worker dies."""
 LONG_TILE_PENALTY = 0.02
 """The share of its time that is added to such a tile's estimate, for each doubling."""
-TABLE_PENALTY = 0.5
+TABLE_PENALTY = 2.0
 """The share that is added for tables as large as a worker's budget. All chains keep their tables
-throughout the run, so each should take only a little."""
+throughout the run, so each should take only a little. The share falls with the square of their
+size, so that small tables do not outweigh recomputing."""
 MIN_ROLLING_GRAINS = 7
 """If every outer axis has fewer grains than this, the last axis may be the rolling one too."""
 
@@ -151,7 +152,8 @@ class ChainEstimate:
         seconds = seconds + np.maximum(self._buffers - cost.FRESH_BYTES, 0) * cost.FRESH_MEMORY
         doublings = np.log2(np.maximum(tile / LONG_TILE_SECONDS, 1))
         tables = self._tables * self._table_bytes
-        penalty = LONG_TILE_PENALTY * doublings + TABLE_PENALTY * tables / self._budget.worker
+        table_share = tables / self._budget.worker
+        penalty = LONG_TILE_PENALTY * doublings + TABLE_PENALTY * table_share**2
         fits = self._is_allowed & (
             self._buffers + tables + self._temporaries <= self._budget.worker
         )
