@@ -22,7 +22,7 @@ def calls(draw, name):
         inputs[0] = draw(arrays(inputs[0].shape, bool))
     if name in ("floor_divide", "mod", "fmod"):
         inputs[1][inputs[1] == 0] = 3
-    if name == "cast":
+    if name in ("cast", "convert"):
         to = np.dtype(draw(st.sampled_from(TYPES)))
         if kind(to) == "u" and kind(inputs[0].dtype) == "f":
             inputs[0] = np.asarray(np.abs(inputs[0]))  # out of range, a cast is undefined

@@ -237,7 +237,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **{lower.__name__: lower for lower in (concat, pad, reshape, split, transpose)},
     **{lower.__name__: lower for lower in (argmax, clip, custom, divide, dummy, softmax)},
     "call": nesting.lower,
-    "cast": compose.cast,
+    "cast": compose.convert,
     "conv2d": convolution,
     "depthwise_conv2d": partial(convolution, groups=None),
     "reduce_join": reduce_join,

@@ -12,6 +12,7 @@ from tilert.dtypes import DType, working_type
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, broadcast_shapes, common_type, replace_at, require
+from tilert.ops.elementwise import is_half
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.ops.reductions import Reduce, Reducer, Softmax
@@ -34,7 +35,15 @@ def axes_of(axes: Sequence[int], rank: int) -> Shape:
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    """Changes the type. A run does not round computed cells to a 16-bit float for this."""
     return x if x.dtype == dtype else elementwise("cast", x, to=dtype)
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """A cast that the model itself asks for, which rounds to a 16-bit float too."""
+    if is_half(dtype) and x.dtype != dtype:
+        return elementwise("convert", x, to=dtype)
+    return cast(x, dtype)
 
 
 def clip(x: Value, low: Any = None, high: Any = None) -> Value:

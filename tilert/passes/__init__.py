@@ -7,6 +7,7 @@ from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes.attention import fuse_attention
 from tilert.passes.fusion import fuse
+from tilert.passes.halves import widen_halves
 from tilert.passes.indices import localise_indexing
 from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.merged_axes import keep_axes_apart
@@ -32,6 +33,7 @@ def optimise(graph: Graph, isa: Isa | None, *, winograd: bool = True) -> None:
 
 def simplify(graph: Graph, *, native: bool) -> None:
     """Runs the passes whose result is the same for every instruction set."""
+    widen_halves(graph)
     localise_indexing(graph)
     fuse_attention(graph)
     share_statistics(graph)

@@ -16,7 +16,7 @@ from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
-from tilert.dtypes import FLOAT32, kind
+from tilert.dtypes import FLOAT32
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import anything, constant, either, function_of, match, node, number_in
 from tilert.kernels.instructions import Program
@@ -24,7 +24,7 @@ from tilert.kernels.native import functions
 from tilert.kernels.native.attention import Zeroed
 from tilert.lowering import compose
 from tilert.ops.attention import Attention
-from tilert.ops.elementwise import Elementwise
+from tilert.ops.elementwise import Elementwise, is_half
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.ops.reductions import Reduce, Softmax
@@ -94,7 +94,7 @@ def _candidates(out: Value, readers: Mapping[Value, set[Value | None]]) -> Itera
         while isinstance(weights.op, Reshape | Transpose) or _only_rounds(weights):
             after.append(weights)
             weights = weights.inputs[0]
-        if (parts := match(_WEIGHTS, weights)) is None or not _is_short_float(weights):
+        if (parts := match(_WEIGHTS, weights)) is None or weights.dtype != FLOAT32:
             continue
         softmax, scores = parts["softmax"].op, parts["scores"]
         assert isinstance(softmax, Softmax)
@@ -120,13 +120,10 @@ def _is_step(x: Value) -> bool:
     return x.constant is None and isinstance(x.op, Elementwise | Reshape | Transpose)
 
 
-def _is_short_float(x: Value) -> bool:
-    """Whether float32 may stand in for its type: it is no more exact, and not coarse on purpose."""
-    return kind(x.dtype) == "f" and x.dtype.itemsize in (2, 4)
-
-
 def _only_rounds(x: Value) -> bool:
-    return function_of(x) == "cast" and _is_short_float(x) and _is_short_float(x.inputs[0])
+    """Whether it casts to or from a 16-bit float, as exporters do after a float32 softmax."""
+    types = (y.dtype for y in (x, *x.inputs))
+    return function_of(x) == "cast" and all(dtype == FLOAT32 or is_half(dtype) for dtype in types)
 
 
 def _steps_behind(scores: Value) -> list[Value]:
@@ -327,8 +324,7 @@ class _Fusion:
             scale = product.graph.constant(self._scale, FLOAT32)
             scaled = first * compose.with_rank(scale, first.rank)
         self._shared[self._key(path[0], axes)] = scaled
-        built = [self._built(x, axes) for x in path]
-        steps = {*built, compose.cast(built[-1], FLOAT32)} - {first}
+        steps = {self._built(x, axes) for x in path} - {first}
         is_native = all(map(_is_native, steps))
         for operand in _operands(steps, first):
             steps.update(_mask_steps(operand, native=is_native))

@@ -6,19 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 
 import tilert.reference.definitions  # noqa: F401
-from tilert.dtypes import FLOAT64, kind
+from tilert.dtypes import FLOAT32, FLOAT64, kind
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.loops import Loop
+from tilert.graph.patterns import function_of
 from tilert.graph.subgraphs import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
+from tilert.ops.elementwise import is_half
 from tilert.reference.define import define
 from tilert.region import Array
 
 
 def apply(op: Op, *inputs: Array) -> Array:
     """Computes one operator by its definition, and rounds the result to its declared type."""
-    spec = op.infer(*(TensorSpec(x.shape, x.dtype) for x in inputs))
+    return _compute(op, op.infer(*(TensorSpec(x.shape, x.dtype) for x in inputs)), inputs)
+
+
+def _compute(op: Op, spec: TensorSpec, inputs: Sequence[Array]) -> Array:
     if spec.size == 0:
         return np.empty(*spec)
     if any(isinstance(cell, bytes) for x in inputs if kind(x.dtype) == "t" for cell in x.flat):
@@ -32,6 +37,13 @@ def apply(op: Op, *inputs: Array) -> Array:
             # ml_dtypes lacks some casts between its integers, so they go through int16.
             result = result.astype(np.int16)
         return result.astype(spec.dtype, copy=False)
+
+
+def _held(value: Value) -> TensorSpec:
+    """A 16-bit float stays float32 between nodes, unless it is a constant or an explicit cast."""
+    is_rounded = value.constant is not None or function_of(value) == "convert"
+    is_wide = is_half(value.dtype) and not is_rounded
+    return value.spec._replace(dtype=FLOAT32) if is_wide else value.spec
 
 
 class Interpreter:
@@ -53,13 +65,16 @@ class Interpreter:
         uses = Counter(source for value in order for source in value.inputs)
         for value in order:
             if value.op:
-                known[value] = apply(value.op, *(known[source] for source in value.inputs))
+                known[value] = _compute(value.op, _held(value), [known[x] for x in value.inputs])
             elif value.constant:
                 known[value] = value.constant.array()
             for source in value.inputs:
                 uses[source] -= 1
                 if not uses[source] and source not in kept:
                     del known[source]
+        # What outlasts a segment is stored in its declared type, as it is in a Session.
+        with np.errstate(over="ignore"):
+            known |= {x: known[x].astype(x.dtype, copy=False) for x in kept if is_half(x.dtype)}
         return [known[value] for value in values]
 
     def repeat(self, graph: Graph, loop: Loop, operands: Sequence[Value]) -> list[Value]:

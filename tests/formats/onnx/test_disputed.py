@@ -12,11 +12,6 @@ def is_as_onnx_runtime(actual, case, inputs):
     np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol, strict=True)
 
 
-def is_within_two_units_of_the_suite(actual, case, _):
-    ((_, (expected,)),) = case.data_sets
-    np.testing.assert_array_max_ulp(actual, suite.as_array(expected), maxulp=2)
-
-
 def is_the_inverse_transform_in_float64(actual, case, inputs):
     pairs = inputs["x"].astype(np.float64)
     exact = np.fft.ifft(pairs[..., 0] + 1j * pairs[..., 1], axis=1)
@@ -31,7 +26,6 @@ def is_the_input(actual, _, inputs):
 
 CHECKS = {
     "averagepool": is_as_onnx_runtime,
-    "attention": is_within_two_units_of_the_suite,
     "dft": is_the_inverse_transform_in_float64,
     "logsoftmax": is_the_input,
 }

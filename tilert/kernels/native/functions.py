@@ -156,6 +156,7 @@ def _abs(x: Number) -> Number:
 
 FUNCTIONS: dict[str, Callable[..., Number]] = {
     "cast": lambda x: x,
+    "convert": lambda x: x,
     "where": lambda condition, yes, no: condition.choose(yes, no),
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,

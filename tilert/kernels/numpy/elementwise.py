@@ -79,6 +79,8 @@ def _approximate(function: Callable[..., object], arity: int = 1) -> NumpyFuncti
 
 FUNCTIONS: dict[str, NumpyFunction] = {
     "cast": NumpyFunction(_cast, 1, "fiub"),
+    # A cast that the model itself asks for, which `passes/halves.py` must not drop.
+    "convert": NumpyFunction(_cast, 1, "fiub"),
     "where": NumpyFunction(_where, 3, ANYTHING),
     "add": NumpyFunction(np.add, 2, NUMBERS),
     "subtract": NumpyFunction(np.subtract, 2, NUMBERS),

@@ -21,6 +21,7 @@ def _power(base: Array, exponent: Array) -> Any:
 
 FORMULAS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
+    "convert": lambda x: x,
     "where": np.where,
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,

@@ -11,6 +11,7 @@ from tilert.lowering.functions import real, where
 from tilert.lowering.quantisation import saturated
 from tilert.lowering.text import format_numbers, parse_numbers
 from tilert.ops.base import require
+from tilert.ops.elementwise import is_half
 from tilert.ops.reinterpret import Reinterpret
 
 _FRACTION = 2**52 - 1
@@ -43,14 +44,15 @@ def _converted(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
     if x.dtype == dtype:
         return x
     if kind(dtype) == "t":
-        return format_numbers(x)
+        # A computed half is still float32 in a run, and the text is that of the rounded number.
+        return format_numbers(elementwise("convert", x) if is_half(x.dtype) else x)
     if kind(x.dtype) == "t":
         x = parse_numbers(x, dtype if kind(dtype) in "iu" else FLOAT64)
     if dtype.name == "float8_e8m0fnu":
         return _power_of_two(x, dtype, saturate, round_mode)
     if dtype.name.startswith("float8") and saturate:
         return saturated(real(x), dtype)
-    return compose.cast(x, dtype)
+    return compose.convert(x, dtype)
 
 
 def _power_of_two(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:

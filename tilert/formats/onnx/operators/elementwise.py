@@ -10,6 +10,7 @@ from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose, functions
 from tilert.lowering.functions import from_table, widened
 from tilert.ops.base import common_type, require
+from tilert.ops.elementwise import is_half
 
 UNARY: dict[str, Callable[..., Value]] = {
     **from_table(Abs="abs", Neg="negative", Sign="sign", Not="not", BitwiseNot="not"),
@@ -96,12 +97,18 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Value:
-    """A bound that is left out is the type's last finite number, so infinities are clipped too."""
+    """A bound that is left out is the type's last finite number, so infinities are clipped too.
+
+    A computed 16-bit float is float32 in a run, and so has the range of that type.
+    """
+    dtype = common_type("fiu", *(item.spec for item in (x, low, high) if item is not None))
+    x = widened(x) if is_half(dtype) and x.op and not x.constant else x
+    low, high = (
+        None if item is None else compose.cast(compose.reshape(item, ()), x.dtype)
+        for item in (low, high)
+    )
     if kind(x.dtype) == "f":
         lowest, highest = finite_range(x.dtype)
         min, max = lowest if min is None else min, highest if max is None else max
-    return compose.clip(
-        x,
-        min if low is None else compose.reshape(low, ()),
-        max if high is None else compose.reshape(high, ()),
-    )
+    y = compose.clip(x, min if low is None else low, max if high is None else high)
+    return compose.cast(y, dtype)

@@ -89,7 +89,7 @@ def select(context: OpContext, condition: Value, yes: Value, no: Value) -> Value
 
 @imports("CAST", sees=Sees.STORED)
 def cast(context: OpContext, x: Value) -> Value:
-    return compose.cast(x, context.output_type)
+    return compose.convert(x, context.output_type)
 
 
 @imports("QUANTIZE", "DEQUANTIZE")
