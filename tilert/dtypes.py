@@ -12,6 +12,7 @@ INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 TEXT: DType = np.dtype(object)
@@ -29,6 +30,11 @@ def kind(dtype: DType) -> str:
         return "t"
     prefixes = {"float": "f", "bfloat": "f", "int": "i", "uint": "u"}
     return next((k for prefix, k in prefixes.items() if dtype.name.startswith(prefix)), "?")
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and kind(dtype) == "f"
 
 
 def type_name(dtype: DType) -> str:

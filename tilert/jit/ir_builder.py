@@ -14,7 +14,9 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tilert.dtypes import INT32, INT64, UINT8, DType
+import numpy as np
+
+from tilert.dtypes import INT32, INT64, UINT8, DType, is_half
 from tilert.jit.isa import Isa
 from tilert.jit.values import Number, Operand, Pointer, i32, ir, ir_type
 
@@ -99,6 +101,9 @@ class IrBuilder:
 
     def constant(self, value: Any, dtype: DType, lanes: int = 0) -> Number:
         """A constant scalar or vector. `value` is one number for all lanes, or a list of them."""
+        if is_half(dtype):
+            bits = np.array(value, dtype).view(np.uint16)
+            return self.constant(bits.tolist(), bits.dtype, lanes).bits_as(dtype)
         plain = float if dtype.kind == "f" else int
         values = list(map(plain, value if isinstance(value, list) else [value] * max(lanes, 1)))
         raw = ir.Constant(ir_type(dtype, lanes), values if lanes else values[0])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tilert.dtypes import BOOL, INT64, UINT8, DType
+from tilert.dtypes import BOOL, INT64, UINT8, DType, is_half
 
 if TYPE_CHECKING:
     from tilert.jit.ir_builder import IrBuilder
@@ -42,8 +42,8 @@ def i32(value: int) -> Any:
 
 
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
-    """The LLVM type of a vector of `dtype`, or of a scalar if `lanes` is 0."""
-    if dtype.kind == "f":
+    """The LLVM type of a vector of `dtype`, or of a scalar if `lanes` is 0. A half is an i16."""
+    if dtype.kind == "f" and not is_half(dtype):
         element = {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
     else:
         element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
@@ -52,7 +52,8 @@ def ir_type(dtype: DType, lanes: int = 0) -> Any:
 
 def suffix(dtype: DType, lanes: int) -> str:
     """A type as the name of an intrinsic spells it: "v8f32" for 8 lanes of float32."""
-    element = f"{'f' if dtype.kind == 'f' else 'i'}{1 if dtype == BOOL else 8 * dtype.itemsize}"
+    letter = "f" if dtype.kind == "f" and not is_half(dtype) else "i"
+    element = f"{letter}{1 if dtype == BOOL else 8 * dtype.itemsize}"
     return f"v{lanes}{element}" if lanes else element
 
 
@@ -60,7 +61,8 @@ class Number:
     """A scalar of generated code if `lanes` is 0, and else a vector.
 
     A Python number or a scalar that meets a vector is copied to every lane. Comparisons with NaN
-    are false, except for `differs`. Integers wrap around.
+    are false, except for `differs`. Integers wrap around. A float16 or a bfloat16 can only be
+    moved, chosen and converted.
     """
 
     def __init__(self, k: "IrBuilder", raw: Any, dtype: DType, lanes: int = 0) -> None:
@@ -183,6 +185,10 @@ class Number:
         wider = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
         if dtype == self.dtype:
             return self
+        if is_half(dtype) or is_half(self.dtype):
+            from tilert.jit import halves  # which is written in terms of this class
+
+            return halves.converted(self, dtype)
         if dtype == BOOL:
             return self.differs(0)
         if kinds == "ff":
@@ -235,11 +241,13 @@ class Number:
         return self.splat(other.lanes), other.splat(self.lanes)
 
     def _binary(self, other: Operand, for_floats: str, for_integers: str) -> "Number":
+        assert not is_half(self.dtype), "a half must be widened first"
         a, b = self._match(other)
         emit = getattr(self.k.ir, for_floats if self.dtype.kind == "f" else for_integers)
         return Number(self.k, emit(a.raw, b.raw), a.dtype, a.lanes)
 
     def _compare(self, relation: str, other: Operand) -> "Number":
+        assert not is_half(self.dtype), "a half must be widened first"
         a, b = self._match(other)
         names = {"f": "fcmp_ordered", "i": "icmp_signed"}
         emit = getattr(self.k.ir, names.get(self.dtype.kind, "icmp_unsigned"))

@@ -8,11 +8,10 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from tilert.dtypes import DType, working_type
+from tilert.dtypes import DType, is_half, working_type
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, broadcast_shapes, common_type, replace_at, require
-from tilert.ops.elementwise import is_half
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.ops.reductions import Reduce, Reducer, Softmax

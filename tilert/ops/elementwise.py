@@ -65,11 +65,6 @@ class Elementwise(Op):
         return self
 
 
-def is_half(dtype: DType) -> bool:
-    """Whether it is float16 or bfloat16. A "cast" to those need not round, and a "convert" must."""
-    return dtype.itemsize == 2 and kind(dtype) == "f"
-
-
 def streamed(out: TensorSpec, *inputs: TensorSpec) -> tuple[StreamedInput, ...]:
     """Describes to a native kernel how each of `inputs` broadcasts against `out`."""
     return tuple(StreamedInput.of(*x, out.shape) for x in inputs)

@@ -16,7 +16,7 @@ from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
-from tilert.dtypes import FLOAT32
+from tilert.dtypes import FLOAT32, is_half
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import anything, constant, either, function_of, match, node, number_in
 from tilert.kernels.instructions import Program
@@ -24,7 +24,7 @@ from tilert.kernels.native import functions
 from tilert.kernels.native.attention import Zeroed
 from tilert.lowering import compose
 from tilert.ops.attention import Attention
-from tilert.ops.elementwise import Elementwise, is_half
+from tilert.ops.elementwise import Elementwise
 from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Expand, Reshape, Transpose
 from tilert.ops.reductions import Reduce, Softmax

@@ -14,11 +14,10 @@ from functools import cache
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, FLOAT64, DType, kind
+from tilert.dtypes import FLOAT32, FLOAT64, DType, is_half, kind
 from tilert.graph.core import Graph, Value, elementwise
 from tilert.graph.patterns import function_of
 from tilert.lowering import compose
-from tilert.ops.elementwise import is_half
 from tilert.ops.indexing import Scatter
 from tilert.ops.movers import Mover
 from tilert.passes.rewrite import rebuilt

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 import tilert.reference.definitions  # noqa: F401
-from tilert.dtypes import FLOAT32, FLOAT64, kind
+from tilert.dtypes import FLOAT32, FLOAT64, is_half, kind
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.loops import Loop
 from tilert.graph.patterns import function_of
 from tilert.graph.subgraphs import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
-from tilert.ops.elementwise import is_half
 from tilert.reference.define import define
 from tilert.region import Array
 

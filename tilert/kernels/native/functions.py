@@ -10,12 +10,12 @@ from operator import or_
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from tilert.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_half
 from tilert.jit.values import Number
 from tilert.kernels.instructions import Program
 
 TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
-"""The types that native kernels take: bool, integers of 8 to 64 bits, float32 and float64."""
+"""The types that native kernels compute in: bool, 8- to 64-bit integers, float32 and float64."""
 
 ROUNDING_SHIFT = 1.5 * 2**23
 """Adding this rounds a small float32 to a whole number, and leaves it in the sum's low bits.
@@ -187,9 +187,11 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "cos": cos,
     "log": logarithm,
 }
-"""The generator of each function. "cast" does nothing, since `run` converts every result."""
+"""The generator of each function. A cast does nothing, since `run` converts every result."""
 FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf", "sin", "cos", "log"})
 """The functions whose approximations are too coarse for float64."""
+TAKE_HALVES = frozenset({"cast", "convert", "where"})
+"""The functions that do no arithmetic, and so also take and give float16 and bfloat16."""
 
 IDENTITIES = {"sum": 0, "max": -inf, "min": inf}
 """For each way of combining cells, the value that changes nothing."""
@@ -199,11 +201,12 @@ COMBINERS = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
 
 def supports(program: Program, inputs: Sequence[DType]) -> bool:
     """Whether `run` can emit `program` for inputs of these types."""
-    return TYPES.issuperset(inputs) and all(
-        instruction.function in FUNCTIONS
-        and instruction.dtype in TYPES
-        and (instruction.dtype == FLOAT32 or instruction.function not in FLOAT32_ONLY)
-        for instruction in program
+    types = [*inputs, *(instruction.dtype for instruction in program)]
+    return all(dtype in TYPES or is_half(dtype) for dtype in types) and all(
+        function in FUNCTIONS
+        and (dtype == FLOAT32 or function not in FLOAT32_ONLY)
+        and (function in TAKE_HALVES or not any(is_half(types[slot]) for slot in slots))
+        for function, slots, dtype in program
     )
 
 

@@ -2,7 +2,7 @@
 
 from math import nan
 
-from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, kind
+from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, is_half, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.graph.core import Value, elementwise
@@ -11,7 +11,6 @@ from tilert.lowering.functions import real, where
 from tilert.lowering.quantisation import saturated
 from tilert.lowering.text import format_numbers, parse_numbers
 from tilert.ops.base import require
-from tilert.ops.elementwise import is_half
 from tilert.ops.reinterpret import Reinterpret
 
 _FRACTION = 2**52 - 1

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import partial, reduce
 from math import inf
 
-from tilert.dtypes import BOOL, finite_range, kind
+from tilert.dtypes import BOOL, finite_range, is_half, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose, functions
 from tilert.lowering.functions import from_table, widened
 from tilert.ops.base import common_type, require
-from tilert.ops.elementwise import is_half
 
 UNARY: dict[str, Callable[..., Value]] = {
     **from_table(Abs="abs", Neg="negative", Sign="sign", Not="not", BitwiseNot="not"),
