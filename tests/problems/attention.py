@@ -23,12 +23,15 @@ def attentions(draw):
     matrices = (queries, depth), (keys, depth), (keys, {4: 70, 19: 4, 70: 19}[depth])
     inputs = [draw(arrays((*draw(thinned(batch)), *matrix))) for matrix in matrices]
     hidden = np.full((1, 1, 1, 1), draw(st.sampled_from([-np.inf, np.finfo(FLOAT32).min])), FLOAT32)
-    match draw(st.sampled_from(["plain", "bias", "mask", "causal"])):
+    match draw(st.sampled_from(["plain", "bias", "float16 bias", "mask", "causal"])):
         case "plain":
             steps = []
         case "bias":
             inputs += [draw(arrays(draw(thinned((*batch, queries, keys)))))]
             steps = [("add", (0, 1), FLOAT32)]
+        case "float16 bias":
+            inputs += [draw(arrays(draw(thinned((*batch, queries, keys))), "float16"))]
+            steps = [("cast", (1,), FLOAT32), ("add", (0, 2), FLOAT32)]
         case "mask":
             inputs += [draw(arrays(draw(thinned((*batch, queries, keys))), bool)), hidden]
             steps = [("where", (1, 0, 2), FLOAT32)]

@@ -105,7 +105,7 @@ class Attention(Op):
         values: TensorSpec,
         *operands: TensorSpec,
     ) -> Launch | None:
-        if not functions.supports(self.program, [x.dtype for x in operands]):
+        if not functions.supports(self.program, [FLOAT32, *(x.dtype for x in operands)]):
             return None
         kinds = tuple(ScoreOperand(x.dtype, x.shape[-2] > 1, x.shape[-1] > 1) for x in operands)
         kernel = (QueryRowKernel if out.shape[-2] <= FEW_QUERIES else QueryLanesKernel)(

@@ -76,8 +76,12 @@ class Recurrence(Op):
         return f"state of {state.shape[-1]}"
 
     def suits_native_kernel(self, *inputs: TensorSpec) -> bool:
-        steps = (x for x in self.cell.steps if x.function not in ("product", "slice"))
-        program = tuple(Instruction(step.function, step.slots, step.dtype) for step in steps)
+        """A cast stands in for each product and slice, so that the slots keep their numbers."""
+        stand_ins = {"product": "cast", "slice": "cast"}
+        program = tuple(
+            Instruction(stand_ins.get(step.function, step.function), step.slots, step.dtype)
+            for step in self.cell.steps
+        )
         return inputs[0].dtype == FLOAT32 and functions.supports(program, [x.dtype for x in inputs])
 
     def _rows(self, *inputs: TensorSpec) -> tuple[TensorSpec, ...]:

@@ -200,7 +200,7 @@ COMBINERS = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
 
 
 def supports(program: Program, inputs: Sequence[DType]) -> bool:
-    """Whether `run` can emit `program` for inputs of these types."""
+    """Whether `run` can emit `program`, given the type of each slot that it starts with."""
     types = [*inputs, *(instruction.dtype for instruction in program)]
     return all(dtype in TYPES or is_half(dtype) for dtype in types) and all(
         function in FUNCTIONS
