@@ -59,6 +59,6 @@ def _fit(port: Port, x: Value) -> Value:
         f'input "{port.name}" takes {type_name(port.dtype)}: convert the value with g.cast',
     )
     try:
-        return compose.reshape(compose.cast(x, port.dtype), fitted_shape(port, x.shape))
+        return compose.reshape(compose.convert(x, port.dtype), fitted_shape(port, x.shape))
     except InputError as error:
         raise ModelError(str(error)) from None

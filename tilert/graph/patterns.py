@@ -13,6 +13,8 @@ from typing import NamedTuple, TypeAlias
 from tilert.graph.core import Value
 from tilert.ops.base import Op
 from tilert.ops.elementwise import Elementwise
+from tilert.ops.indexing import Scatter
+from tilert.ops.movers import Mover
 
 Bindings: TypeAlias = dict[str, Value]
 """The value that each name of a pattern stands for."""
@@ -75,6 +77,12 @@ def match(pattern: Pattern, value: Value, bound: Bindings | None = None) -> Bind
 def function_of(value: Value) -> str:
     """The name of the elementwise function that makes a value, before fusion. Else it is empty."""
     return value.op.program[0].function if isinstance(value.op, Elementwise) else ""
+
+
+def only_moves(value: Value) -> bool:
+    """Whether each of its cells is a copy of a cell of its inputs."""
+    op = value.op
+    return isinstance(op, Mover) or (isinstance(op, Scatter) and op.combiner == "replace")
 
 
 def number_in(value: Value) -> float | None:

@@ -39,10 +39,8 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def convert(x: Value, dtype: DType) -> Value:
-    """A cast that the model itself asks for, which rounds to a 16-bit float too."""
-    if is_half(dtype) and x.dtype != dtype:
-        return elementwise("convert", x, to=dtype)
-    return cast(x, dtype)
+    """A cast that the model asks for. It rounds to a 16-bit float, even from that same type."""
+    return elementwise("convert", x, to=dtype) if is_half(dtype) else cast(x, dtype)
 
 
 def clip(x: Value, low: Any = None, high: Any = None) -> Value:

@@ -13,7 +13,6 @@ from tilert.dtypes import TEXT, DType, finite_range, kind, working_type
 from tilert.errors import InputError
 from tilert.graph.core import Value
 from tilert.kernels.strings import to_str
-from tilert.lowering import compose
 from tilert.ops.base import common_type
 
 _NOT_FINITE = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
@@ -56,8 +55,9 @@ def format_numbers(x: Value) -> Value:
     A float gets the fewest digits that give it back, and no exponent. True is "1".
     """
     if kind(x.dtype) == "f":
-        (numbers,) = x.graph.read(compose.cast(x, working_type(x.dtype)))
-        digits = (np.format_float_positional(number, trim="-") for number in numbers.flat)
+        (numbers,) = x.graph.read(x)
+        wide = numbers.astype(working_type(x.dtype))
+        digits = (np.format_float_positional(number, trim="-") for number in wide.flat)
         strings = [_NOT_FINITE.get(string, string) for string in digits]
     else:
         strings = [str(int(number)) for number in x.graph.read(x)[0].flat]

@@ -57,7 +57,7 @@ class Preprocessing:
                 x = quantise(x, port.scale, port.zero_point, port.dtype)
         elif port.dtype == np.int8:
             x = x - 128
-        x = compose.cast(x, port.dtype)
+        x = compose.convert(x, port.dtype)
         if not self.layout:
             return x
         sizes = dict(zip("nhwc", (1, *x.shape), strict=True))

@@ -9,7 +9,7 @@ import tilert.reference.definitions  # noqa: F401
 from tilert.dtypes import FLOAT32, FLOAT64, is_half, kind
 from tilert.graph.core import Graph, Value, ancestors
 from tilert.graph.loops import Loop
-from tilert.graph.patterns import function_of
+from tilert.graph.patterns import function_of, only_moves
 from tilert.graph.subgraphs import refuse_stand_ins, stand_ins, worth_keeping
 from tilert.kernels.strings import spelled
 from tilert.ops.base import Op, TensorSpec
@@ -38,9 +38,14 @@ def _compute(op: Op, spec: TensorSpec, inputs: Sequence[Array]) -> Array:
         return result.astype(spec.dtype, copy=False)
 
 
-def _held(value: Value) -> TensorSpec:
-    """A 16-bit float stays float32 between nodes, unless it is a constant or an explicit cast."""
-    is_rounded = value.constant is not None or function_of(value) == "convert"
+def _held(value: Value, *, is_kept: bool) -> TensorSpec:
+    """A 16-bit float stays float32 between nodes.
+
+    Constants and explicit casts are rounded. So is a copy that is returned, such as a decoder's
+    cache, whose readers see what the caller does.
+    """
+    is_returned_copy = is_kept and only_moves(value)
+    is_rounded = value.constant is not None or function_of(value) == "convert" or is_returned_copy
     is_wide = is_half(value.dtype) and not is_rounded
     return value.spec._replace(dtype=FLOAT32) if is_wide else value.spec
 
@@ -64,7 +69,8 @@ class Interpreter:
         uses = Counter(source for value in order for source in value.inputs)
         for value in order:
             if value.op:
-                known[value] = _compute(value.op, _held(value), [known[x] for x in value.inputs])
+                spec = _held(value, is_kept=value in kept)
+                known[value] = _compute(value.op, spec, [known[x] for x in value.inputs])
             elif value.constant:
                 known[value] = value.constant.array()
             for source in value.inputs:

@@ -2,7 +2,7 @@
 
 from math import nan
 
-from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, is_half, kind
+from tilert.dtypes import BOOL, FLOAT64, INT64, UINT8, DType, bit_width, finite_range, kind
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.graph.core import Value, elementwise
@@ -43,8 +43,7 @@ def _converted(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
     if x.dtype == dtype:
         return x
     if kind(dtype) == "t":
-        # A computed half is still float32 in a run, and the text is that of the rounded number.
-        return format_numbers(elementwise("convert", x) if is_half(x.dtype) else x)
+        return format_numbers(x)
     if kind(x.dtype) == "t":
         x = parse_numbers(x, dtype if kind(dtype) in "iu" else FLOAT64)
     if dtype.name == "float8_e8m0fnu":
