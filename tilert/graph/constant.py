@@ -11,6 +11,7 @@ from hashlib import blake2b
 import numpy as np
 
 from tilert.dtypes import TEXT
+from tilert.graph.blockwise import Step, write_blockwise
 from tilert.ops.base import Op, TensorSpec
 from tilert.region import Array
 
@@ -39,6 +40,10 @@ class Constant:
     def array(self) -> Array:
         """The contents, which the caller must not change."""
         raise NotImplementedError
+
+    def write(self, out: Array) -> None:
+        """Puts the contents in `out`, using little other memory."""
+        out[...] = self.array()
 
 
 class Literal(Constant):
@@ -82,8 +87,8 @@ class Derived(Constant):
 
     def __init__(self, spec: TensorSpec, op: Op, inputs: tuple[Constant, ...]) -> None:
         self.spec = spec
-        self._op = op
-        self._inputs = inputs
+        self.op = op
+        self.inputs = inputs
         self._key = _digest(repr(op).encode(), *(constant.key for constant in inputs))
         self._stored = min(spec.size, sum(constant.stored for constant in set(inputs)))
 
@@ -96,25 +101,49 @@ class Derived(Constant):
         return self._key
 
     def array(self) -> Array:
-        """Follows the recipe with a stack of its own, since it may be deeper than Python's."""
+        """Computes each step whole, so the reference does not depend on how `write` cuts."""
         made: dict[Constant, Array] = {}
+        for constant in self._recipe():
+            if isinstance(constant, Derived):
+                made[constant] = constant.op.evaluate(*(made[x] for x in constant.inputs))
+            else:
+                made[constant] = constant.array()
+        return made[self]
+
+    def write(self, out: Array) -> None:
+        if not out.size:
+            return
+        steps: dict[Constant, Step] = {}
+        for x in self._recipe():
+            if isinstance(x, Derived):
+                steps[x] = Step(x.spec, x.op, [steps[source] for source in x.inputs])
+            else:
+                steps[x] = Step(x.spec)
+        stored = {step: x.array() for x, step in steps.items() if step.op is None}
+        write_blockwise(list(steps.values()), stored, out)
+
+    def _recipe(self) -> list[Constant]:
+        """All that it is made from, each after its inputs, and lastly itself.
+
+        The walk has a stack of its own, since a recipe may be deeper than Python's.
+        """
+        listed: dict[Constant, None] = {}
         pending: list[Constant] = [self]
         while pending:
-            constant = pending[-1]
-            if constant in made:
-                pending.pop()
-            elif not isinstance(constant, Derived):
-                made[constant] = constant.array()
-            elif missing := [source for source in constant._inputs if source not in made]:
+            inputs = last.inputs if isinstance(last := pending[-1], Derived) else ()
+            if missing := [source for source in inputs if source not in listed]:
                 pending += missing
             else:
-                made[constant] = constant._op.evaluate(*(made[x] for x in constant._inputs))
-        return made[self]
+                listed[pending.pop()] = None
+        return list(listed)
 
 
 def weight(spec: TensorSpec, read: Callable[[], Array]) -> Constant:
-    """A model's stored array. `read` gives exactly `spec`, and is called at once if it is small."""
-    return Literal(read()) if spec.size <= SMALL else Weight(spec, read)
+    """A model's stored array. `read` gives exactly `spec`, and is called at once if it is small.
+
+    A small one is copied, since a view would fetch the pages of a mapped file in every trace.
+    """
+    return Literal(read().copy()) if spec.size <= SMALL else Weight(spec, read)
 
 
 def held(array: Array) -> Constant:

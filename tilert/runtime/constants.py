@@ -20,7 +20,7 @@ class Recipe(Protocol):
 
     spec: TensorSpec
 
-    def array(self) -> Array: ...
+    def write(self, out: Array) -> None: ...
 
 
 @dataclass
@@ -36,6 +36,8 @@ class ConstantStore:
 
     def __init__(self) -> None:
         self._stored: WeakValueDictionary[bytes, _Stored] = WeakValueDictionary()
+        self._unclaimed: list[_Stored] = []
+        """Keeps what an interrupted `get` had made, so that the next one goes on from there."""
         self.reset()
 
     def reset(self) -> None:
@@ -45,24 +47,38 @@ class ConstantStore:
     def get(self, recipes: Mapping[bytes, Recipe], pause: Pause) -> dict[bytes, _Stored]:
         """The constants for these keys. Those that the store lacks are made first.
 
-        One thread at a time makes constants. While this one waits for its turn, it calls `pause`.
+        One thread at a time makes constants. This one calls `pause` while it waits for its turn,
+        and between constants.
         """
         if len(found := self._found(recipes)) == len(recipes):
             return found
         with holding(self._making, pause):
             found = self._found(recipes)  # The other thread may have made some of them.
             missing = {key: recipe for key, recipe in recipes.items() if key not in found}
-            return found | self._make(missing) if missing else found
+            made = self._make(missing, pause) if missing else {}
+            self._unclaimed.clear()
+            return found | made
 
     def _found(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
         return {key: stored for key in recipes if (stored := self._stored.get(key))}
 
-    def _make(self, recipes: Mapping[bytes, Recipe]) -> dict[bytes, _Stored]:
-        """Computes the constants into one new block."""
-        block, extents = allocate([recipe.spec.nbytes for recipe in recipes.values()])
-        for recipe, extent in zip(recipes.values(), extents, strict=True):
-            typed(block.data[extent.start : extent.stop], recipe.spec)[...] = recipe.array()
-        block.seal()
-        made = {key: _Stored(block, extent) for key, extent in zip(recipes, extents, strict=True)}
-        self._stored.update(made)
+    def _make(self, recipes: Mapping[bytes, Recipe], pause: Pause) -> dict[bytes, _Stored]:
+        """Computes the constants into one new block.
+
+        The block's pages are taken as they are written, and a recipe's sources are in memory while
+        it is followed. So the largest goes first, when the block is still empty.
+        """
+        keys = sorted(recipes, key=lambda key: -recipes[key].spec.nbytes)
+        block, extents = allocate([recipes[key].spec.nbytes for key in keys])
+        made: dict[bytes, _Stored] = {}
+        try:
+            for key, extent in zip(keys, extents, strict=True):
+                if made:
+                    pause()
+                recipes[key].write(typed(block.data[extent.start : extent.stop], recipes[key].spec))
+                made[key] = _Stored(block, extent)
+        finally:
+            block.seal()
+            self._unclaimed += made.values()
+            self._stored.update(made)
         return made

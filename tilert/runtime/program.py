@@ -52,8 +52,8 @@ class Executable:
         """Compiles the plan's kernels, and makes the constants that `store` lacks.
 
         `isa` is None only where nothing can be compiled, since a plan of NumPy kernels uses the
-        native driver too. `pause` is called between kernels and while waiting for another thread,
-        and may raise.
+        native driver too. `pause` is called between kernels, between constants and while
+        waiting for another thread, and may raise.
         """
         self.number = next(_numbers)
         """What messages to workers call it."""
