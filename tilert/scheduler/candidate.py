@@ -7,6 +7,7 @@ from math import ceil, prod
 from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value
+from tilert.graph.size_tensors import SizeTensor
 from tilert.region import Shape
 from tilert.scheduler import arena, cost
 from tilert.scheduler.aliases import Aliases
@@ -137,6 +138,7 @@ class CandidatePlan:
         nested = [
             (n, x) for n, x in inputs if x in homes and homes[x].owner is not x and x.spec.size
         ]
+        weights = [x for x in self._buffers.constants.values() if not isinstance(x, SizeTensor)]
         plan = Plan(
             inputs={name: value.spec for name, value in graph.inputs.items()},
             outputs={name: value.spec for name, value in graph.outputs.items()},
@@ -149,6 +151,7 @@ class CandidatePlan:
             spill_bytes=self.spill_bytes,
             spare_bytes=max(target.memory_limit - current(self.peak_bytes) - self._headroom, 0),
             peak_bytes=self.peak_bytes,
+            weight_bytes=sum(x.spec.nbytes for x in weights),
             disk_bytes=self.spill_bytes,
             tiles=sum(job.tiles for blocks in stages for stage in blocks for job in stage),
             nested=tuple((port, self._buffers.place(x)) for port, x in nested),

@@ -192,6 +192,9 @@ class Plan:
     """What the memory limit leaves for copies of the inputs and outputs."""
     peak_bytes: int
     """The most memory that a run adds, over all processes."""
+    weight_bytes: int
+    """The shared memory of its constants. It is no part of `peak_bytes`, since it outlasts the run,
+    and since a Session's plans share the constants that they have in common."""
     disk_bytes: int
     """The size of its temporary file."""
     tiles: int
@@ -229,7 +232,7 @@ class Plan:
             f"Plan: {len(self.stages)} stages, {self.tiles} tiles, {self.workers} workers, "
             f"{self.kernels} kernels",
             f"peak memory {show_bytes(self.peak_bytes)}, disk {show_bytes(self.disk_bytes)}, "
-            f"{self.recomputed:.1%} recomputed",
+            f"{self.recomputed:.1%} recomputed, weights {show_bytes(self.weight_bytes)}",
             f"stage  {'node':26}  {'operator':14}  {'output':20}  kernel  grid",
         ]
         for number, stage in enumerate(self.stages):
