@@ -6,6 +6,8 @@ was there at load, so that the weights of two exports are never mixed.
 """
 
 import hashlib
+import mmap
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,16 +16,22 @@ from io import BufferedReader
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 
 from tilert.errors import ModelError
 from tilert.formats.onnx.locations import own_file
 from tilert.ops.base import require
+from tilert.region import Array
 from tilert.storage.stamps import Stamp
+from tilert.storage.stash import borrowed
 
 CLOCK_TICK_SECONDS = 0.02
 """Two writes that are closer than this may give a file the same time of modification. The clock
 behind that time advances every 10 ms or less on Linux, and every 16 ms on Windows."""
+
+STASH = f"stash-{secrets.token_hex(16)}"
+"""The location of the tensors that `embedded.py` has moved. It is random, so no file names it."""
 
 Fingerprint: TypeAlias = tuple[int, bytes, tuple[int, ...]]
 """How a pickled model recognises a file of its weights: by its size in bytes, its SHA-256 digest
@@ -95,17 +103,28 @@ class ExternalWeights:
     The Models that `with_options` makes share one instance, and so they see the same weights.
     """
 
-    def __init__(self, model: Path | None, pickled: Fingerprints | None = None) -> None:
+    def __init__(
+        self,
+        model: Path | None,
+        pickled: Fingerprints | None = None,
+        stash: mmap.mmap | None = None,
+    ) -> None:
         """`model` is the path of the ONNX file. `pickled` is what `fingerprints` once gave."""
         self.model = model and model.absolute()
+        self.stash = stash
+        """The weights that the model's own file embedded, if they were moved to disk."""
         self._pickled = pickled or {}
         self._files: dict[str, WeightFile] = {}
         """The files that tensors have named so far, by the location that the model gives."""
 
-    def locate(self, tensor: onnx.TensorProto, size: int) -> Callable[[], bytes]:
+    def locate(self, tensor: onnx.TensorProto, size: int) -> Callable[[], bytes | memoryview]:
         """Checks that the tensor's `size` bytes are there, and returns the way to read them."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, who = entries.get("location", ""), f'"{tensor.name}"'
+        if location == STASH and self.stash is not None:
+            _require_length(who, int(entries["length"]), size)
+            data = np.frombuffer(self.stash, np.uint8, size, int(entries["offset"]))
+            return partial(_stashed, data)
         if self.model is None:
             raise ModelError(
                 f"{who} is stored in the file {location!r}: load the model by its path"
@@ -119,13 +138,21 @@ class ExternalWeights:
         if location not in self._files and location in self._pickled:
             file.require_same(self._pickled[location])
         self._files[location] = file
-        require(length == size, f"{who} has {length} bytes, but its shape needs {size}")
+        _require_length(who, length, size)
         is_inside = 0 <= offset <= file.stamp.size - size
         require(is_inside, f"{file.path} is cut off: it does not hold all of {who}")
         return partial(file.read, offset, size)
 
     def fingerprints(self) -> Fingerprints:
         return {location: file.fingerprint() for location, file in self._files.items()}
+
+
+def _stashed(data: Array) -> memoryview:
+    return borrowed(data).data
+
+
+def _require_length(who: str, length: int, size: int) -> None:
+    require(length == size, f"{who} has {length} bytes, but its shape needs {size}")
 
 
 def _read(path: Path, offset: int, size: int) -> bytes:

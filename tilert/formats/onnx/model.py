@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
+from tilert.formats.onnx.embedded import serialised, slimmed
 from tilert.formats.onnx.external import ExternalWeights, Fingerprints
 from tilert.formats.onnx.reader import Reader, opsets_of
 from tilert.formats.onnx.schemas import typed_outputs
@@ -34,6 +36,7 @@ class OnnxModel(SizedModel):
         graph = proto.graph
         require(graph.output, "not an ONNX or TFLite model, or one without outputs")
         self.proto = proto
+        """In a large model it lacks the weights' contents. See `embedded.py`."""
         self._external = files if isinstance(files, ExternalWeights) else ExternalWeights(files)
         reader = Reader(options, self._external, proto.functions)
         self._body = reader.body(graph, opsets_of(proto.opset_import))
@@ -67,14 +70,28 @@ class OnnxModel(SizedModel):
 
         Pickles of format version 1 call this method by name, with the first three arguments.
         """
-        try:
-            proto = onnx.ModelProto.FromString(data)
-        except DecodeError:
-            raise ModelError("not an ONNX or TFLite model, or a damaged or cut-off one") from None
-        return cls(proto, ExternalWeights(path, pickled), options)
+        return cls.from_file(BytesIO(data), path, options, pickled)
+
+    @classmethod
+    def from_file(
+        cls,
+        file: BinaryIO,
+        path: Path | None,
+        options: Options,
+        pickled: Fingerprints | None = None,
+    ) -> Self:
+        """Reads all of a seekable file, which is not needed afterwards."""
+        proto, stash = slimmed(file) or (_parsed(file), None)
+        return cls(proto, ExternalWeights(path, pickled, stash), options)
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, options: Options) -> Self:
+        try:
+            slim = slimmed(BytesIO(proto.SerializeToString()))
+        except (EncodeError, ValueError):  # A proto of over 2 GiB cannot be serialised.
+            slim = None
+        if slim:
+            return cls(slim.proto, ExternalWeights(None, stash=slim.stash), options)
         own = onnx.ModelProto()
         own.CopyFrom(proto)
         return cls(own, None, options)
@@ -96,5 +113,13 @@ class OnnxModel(SizedModel):
         return type(self)(self.proto, self._external, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data, external = self.proto.SerializeToString(), self._external
+        data, external = serialised(self.proto, self._external), self._external
         return reduced("onnx", data, external.model, self.options, external.fingerprints())
+
+
+def _parsed(file: BinaryIO) -> onnx.ModelProto:
+    file.seek(0)
+    try:
+        return onnx.ModelProto.FromString(file.read())
+    except DecodeError:
+        raise ModelError("not an ONNX or TFLite model, or a damaged or cut-off one") from None

@@ -116,12 +116,25 @@ def _check_amount(tensor: TensorProto, found: int, needed: int, unit: str) -> No
         raise ModelError(f'"{tensor.name}" has {found} {unit}, but shape {shape} needs {needed}')
 
 
-def _from_bytes(read: Callable[[], bytes], spec: TensorSpec, code: int) -> Array:
+def _from_bytes(read: Callable[[], bytes | memoryview], spec: TensorSpec, code: int) -> Array:
+    if PACKED_BITS.get(code) in (2, 4):
+        cells = _unpacked(np.frombuffer(read(), np.uint8), PACKED_BITS[code])
+        return cells[: spec.size].view(spec.dtype).reshape(spec.shape)
     if code in PACKED_BITS:
-        return numpy_helper.to_array(TensorProto(dims=spec.shape, data_type=code, raw_data=read()))
+        tensor = TensorProto(dims=spec.shape, data_type=code, raw_data=bytes(read()))
+        return numpy_helper.to_array(tensor)
     if spec.dtype == BOOL:
         return np.frombuffer(read(), np.uint8).astype(BOOL).reshape(spec.shape)
     return np.frombuffer(read(), spec.dtype).reshape(spec.shape)
+
+
+def _unpacked(data: Array, bits: int) -> Array:
+    """A byte for each field of `bits` in `data`, lowest field first. It makes no temporaries."""
+    cells = np.empty((data.size, 8 // bits), np.uint8)
+    for field in range(8 // bits):
+        np.right_shift(data, field * bits, out=cells[:, field])
+    cells &= (1 << bits) - 1
+    return cells.reshape(-1)
 
 
 def _from_items(tensor: TensorProto) -> Array:

@@ -1,5 +1,6 @@
 """Reading FlatBuffers that may be damaged. Nothing is read without a check of its bounds."""
 
+from mmap import mmap
 from struct import Struct
 from typing import Any
 
@@ -16,7 +17,7 @@ _SCALARS = {code: Struct("<" + code) for code in "?bBhHiIqQfd"}
 
 
 class Flatbuffer:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap) -> None:
         self._data = data
         self._allowance = SHARING * len(data)
 

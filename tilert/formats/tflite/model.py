@@ -1,7 +1,10 @@
 """A TFLite file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from io import SEEK_END, BytesIO
+from typing import Any, BinaryIO, Self
+
+import numpy as np
 
 import tilert.formats.tflite.operators  # noqa: F401
 from tilert.errors import ModelError, UnsupportedError
@@ -17,12 +20,16 @@ from tilert.model.base import Options, Port
 from tilert.ops.base import require
 from tilert.pickling import reduced
 from tilert.region import Sizes
+from tilert.storage.mapping import Mapping
+from tilert.storage.stash import borrowed, give_back, stash
 
 
 class TfliteModel(SizedModel):
-    def __init__(self, data: bytes, options: Options) -> None:
-        self._data = data
-        self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(data)]
+    def __init__(self, source: BinaryIO | bytes | Mapping, options: Options) -> None:
+        """`source` is a seekable file, its bytes, or the stash that another model made of them."""
+        source = BytesIO(source) if isinstance(source, bytes) else source
+        self._data = source if isinstance(source, Mapping) else _contents(source)
+        self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(self._data)]
         _refuse_missing(_reachable(self._subgraphs), options)
         main = self._subgraphs[0]
         self._tensors = {x.name: x for operator in main.operators for x in operator.outputs}
@@ -32,6 +39,8 @@ class TfliteModel(SizedModel):
             self._tensors[outputs[-1].name] = tensor
         inputs = [_port(tensor, tensor.name, tensor.signature or ()) for tensor in main.inputs]
         super().__init__(inputs, outputs, options)
+        if isinstance(self._data, Mapping):
+            give_back(self._data)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         tracer = TfliteTracer(self._subgraphs, self.options)
@@ -44,7 +53,18 @@ class TfliteModel(SizedModel):
         return type(self)(self._data, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("tflite", self._data, self.options)
+        data = self._data
+        if isinstance(data, Mapping):
+            data = borrowed(np.frombuffer(data, np.uint8)).tobytes()
+        return reduced("tflite", data, self.options)
+
+
+def _contents(file: BinaryIO) -> bytes | Mapping:
+    """The bytes of a file, which are kept in a stash if they are many."""
+    if (mapping := stash(file, {0: range(file.seek(0, SEEK_END))})) is not None:
+        return mapping
+    file.seek(0)
+    return file.read()
 
 
 def _port(tensor: TensorRecord, name: str, shape: Sizes | None) -> Port:

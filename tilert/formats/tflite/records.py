@@ -1,6 +1,7 @@
 """A TFLite file, read once into plain records whose every reference has been checked."""
 
 from collections.abc import Mapping, Sequence
+from mmap import mmap
 from typing import Any, NamedTuple
 
 from tilert.errors import ModelError
@@ -35,7 +36,7 @@ class Subgraph(NamedTuple):
     """Each comes after those that make its inputs."""
 
 
-def read_subgraphs(data: bytes) -> list[Subgraph]:
+def read_subgraphs(data: bytes | mmap) -> list[Subgraph]:
     """The first is the model. The others are branches, loop bodies and further entry points."""
     model = Flatbuffer(data).root()
     version = model.scalar(0, "I")

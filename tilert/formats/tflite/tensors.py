@@ -16,6 +16,7 @@ from tilert.formats.tflite.sparsity import sparse_positions
 from tilert.graph.constant import Constant, held, weight
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array, Shape, Sizes, ceil_div
+from tilert.storage.stash import borrowed
 
 
 class Quantisation(NamedTuple):
@@ -136,9 +137,10 @@ def _numbers(data: Array, count: int, dtype: DType, bits: int) -> Callable[[], A
     """Checks the size now, and returns a function that decodes. A buffer may end in padding."""
     needed = ceil_div(count * bits, 8)
     require(data.size >= needed, f"its buffer has {data.size:,} bytes, not {needed:,}")
-    data = data[:needed]
+    stored = data[:needed]
 
     def decode() -> Array:
+        data = borrowed(stored)
         if dtype == BOOL:
             return data.astype(BOOL)
         if bits >= 8:

@@ -1,0 +1,68 @@
+"""Bytes that are kept in an unnamed file."""
+
+import shutil
+import sys
+from io import BytesIO
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tilert.storage import stash as module
+from tilert.storage.stash import borrowed, stash
+
+DATA = np.random.default_rng(0).bytes(1 << 20)
+ALL = {0: range(len(DATA))}
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+@pytest.fixture(autouse=True)
+def small_stashes(monkeypatch):
+    monkeypatch.setattr(module, "MIN_STASH_BYTES", 1000)
+
+
+def resident_bytes(mapping):
+    address = np.frombuffer(mapping, np.uint8).ctypes.data
+    entry = Path("/proc/self/smaps").read_text().partition(f"\n{address:x}-")[2]
+    return int(entry.partition("Rss:")[2].split()[0]) << 10
+
+
+def test_each_span_lies_at_its_offset():
+    mapping = stash(BytesIO(DATA), {0: range(7, 10), 64: range(11, 700_000)})
+    assert mapping[:] == DATA[7:10] + bytes(61) + DATA[11:700_000]
+
+
+def test_few_bytes_and_missing_ones_are_not_stashed():
+    assert stash(BytesIO(DATA), {0: range(999)}) is None
+    assert stash(BytesIO(DATA[:-1]), ALL) is None
+
+
+def test_there_is_no_stash_without_a_folder_that_takes_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path / "absent")
+    assert stash(BytesIO(DATA), ALL) is None
+    monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert stash(BytesIO(DATA), ALL) is None
+
+
+@on_linux
+def test_a_stash_has_no_name_and_no_descriptor(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path)
+    before = set(Path("/proc/self/fd").iterdir())
+    mapping = stash(BytesIO(DATA), ALL)
+    assert set(Path("/proc/self/fd").iterdir()) <= before
+    assert not list(tmp_path.iterdir())
+    assert mapping[:] == DATA
+
+
+@on_linux
+def test_pages_are_given_back_when_the_last_view_is_dropped():
+    mapping = stash(BytesIO(DATA), ALL)
+    view = borrowed(np.frombuffer(mapping, np.uint8)).view(np.int32)[::2]
+    total = view.sum()
+    assert resident_bytes(mapping) == len(DATA)
+    del view
+    assert resident_bytes(mapping) == 0
+    assert np.frombuffer(mapping, np.int32)[::2].sum() == total
