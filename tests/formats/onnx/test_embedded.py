@@ -138,3 +138,16 @@ def test_a_session_of_a_graph_that_calls_the_model_can_be_pickled():
     g.output(g.call(tilert.load(in_initialiser()), g.input("x", (1,)))[0], "y")
     session = pickle.loads(pickle.dumps(tilert.Session(g, workers=0)))
     assert_same_bits(session.run(ONE)["y"], WEIGHTS + 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_a_forked_child_reads_the_weights_that_its_parent_loaded():
+    session = tilert.Session(in_initialiser(), workers=0, kernels="numpy")
+    if not (child := os.fork()):
+        is_right = False
+        try:
+            is_right = np.array_equal(session.run(ONE)["y"], WEIGHTS + 1)
+        finally:
+            os._exit(not is_right)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same_bits(session.run(ONE)["y"], WEIGHTS + 1)
