@@ -31,6 +31,10 @@ class Task(NamedTuple):
     inputs: Inputs
     tolerance: float
     """The largest `difference` that still counts as the same answer."""
+    exact: list[np.ndarray] | None = None
+    """For a quantised model, the outputs of its float original. One rounding that falls the other
+    way changes many later ones, so engines are then compared by their `distance` from these, and
+    `tolerance` is the share by which that may exceed the first engine's."""
 
 
 class VaryingTask(NamedTuple):
@@ -39,6 +43,7 @@ class VaryingTask(NamedTuple):
     model: Any
     warm_up: Callable[[Run], Callable[[], list[np.ndarray]]]
     tolerance: float
+    exact: list[np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ class Contender:
         context = multiprocessing.get_context("spawn")
         self._engine = entry.engine
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, entry, task), daemon=True)
+        arguments = far_end, entry, task._replace(exact=None)
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         with on_cores(entry.threads), far_end:
             self._process.start()
         self.outputs: list[np.ndarray] = self._receive()
@@ -105,7 +111,7 @@ def contest(
         }
         expected = expected or next(iter(contenders.values())).outputs
         errors = {
-            key: check(entries[key].engine, contender.outputs, expected, task.tolerance)
+            key: check(entries[key].engine, contender.outputs, expected, task.tolerance, task.exact)
             for key, contender in contenders.items()
         }
         memory = {key: contender.peak_bytes() for key, contender in contenders.items()}
@@ -134,20 +140,34 @@ def varying_contest(
 
     results = {}
     for key, times in alternate({key: partial(turn, key) for key in entries}, rounds).items():
-        error = check(
-            entries[key].engine, outputs[key], outputs[next(iter(entries))], task.tolerance
-        )
+        expected = outputs[next(iter(entries))]
+        error = check(entries[key].engine, outputs[key], expected, task.tolerance, task.exact)
         results[key] = Result(*np.percentile(times, (50, 90)).tolist(), rounds, memory[key], error)
     return results
 
 
 def check(
-    engine: str, actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float
+    engine: str,
+    actual: list[np.ndarray],
+    expected: list[np.ndarray],
+    tolerance: float,
+    exact: list[np.ndarray] | None = None,
 ) -> float:
-    error = difference(actual, expected)
-    if error > tolerance:
-        raise Failure(f"{engine}'s outputs differ by {error:.1e}; {tolerance:.1e} is allowed")
+    if exact is None:
+        error, fault = difference(actual, expected), "differ"
+    else:
+        error = distance(actual, exact) / distance(expected, exact) - 1
+        fault = "are further from the float original's than the peer's,"
+    if not error <= tolerance:
+        allowed = f"{tolerance:.1e} is allowed"
+        raise Failure(f"{engine}'s outputs {fault} by {error:.1e}; {allowed}")
     return error
+
+
+def distance(actual: list[np.ndarray], exact: list[np.ndarray]) -> float:
+    """The root of the sum of all squared differences."""
+    pairs = zip(actual, exact, strict=True)
+    return float(np.sqrt(sum(np.square(x - y, dtype=np.float64).sum() for x, y in pairs)))
 
 
 def _timed(work: Callable[[], list[np.ndarray]]) -> tuple[float, list[np.ndarray]]:

@@ -14,13 +14,17 @@ from typing import Any
 import numpy as np
 
 from bench.contest import Task
-from bench.engines import Inputs
+from bench.engines import Inputs, open_onnx_runtime
 
 SEEDED_TOLERANCE = 1e-4
 TRAINED_TOLERANCE = 1e-3
 """On random inputs, float32 engines differ from float64 by up to 2e-4."""
 QUANTISED_TOLERANCE = 59 / 255
 """LiteRT's own two kernel sets differ by up to 59 steps on whole models."""
+HALF_TOLERANCE = 1e-2
+FURTHER_THAN_PEER = 0.15
+"""A quantised model may be this share further from its float original than it is in the peer, whose
+own settings change that distance by up to a tenth."""
 
 
 class Missing(Exception):
@@ -69,6 +73,40 @@ def rapidocr_path(file: str) -> Path:
 
 def minilm(length: int) -> Task:
     return _fixed(minilm_path(), tokens(length), TRAINED_TOLERANCE)
+
+
+def minilm_int8(length: int) -> Task:
+    return _quantised(exported_path("minilm/model_quantized.onnx"), minilm(length))
+
+
+def minilm_fp16(length: int) -> Task:
+    return _fixed(exported_path("quant/minilm_fp16.onnx"), tokens(length), HALF_TOLERANCE)
+
+
+def upscaler_fp16(side: int) -> Task:
+    pixels = noise((1, 3, side, side)).astype(np.float16)
+    return _fixed(exported_path("quant/upscaler_fp16.onnx"), {"x": pixels}, HALF_TOLERANCE)
+
+
+def vit() -> Task:
+    pixels = {"pixel_values": noise((1, 3, 224, 224))}
+    return _fixed(exported_path("vit/model.onnx"), pixels, TRAINED_TOLERANCE)
+
+
+def vit_qdq() -> Task:
+    return _quantised(exported_path("quant/vit_qdq.onnx"), vit())
+
+
+def resnet50_qdq() -> Task:
+    return _quantised(exported_path("quant/resnet50_qdq.onnx"), classifier("resnet50"))
+
+
+def denoiser_step() -> Task:
+    """One frame of GTCRN, which is called 62 times for each second of speech."""
+    import tilert
+
+    path = trained_path("../files/gtcrn.onnx")
+    return Task(path, {x.name: noise(x.shape) for x in tilert.load(path).inputs}, TRAINED_TOLERANCE)
 
 
 def minilm_path() -> Path:
@@ -147,6 +185,11 @@ def _seeded(name: str, shape: tuple[int, ...]) -> Task:
     from bench.workloads import WORKLOADS
 
     return _fixed(WORKLOADS[name](), {"x": noise(shape)}, SEEDED_TOLERANCE)
+
+
+def _quantised(path: Path, original: Task) -> Task:
+    exact = open_onnx_runtime(original.model, 1)(original.inputs)
+    return _fixed(path, original.inputs, FURTHER_THAN_PEER)._replace(exact=exact)
 
 
 def _fixed(source: Any, inputs: Inputs, tolerance: float) -> Task:

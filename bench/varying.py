@@ -4,7 +4,7 @@ A job is a function that takes an engine's `run`. It makes three calls to warm u
 the work does not have, and returns the work: a function that gives the outputs to compare.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -56,6 +56,15 @@ def generation(name: str, prompt: int, tokens: int) -> VaryingTask:
     )
 
 
+def quantised_generation(name: str, kind: str, prompt: int, tokens: int) -> VaryingTask:
+    """Each engine is fed the float original's tokens, or their texts would soon part."""
+    original = generation(name, prompt, tokens)
+    exact = original.warm_up(open_onnx_runtime(original.model, 1))()
+    path, text = tasks.exported_path(f"quant/{name}_{kind}.onnx"), [x.argmax() for x in exact]
+    job = partial(_generate, _empty_cache(path), prompt, tokens, text=text)
+    return VaryingTask(path, job, tasks.FURTHER_THAN_PEER, exact)
+
+
 def continuation(name: str, context: int, tokens: int) -> VaryingTask:
     """Only steps. The warm-up leaves a cache of `context` tokens."""
     path = tasks.exported_path(f"{name}/model.onnx")
@@ -80,9 +89,9 @@ def _one_by_one(
     return lambda: [run(feed)[0] for feed in feeds]
 
 
-def _generate(cache: Inputs, prompt: int, tokens: int, run: Run) -> Work:
+def _generate(cache: Inputs, prompt: int, tokens: int, run: Run, text: Sequence[int] = ()) -> Work:
     list(islice(_decode(run, cache, _words(prompt // 2)), 3))
-    return lambda: list(islice(_decode(run, cache, _words(prompt)), tokens))
+    return lambda: list(islice(_decode(run, cache, _words(prompt), text), tokens))
 
 
 def _continue(cache: Inputs, context: int, tokens: int, run: Run) -> Work:
@@ -90,9 +99,14 @@ def _continue(cache: Inputs, context: int, tokens: int, run: Run) -> Work:
     return lambda: list(islice(steps, tokens))
 
 
-def _decode(run: Run, cache: Inputs, words: np.ndarray) -> Iterator[np.ndarray]:
-    """Greedy decoding without end. It gives the logits of each new token."""
-    seen = 0
+def _decode(
+    run: Run, cache: Inputs, words: np.ndarray, text: Sequence[int] = ()
+) -> Iterator[np.ndarray]:
+    """Greedy decoding without end. It gives the logits of each new token.
+
+    The tokens of `text`, while they last, take the place of those that it chooses.
+    """
+    seen, given = 0, iter(text)
     while True:
         positions = np.arange(seen, seen := seen + words.shape[1])[None]
         mask = np.ones((1, seen), np.int64)
@@ -100,6 +114,7 @@ def _decode(run: Run, cache: Inputs, words: np.ndarray) -> Iterator[np.ndarray]:
             {"input_ids": words, "attention_mask": mask, "position_ids": positions, **cache}
         )
         cache, words = dict(zip(cache, present, strict=True)), logits[:, -1:].argmax(-1)
+        words[0, 0] = next(given, words[0, 0])
         yield logits[0, -1]
 
 

@@ -25,7 +25,13 @@ def _on_this_host(isa):
     return isa._replace(architecture="", features=HOST.features, has_fma=HOST.has_fma)
 
 
-KERNEL_SETS = {"numpy": None} | {name: _on_this_host(isa) for name, isa in ISAS.items()}
+ALL_ISAS = {name: _on_this_host(isa) for name, isa in ISAS.items()}
+KERNEL_SETS = {"numpy": None} | {
+    name: HOST if HOST.name.startswith(f"{name}_") else isa
+    for name, isa in ALL_ISAS.items()
+    if "_" not in name
+}
+"""One set of each family. Those with a suffix differ only in their products of integers."""
 
 
 @st.composite

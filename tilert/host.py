@@ -3,8 +3,10 @@
 A `root` argument is the folder that holds /proc and /sys, so that a test can supply its own.
 """
 
+import ctypes
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -88,6 +90,12 @@ def disk_backed_folder() -> Path:
         if kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK):
             return folder
     return candidates[0]
+
+
+def release_free_memory() -> None:
+    """Returns freed memory to the system. glibc would keep most of a large model's file."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def fill_standard_descriptors() -> None:

@@ -114,4 +114,4 @@ def test_no_conversion_calls_a_library(half, isa):
     listing = llvm.compile_ir(text, ISAS[isa], assembly=True)
     assert not re.findall(r"__(?:extend|trunc|gnu_|fix|float)\w+", listing)
     if half == np.float16 and isa != "baseline":
-        assert ("fcvtl" if isa == "neon" else "vcvtph2ps") in listing
+        assert ("fcvtl" if isa.startswith("neon") else "vcvtph2ps") in listing

@@ -160,7 +160,7 @@ def test_a_weight_is_widened_by_a_recipe(half):
     values = widened(typed(text, half, w=noise(80, 80)), {"x": noise(2, 80).astype(half)})
     (weight,) = [x for value in values for x in value.inputs if x.constant]
     assert isinstance(weight.constant, Derived)
-    (stored,) = weight.constant._inputs
+    (stored,) = weight.constant.inputs
     assert (weight.dtype, stored.spec.dtype) == (FLOAT32, half)
 
 

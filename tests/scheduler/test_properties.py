@@ -47,7 +47,7 @@ def for_random_data(test):
 
     @wraps(test)
     def run_examples(**arguments):
-        share = 2 if arguments["kernels"] in ("numpy", HOST.name) else 4
+        share = 2 if KERNEL_SETS[arguments["kernels"]] in (None, HOST) else 4
 
         @settings(max_examples=settings.default.max_examples // share)
         @given(st.data())

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ from tilert.storage import stash as module
 from tilert.storage.stash import borrowed, stash
 
 DATA = np.random.default_rng(0).bytes(1 << 20)
-ALL = {0: range(len(DATA))}
+ALL = [(0, DATA)], len(DATA)
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -29,29 +28,28 @@ def resident_bytes(mapping):
     return int(entry.partition("Rss:")[2].split()[0]) << 10
 
 
-def test_each_span_lies_at_its_offset():
-    mapping = stash(BytesIO(DATA), {0: range(7, 10), 64: range(11, 700_000)})
-    assert mapping[:] == DATA[7:10] + bytes(61) + DATA[11:700_000]
+def test_each_piece_lies_at_its_offset():
+    mapping = stash([(0, DATA[:3]), (64, DATA[3:7000])], 7100)
+    assert mapping[:] == DATA[:3] + bytes(61) + DATA[3:7000] + bytes(39)
 
 
-def test_few_bytes_and_missing_ones_are_not_stashed():
-    assert stash(BytesIO(DATA), {0: range(999)}) is None
-    assert stash(BytesIO(DATA[:-1]), ALL) is None
+def test_few_bytes_are_not_stashed():
+    assert stash([(0, DATA[:999])], 999) is None
 
 
 def test_there_is_no_stash_without_a_folder_that_takes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path / "absent")
-    assert stash(BytesIO(DATA), ALL) is None
+    assert stash(*ALL) is None
     monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    assert stash(BytesIO(DATA), ALL) is None
+    assert stash(*ALL) is None
 
 
 @on_linux
 def test_a_stash_has_no_name_and_no_descriptor(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "disk_backed_folder", lambda: tmp_path)
     before = set(Path("/proc/self/fd").iterdir())
-    mapping = stash(BytesIO(DATA), ALL)
+    mapping = stash(*ALL)
     assert set(Path("/proc/self/fd").iterdir()) <= before
     assert not list(tmp_path.iterdir())
     assert mapping[:] == DATA
@@ -59,7 +57,7 @@ def test_a_stash_has_no_name_and_no_descriptor(tmp_path, monkeypatch):
 
 @on_linux
 def test_pages_are_given_back_when_the_last_view_is_dropped():
-    mapping = stash(BytesIO(DATA), ALL)
+    mapping = stash(*ALL)
     view = borrowed(np.frombuffer(mapping, np.uint8)).view(np.int32)[::2]
     total = view.sum()
     assert resident_bytes(mapping) == len(DATA)

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from io import BytesIO
 from numbers import Integral
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from tilert.builder.custom import checked_operator
 from tilert.builder.graph import GraphBuilder, snapshot
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
-from tilert.formats.identify import HEAD_BYTES, describe_stranger, is_tflite
+from tilert.formats.identify import describe_stranger, is_tflite
+from tilert.host import release_free_memory
 from tilert.model.base import Model, Options
 
 
@@ -76,7 +76,7 @@ def open_model(source: Any, options: Options | None = None) -> Model:
     if isinstance(source, str | os.PathLike):
         return _open_file(checked_path("the model", source), options)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(BytesIO(bytes(source)), None, options)
+        return _parse(bytes(source), None, options)
     if type(source).__name__ == "ModelProto":
         from tilert.formats.onnx.model import OnnxModel
 
@@ -91,7 +91,7 @@ def _open_file(path: Path, options: Options) -> Model:
     try:
         with path.open("rb") as file:
             _refuse_stranger(file.peek())  # A wrong file may be too large to read whole.
-            return _parse(file if file.seekable() else BytesIO(file.read()), path, options)
+            return _parse(file.read(), path, options)
     except MemoryError:
         raise MemoryLimitError(f"there is not enough memory to read the model {path}") from None
     except OSError as error:
@@ -101,16 +101,21 @@ def _open_file(path: Path, options: Options) -> Model:
         raise
 
 
-def _parse(file: BinaryIO, path: Path | None, options: Options) -> Model:
-    """Reads a seekable file. Each importer is imported on first use, since that is slow."""
-    if is_tflite(head := file.read(HEAD_BYTES)):
+def _parse(data: bytes, path: Path | None, options: Options) -> Model:
+    """Reads a file's bytes. Each importer is imported on first use, since that is slow."""
+    if is_tflite(data):
         from tilert.formats.tflite.model import TfliteModel
 
-        return _checked(TfliteModel(file, options))
-    _refuse_stranger(head)
-    from tilert.formats.onnx.model import OnnxModel
+        return _checked(TfliteModel(data, options))
+    _refuse_stranger(data)
+    from tilert.formats.onnx.model import OnnxModel, parsed
 
-    return _checked(OnnxModel.from_file(file, path, options))
+    proto = parsed(data)
+    del data  # Moving the weights to disk makes a copy of each in turn.
+    model = OnnxModel.taking(proto, path, options)
+    del proto
+    release_free_memory()
+    return _checked(model)
 
 
 def _refuse_stranger(start: bytes) -> None:

@@ -1,7 +1,5 @@
 """Telling files apart by their first bytes."""
 
-HEAD_BYTES = 256
-"""How many of a file's first bytes are looked at."""
 EXPORT = "export it to ONNX or TFLite first"
 
 STRANGERS = {
@@ -29,5 +27,5 @@ def describe_stranger(data: bytes) -> str | None:
     """What a file is, if it is one that people mistake for a model."""
     if not data:
         return "the file is empty"
-    start = data[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return next((what for magic, what in STRANGERS.items() if start.startswith(magic)), None)

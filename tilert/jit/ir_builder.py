@@ -9,7 +9,7 @@ and branches that run later. This generator doubles a row of float32:
         (out.data + cell).store((x.data + cell).load(k.lanes, mask) * 2, mask)
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -218,6 +218,23 @@ class IrBuilder:
         # llvmlite reads the signature of a call from the pointer's type.
         callee.type = ir.PointerType(self._signature)
         return Number(self, self.ir.call(callee, [arguments.raw, workspace.raw]), INT64)
+
+    def outlined(self, name: str, body: Callable[..., Number], *arguments: Number) -> Number:
+        """Emits a call of a function, which `body` generates the first time that it is named.
+
+        Its result has the type of its first argument. `body` may emit no loop, branch or variable.
+        """
+        first, raws = arguments[0], [x.raw for x in arguments]
+        if (function := self._module.globals.get(name)) is None:
+            signature = ir.FunctionType(first.raw.type, [raw.type for raw in raws])
+            function = ir.Function(self._module, signature, name)
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            caller, self.ir = self.ir, ir.IRBuilder(function.append_basic_block())
+            pairs = zip(function.args, arguments, strict=True)
+            self.ir.ret(body(*(Number(self, raw, x.dtype, x.lanes) for raw, x in pairs)).raw)
+            self.ir = caller
+        return Number(self, self.ir.call(function, raws), first.dtype, first.lanes)
 
     def move(self, target: Pointer, source: Pointer, nbytes: Number) -> None:
         """Emits a memmove: a copy of `nbytes` bytes between places that may overlap."""

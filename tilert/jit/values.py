@@ -207,9 +207,9 @@ class Number:
         return Number(self.k, raw, dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> "Number":
-        """Reads the same bits as another type of the same size."""
-        raw = self.k.ir.bitcast(self.raw, ir_type(dtype, self.lanes))
-        return Number(self.k, raw, dtype, self.lanes)
+        """Reads the same bits as another type. A vector gets as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Number(self.k, self.k.ir.bitcast(self.raw, ir_type(dtype, lanes)), dtype, lanes)
 
     def splat(self, lanes: int) -> "Number":
         """Copies a scalar into every lane of a vector. A vector stays as it is."""

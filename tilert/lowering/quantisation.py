@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tilert.dtypes import FLOAT32, FLOAT64, DType, finite_range, kind, working_type
-from tilert.graph.constant import Literal
+from tilert.graph.constant import Derived, Literal
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
 from tilert.ops.base import common_type, replace_at, require
+from tilert.ops.movers import Reshape
 from tilert.region import Array, ceil_div
 
 
@@ -58,6 +59,9 @@ def dequantise(
 ) -> Value:
     """Returns the real numbers that `q` stands for, as `dtype`."""
     wide = working_type(dtype)
+    if isinstance(q.constant, Literal) and q.dtype.itemsize == 1 and q.rank:
+        # What is made of a Literal is computed at once. Passes find the integers in a recipe.
+        q = q.graph.constant(Derived(q.spec, Reshape(q.shape), (q.constant,)))
 
     def formula(q: Value, scale: Value, zero_point: Value | None = None) -> Value:
         steps = cast(q, wide) if zero_point is None else cast(q, wide) - cast(zero_point, wide)

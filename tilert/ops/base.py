@@ -111,6 +111,10 @@ class Op(ABC):
         """The generated kernel for these specs, or None if `compute` must do the work."""
         return None
 
+    def sum_type(self, first: DType) -> DType:
+        """The type that an operator which takes an epilogue gives it, by its first input's."""
+        return first
+
     def view(self, x: TensorSpec, layout: Layout) -> Layout | None:
         """The layout of the output within the buffer of the only input, which lies at `layout`.
 

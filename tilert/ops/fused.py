@@ -43,11 +43,13 @@ class Fused(Op):
         return self.head.effort(out, *inputs[: self.arity]) + len(self.epilogue.program)
 
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
-        head = self.head.temporaries(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
-        return out.size * inputs[0].dtype.itemsize + max(head, self.epilogue.temporaries(out))
+        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
+        head = self.head.temporaries(sums, *inputs[: self.arity])
+        return sums.nbytes + max(head, self.epilogue.temporaries(out))
 
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
-        launch = self.head.native(out._replace(dtype=inputs[0].dtype), *inputs[: self.arity])
+        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
+        launch = self.head.native(sums, *inputs[: self.arity])
         if launch is None:
             return None
         assert isinstance(launch.kernel, WithEpilogue)
@@ -56,8 +58,7 @@ class Fused(Op):
         return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
-        # The output of every head has the type of its first input.
-        dtype = inputs[0].data.dtype
+        dtype = self.head.sum_type(inputs[0].data.dtype)
         sums = out.data if out.data.dtype == dtype else np.empty(out.data.shape, dtype)
         self.head.compute(out._replace(data=sums), *inputs[: self.arity])
         evaluate(self.epilogue.program, out.data, sums, *(x.data for x in inputs[self.arity :]))

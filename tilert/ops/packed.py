@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar
 
+from tilert.dtypes import DType
+from tilert.jit.dots import FMA, Dot
 from tilert.jit.kernel import Launch
 from tilert.kernels.native.addresses import window_parameters, workspace_bytes
 from tilert.kernels.native.channelwise import ChannelwiseKernel
@@ -19,6 +21,7 @@ from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.resampling import ResampleKernel
 from tilert.kernels.native.sliding import CHUNK_RUNS, SlidingKernel
 from tilert.kernels.native.vector_product import VectorProductKernel
+from tilert.kernels.native.weights import Storage
 from tilert.kernels.native.window_kernel import WindowKernel
 from tilert.kernels.window import Window
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes
@@ -75,7 +78,9 @@ class PackedWindowOp(NativeOnly):
     ) -> Launch:
         """Chooses the size of a chunk, and passes it and the window before `parameters`."""
         fewest, most = CHUNK_PIXELS
-        pixel_bytes = 4 * (nominal(x.shape[-1]) + nominal(out.shape[-1])) + 8 * self.taps
+        pixel_bytes = (
+            x.dtype.itemsize * (nominal(x.shape[-1]) + nominal(out.shape[-1])) + 8 * self.taps
+        )
         chunk = ceil_div(min(max(CHUNK_BYTES // pixel_bytes, fewest), most), self.tile.rows)
         chunk *= self.tile.rows
         workspace = workspace_bytes(x.shape[-1], chunk, self.taps + 1)
@@ -85,45 +90,74 @@ class PackedWindowOp(NativeOnly):
 
 @dataclass(frozen=True)
 class Contraction(PackedWindowOp):
-    """A convolution or a matrix product, with weights packed as `kernels/native/dense.py` says."""
+    """A convolution or a matrix product, with weights packed as `kernels/native/dense.py` says.
+
+    Its further inputs are the tables of `weights.py` or of `zero_points.py` in that folder.
+    """
 
     channels: int
     """The output channels, without those that pad the last block of weights."""
     groups: int = 1
     merged: bool = False
     """Whether a row of the window is read as one tap. Its pixels must then lie end to end."""
+    dot: Dot = FMA
+    storage: Storage | None = None
 
-    def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
+    def sum_type(self, first: DType) -> DType:
+        return self.dot.sum_type
+
+    def infer(self, x: TensorSpec, weights: TensorSpec, *_: TensorSpec) -> TensorSpec:
         batch, pixels = weights.rank - 3, self.pixels(x)
         leading = broadcast_shapes(pixels[:batch], weights.shape[:batch])
-        return x._replace(shape=(*leading, *pixels[batch:], self.channels))
+        return TensorSpec((*leading, *pixels[batch:], self.channels), self.dot.sum_type)
 
-    def footprint(self, out: TensorSpec, x: TensorSpec, w: TensorSpec) -> tuple[Footprint, ...]:
-        batch, last, grain = w.rank - 3, out.rank - 1, self.grain(out)[-1]
+    def footprint(self, out: TensorSpec, x: TensorSpec, *w: TensorSpec) -> tuple[Footprint, ...]:
+        batch, last, grain = w[0].rank - 3, out.rank - 1, self.grain(out)[-1]
         group = blocks(grain, x.shape[-1] // self.groups) if self.groups > 1 else None
         pixels = Footprint.aligned(x.rank, window_reaches(self.window) | {last: group})
         block = Follow(last, blocks(grain, ceil_div(grain, self.tile.width)))
-        x_batch, w_batch = (Footprint.broadcast(t.shape[:batch], out.shape[:batch]) for t in (x, w))
-        return Footprint([*x_batch, *pixels[batch:]]), Footprint([*w_batch, block, None, None])
+
+        def batches(y: TensorSpec) -> Footprint:
+            return Footprint.broadcast(y.shape[:batch], out.shape[:batch])
+
+        def by_block(y: TensorSpec) -> Footprint:
+            is_shared = y.shape[-3] != w[0].shape[-3]
+            return Footprint([*batches(y), None if is_shared else block, None, None])
+
+        weights = (by_block(y) if y.rank else Footprint() for y in w)
+        return Footprint([*batches(x), *pixels[batch:]]), *weights
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         channels = self.channels // self.groups if self.groups > 1 else self.tile.width
         return (*[1] * (out.rank - 1), channels)
 
-    def flops(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> float:
-        return 2 * weights.shape[-2]
+    def flops(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec, *_: TensorSpec) -> float:
+        return 2 * weights.shape[-2] * (self.storage.fields if self.storage else self.dot.terms)
 
-    def native(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> Launch:
+    def effort(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return self.flops(out, *inputs) / self.dot.speedup
+
+    def native(
+        self, out: TensorSpec, x: TensorSpec, weights: TensorSpec, *tables: TensorSpec
+    ) -> Launch:
         if self.merged:
             *outer, row = self.window
             plain = replace(self, window=(*outer, row._replace(size=1)), merged=False)
-            merged_shape = (*x.shape[:-1], row.size * x.shape[-1])
-            return plain.native(out, x._replace(shape=merged_shape), weights)
+            merged_shape = (*x.shape[:-1], weights.shape[-2] // plain.taps * self.dot.terms)
+            return plain.native(out, x._replace(shape=merged_shape), weights, *tables)
         depth, batch = x.shape[-1] // self.groups, weights.rank - 3
+        corrections = tables[1].shape[-2] if tables and not self.storage else 0
+        form = self.dot, corrections, self.storage
         if not self.window and self.groups == 1 and prod(out.shape[batch:-1]) == 1:
-            return Launch(VectorProductKernel(out.rank, self.tile, batch))
-        kernel = DenseKernel(out.rank, len(self.window), self.tile, batch, unroll_for(depth))
-        return self.launch(kernel, out, x, depth, self.channels // self.groups)
+            return Launch(VectorProductKernel(out.rank, self.tile, batch, *form))
+        unroll = unroll_for(depth // self.dot.terms)
+        kernel = DenseKernel(out.rank, len(self.window), self.tile, batch, unroll, *form)
+        launch = self.launch(kernel, out, x, depth, self.channels // self.groups)
+        if self.storage:
+            return launch._replace(workspace=launch.workspace + 4 * (depth + 4) * self.tile.width)
+        # The sum of each pixel's cells takes less than one more row of the table of addresses.
+        cell_sums = launch.operand_workspace if corrections > 1 else 0
+        return launch._replace(workspace=launch.workspace + cell_sums)
 
 
 @dataclass(frozen=True)

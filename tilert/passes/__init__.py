@@ -7,8 +7,10 @@ from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
 from tilert.passes.attention import fuse_attention
 from tilert.passes.fusion import fuse
+from tilert.passes.gathers import gather_stored_cells
 from tilert.passes.halves import widen_halves
 from tilert.passes.indices import localise_indexing
+from tilert.passes.integers import find_integer_products
 from tilert.passes.layer_norm import fuse_layer_norms
 from tilert.passes.merged_axes import keep_axes_apart
 from tilert.passes.packing import pack
@@ -17,6 +19,7 @@ from tilert.passes.pools import split_large_pools
 from tilert.passes.products import split_long_products
 from tilert.passes.recompute import recompute_cheap_values
 from tilert.passes.reductions import split_long_reductions
+from tilert.passes.requantise import fold_requantising
 from tilert.passes.rolls import flatten_rolls
 from tilert.passes.running_totals import split_running_totals
 from tilert.passes.scales import fold_scales
@@ -38,12 +41,15 @@ def simplify(graph: Graph, *, native: bool) -> None:
     fuse_attention(graph)
     share_statistics(graph)
     keep_axes_apart(graph)
+    find_integer_products(graph)
+    gather_stored_cells(graph)
     split_long_products(graph)
     split_running_totals(graph)
     cancel_transposes(graph)
     flatten_rolls(graph)
     fold_padding(graph)
     fold_scales(graph)
+    fold_requantising(graph)
     if native:
         fuse_layer_norms(graph)
     recompute_cheap_values(graph)

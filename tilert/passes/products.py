@@ -20,6 +20,7 @@ from tilert.graph.patterns import anything, node
 from tilert.lowering import compose
 from tilert.lowering.padding import pad
 from tilert.ops.base import replace_at
+from tilert.ops.blocks import RoundBlocks
 from tilert.ops.matmul import MatMul
 from tilert.ops.windowed import Conv
 from tilert.passes.rewrite import replace_matches
@@ -50,7 +51,8 @@ def _product_in_blocks(_: Value, a: Value, b: Value) -> Value:
 def _is_long(value: Value) -> bool:
     x, weights = value.inputs
     if isinstance(value.op, MatMul):
-        return x.shape[-1] > LONG_PRODUCT and value.spec.size > 0
+        is_in_blocks = isinstance(x.op, RoundBlocks)  # Its kernel sums each block by itself.
+        return x.shape[-1] > LONG_PRODUCT and value.spec.size > 0 and not is_in_blocks
     return (
         value.dtype == FLOAT32
         and prod(weights.shape[1:]) > LONG_CONVOLUTION

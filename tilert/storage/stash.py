@@ -5,9 +5,9 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -17,31 +17,25 @@ from tilert.storage.mapping import Mapping, map_file
 
 MIN_STASH_BYTES = 16 << 20
 """Fewer bytes than this stay in memory, where they weigh less than the interpreter itself."""
-COPY_BYTES = 256 << 10
-"""The bytes that are copied to a stash at a time. They stay in the cache meanwhile."""
 
 
-def suits_stash(nbytes: int) -> bool:
-    return nbytes >= MIN_STASH_BYTES
+def stash(pieces: Iterable[tuple[int, bytes]], nbytes: int) -> Mapping | None:
+    """A read-only mapping of a new file of `nbytes`, which has each piece at its offset.
 
-
-def stash(source: BinaryIO, spans: dict[int, range]) -> Mapping | None:
-    """A read-only mapping of a new file that has, at each offset, a span of `source`'s bytes.
-
-    Returns None if they are too few bytes to matter, if no folder takes them, or if `source` lacks
-    some. The file is written before it is mapped, so a full disk cannot kill the process later.
+    Returns None if they are too few bytes to matter, or if no folder takes them. The file is
+    written before it is mapped, so a full disk cannot kill the process later.
     """
-    nbytes = max((offset + len(span) for offset, span in spans.items()), default=0)
-    if not suits_stash(nbytes):
+    if nbytes < MIN_STASH_BYTES:
         return None
-    with suppress(OSError, EOFError):
+    with suppress(OSError):
         folder = disk_backed_folder()
         if nbytes <= shutil.disk_usage(folder).free:
             fill_standard_descriptors()
             with tempfile.TemporaryFile(prefix="tilert-", dir=folder) as file:
-                for offset, span in spans.items():
+                file.truncate(nbytes)
+                for offset, piece in pieces:
                     file.seek(offset)
-                    file.writelines(_pieces(source, span))
+                    file.write(piece)
                 file.flush()
                 return map_file(file.fileno(), nbytes, writable=False)
     return None
@@ -68,12 +62,3 @@ def give_back(mapping: Mapping) -> None:
     if sys.platform != "win32":
         with suppress(OSError):  # Locked pages cannot be given back.
             mapping.madvise(mmap.MADV_DONTNEED)
-
-
-def _pieces(source: BinaryIO, span: range) -> Iterator[bytes]:
-    source.seek(span.start)
-    for start in span[::COPY_BYTES]:
-        size = min(COPY_BYTES, span.stop - start)
-        if len(piece := source.read(size)) < size:
-            raise EOFError
-        yield piece

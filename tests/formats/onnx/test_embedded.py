@@ -2,13 +2,12 @@
 
 import os
 import pickle
-import threading
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 import tilert
 from tests.formats.onnx.models import parse
@@ -33,12 +32,6 @@ def set_weights(node):
 
 def in_initialiser():
     return parse(ADD, odd=np.zeros(LARGE_BYTES + 1, "uint8"), w=WEIGHTS)
-
-
-def in_list_of_floats():
-    model = parse(ADD)
-    model.graph.initializer.append(helper.make_tensor("w", TensorProto.FLOAT, [20_001], WEIGHTS))
-    return model
 
 
 def in_constant_node():
@@ -67,9 +60,7 @@ def in_branch():
     return model
 
 
-@pytest.mark.parametrize(
-    "make", [in_initialiser, in_list_of_floats, in_constant_node, in_function, in_branch]
-)
+@pytest.mark.parametrize("make", [in_initialiser, in_constant_node, in_function, in_branch])
 def test_weights_leave_the_proto_and_survive_pickling(make):
     proto = make()
     for model in tilert.load(proto), pickle.loads(pickle.dumps(tilert.load(proto))):
@@ -85,14 +76,6 @@ def test_the_file_is_not_needed_after_loading(tmp_path):
     path.unlink()
     for source in model, tilert.load(model, any_size=True):
         assert_same_bits(run_everywhere(source, ONE)[0], WEIGHTS + 1)
-
-
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs a named pipe")
-def test_a_model_may_come_through_a_pipe(tmp_path):
-    os.mkfifo(path := tmp_path / "pipe")
-    data = in_initialiser().SerializeToString()
-    threading.Thread(target=path.write_bytes, args=[data], daemon=True).start()
-    assert_same_bits(tilert.reference.run(path, ONE)[0], WEIGHTS + 1)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float64", ml_dtypes.int4, ml_dtypes.uint2])

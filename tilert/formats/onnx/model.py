@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError
 
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
@@ -70,31 +69,25 @@ class OnnxModel(SizedModel):
 
         Pickles of format version 1 call this method by name, with the first three arguments.
         """
-        return cls.from_file(BytesIO(data), path, options, pickled)
+        return cls.taking(parsed(data), path, options, pickled)
 
     @classmethod
-    def from_file(
+    def taking(
         cls,
-        file: BinaryIO,
+        proto: onnx.ModelProto,
         path: Path | None,
         options: Options,
         pickled: Fingerprints | None = None,
     ) -> Self:
-        """Reads all of a seekable file, which is not needed afterwards."""
-        proto, stash = slimmed(file) or (_parsed(file), None)
+        """The model of a proto that the caller has no further use for."""
+        proto, stash = slimmed(proto)
         return cls(proto, ExternalWeights(path, pickled, stash), options)
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, options: Options) -> Self:
-        try:
-            slim = slimmed(BytesIO(proto.SerializeToString()))
-        except (EncodeError, ValueError):  # A proto of over 2 GiB cannot be serialised.
-            slim = None
-        if slim:
-            return cls(slim.proto, ExternalWeights(None, stash=slim.stash), options)
         own = onnx.ModelProto()
         own.CopyFrom(proto)
-        return cls(own, None, options)
+        return cls.taking(own, None, options)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         scope = dict(zip(self._body.inputs, inputs, strict=True))
@@ -117,9 +110,8 @@ class OnnxModel(SizedModel):
         return reduced("onnx", data, external.model, self.options, external.fingerprints())
 
 
-def _parsed(file: BinaryIO) -> onnx.ModelProto:
-    file.seek(0)
+def parsed(data: bytes) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(file.read())
+        return onnx.ModelProto.FromString(data)
     except DecodeError:
         raise ModelError("not an ONNX or TFLite model, or a damaged or cut-off one") from None

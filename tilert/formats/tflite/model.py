@@ -1,8 +1,7 @@
 """A TFLite file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
 from collections.abc import Iterator, Sequence
-from io import SEEK_END, BytesIO
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,10 +24,9 @@ from tilert.storage.stash import borrowed, give_back, stash
 
 
 class TfliteModel(SizedModel):
-    def __init__(self, source: BinaryIO | bytes | Mapping, options: Options) -> None:
-        """`source` is a seekable file, its bytes, or the stash that another model made of them."""
-        source = BytesIO(source) if isinstance(source, bytes) else source
-        self._data = source if isinstance(source, Mapping) else _contents(source)
+    def __init__(self, data: bytes | Mapping, options: Options) -> None:
+        """`data` is a file's bytes, or the stash that another model has made of them."""
+        self._data = data if isinstance(data, Mapping) else stash([(0, data)], len(data)) or data
         self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(self._data)]
         _refuse_missing(_reachable(self._subgraphs), options)
         main = self._subgraphs[0]
@@ -57,14 +55,6 @@ class TfliteModel(SizedModel):
         if isinstance(data, Mapping):
             data = borrowed(np.frombuffer(data, np.uint8)).tobytes()
         return reduced("tflite", data, self.options)
-
-
-def _contents(file: BinaryIO) -> bytes | Mapping:
-    """The bytes of a file, which are kept in a stash if they are many."""
-    if (mapping := stash(file, {0: range(file.seek(0, SEEK_END))})) is not None:
-        return mapping
-    file.seek(0)
-    return file.read()
 
 
 def _port(tensor: TensorRecord, name: str, shape: Sizes | None) -> Port:

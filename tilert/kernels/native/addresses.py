@@ -20,9 +20,9 @@ fall.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilert.dtypes import FLOAT32, INT64
+from tilert.dtypes import INT64
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
-from tilert.jit.values import Number, Pointer
+from tilert.jit.values import Number, Operand, Pointer
 from tilert.kernels.native.epilogue import StreamedInput
 from tilert.kernels.native.register_tiles import MAX_ROWS
 from tilert.kernels.window import Window
@@ -49,7 +49,7 @@ def window_parameters(window: Window) -> tuple[int, ...]:
 
 
 def workspace_bytes(channels: int, chunk: int, rows: int) -> int:
-    """The bytes of a float32 filler and of a table with `rows` rows for `chunk` pixels."""
+    """The most bytes of a filler and of a table with `rows` rows for `chunk` pixels."""
     return 4 * round_up(channels, FILLER_UNIT) + 8 * rows * (chunk + SPARE_ENTRIES)
 
 
@@ -63,7 +63,7 @@ class AddressTable:
         window: Sequence[AxisArguments],
         x: TensorArgument,
         targets: Sequence[tuple[StreamedInput, TensorArgument]],
-        fill: float,
+        fill: Operand,
     ) -> None:
         """`targets` are the tensors with a row of their own, of which the output is the first."""
         self._k, self._window, self._x, self._targets = k, window, x, targets
@@ -75,11 +75,15 @@ class AddressTable:
         for axis in window:
             self.taps *= axis.size
 
-        self._filler = k.workspace.of(FLOAT32)
+        self.cell_type = x.data.dtype
+        self._filler = k.workspace.of(self.cell_type)
+        filling = fill if isinstance(fill, Number) else k.constant(fill, self.cell_type)
         cells = (x.sizes[-1] + (FILLER_UNIT - 1)) // FILLER_UNIT * FILLER_UNIT
         with k.loop(cells, step=k.lanes) as cell:
-            (self._filler + cell).store(k.constant(fill, FLOAT32, k.lanes))
+            (self._filler + cell).store(filling.splat(k.lanes))
         self._table = (self._filler + cells).of(INT64)
+        self.end = self._table + self.pitch * (self.taps + len(targets))
+        """The first address after the table, from which the kernel may use the workspace."""
 
     def tap_row(self, pixel: Number) -> Pointer:
         """The first tap's entry for `pixel`. Each further tap's entry is `pitch` further on."""
@@ -128,8 +132,9 @@ class AddressTable:
     ) -> None:
         """Writes `length` entries for every tap, starting with the output pixel at `index`."""
         k, x, window = self._k, self._x, self._window
+        pixel_bytes = x.strides[-2] * self.cell_type.itemsize
         if not window:
-            self._write(entries, length, x.at(index).address(), x.strides[-2] * 4)
+            self._write(entries, length, x.at(index).address(), pixel_bytes)
             return
         row, plain = k.variable(entries), len(index) - len(window)
         with k.loops([axis.size for axis in window]) as taps:
@@ -144,9 +149,7 @@ class AddressTable:
             for cell, size in zip(cells[:-1], x.sizes[plain:], strict=False):
                 extent = cell.within(size).choose(extent, 0)
             stride, start = stride or window[-1].stride, x.at([*index[:plain], *cells]).address()
-            self._write(
-                row.value, length, start, x.strides[-2] * stride * 4, (cells[-1], stride, extent)
-            )
+            self._write(row.value, length, start, pixel_bytes * stride, (cells[-1], stride, extent))
             row.value += self.pitch
 
     def _write(

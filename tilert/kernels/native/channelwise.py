@@ -28,7 +28,7 @@ class ChannelwiseKernel(WindowKernel):
 
     def emit(self, k: IrBuilder) -> None:
         tile, lanes, window = self.tile, self.tile.lanes, self.read_window(k)
-        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        out, x = k.tensor(self.epilogue.stored_type(), self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
         identity = IDENTITIES[self.combiner]
         walk = PixelWalk(k, self, window, out, x, fill=identity)
@@ -39,7 +39,7 @@ class ChannelwiseKernel(WindowKernel):
                     weights = k.variable(packed.at([channel // tile.width])) if packed else None
                     with (
                         tile.sums(k, walk.results, tile.rows, identity) as sums,
-                        walk.taps(rows, tile.rows) as pixels,
+                        walk.taps(rows.first, tile.rows) as pixels,
                     ):
                         for number, mask in enumerate(masks):
                             cells = [

@@ -55,10 +55,9 @@ class Epilogue(NamedTuple):
     program: Program = ()
     operands: tuple[StreamedInput, ...] = ()
 
-    @property
-    def dtype(self) -> DType:
-        """The type that the kernel stores."""
-        return self.program[-1].dtype if self.program else FLOAT32
+    def stored_type(self, results: DType = FLOAT32) -> DType:
+        """The type that a kernel stores, if its own results have the type `results`."""
+        return self.program[-1].dtype if self.program else results
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class EpilogueWriter:
     def __init__(self, k: IrBuilder, epilogue: Epilogue, out: TensorArgument) -> None:
         self._program = epilogue.program
         self._operands = [(x, k.tensor(x.dtype, x.rank)) for x in epilogue.operands]
-        own = StreamedInput(epilogue.dtype, len(out.sizes), per_row=True, uniform=False)
+        own = StreamedInput(out.data.dtype, len(out.sizes), per_row=True, uniform=False)
         self.row_tensors = [(own, out), *((s, x) for s, x in self._operands if s.per_row)]
         """The output, and the operands that have a row for each of its rows."""
 

@@ -154,6 +154,12 @@ def _abs(x: Number) -> Number:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x)
 
 
+def _shift_right(x: Number, count: Number) -> Number:
+    """As in NumPy, a count that is negative or as large as the type leaves only the sign."""
+    last = 8 * x.dtype.itemsize - 1
+    return count.within(count.like(last + 1)).choose(x >> (count & last), x >> last >> 1)
+
+
 FUNCTIONS: dict[str, Callable[..., Number]] = {
     "cast": lambda x: x,
     "convert": lambda x: x,
@@ -175,6 +181,7 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "and": lambda a, b: a & b,
     "or": lambda a, b: a | b,
     "xor": lambda a, b: a ^ b,
+    "shift_right": _shift_right,
     "not": lambda x: ~x,
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,

@@ -145,7 +145,7 @@ class LayerNormKernel(WithEpilogue):
 
     def emit(self, k: IrBuilder) -> None:
         (epsilon,), lanes = k.parameters(1), k.lanes
-        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        out, x = k.tensor(self.epilogue.stored_type(), self.rank), k.tensor(FLOAT32, self.rank)
         writer = EpilogueWriter(k, self.epilogue, out)
         result, width = k.buffer(FLOAT32, lanes), x.sizes[-1]
 

@@ -10,12 +10,11 @@ of 8 lanes, and for 16 channels the best register tile is 6 rows by 2 vectors:
 Each input channel then costs 2 + 6 loads for 12 multiply-adds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from tilert.dtypes import FLOAT32
 from tilert.jit.ir_builder import IrBuilder, Variable
 from tilert.jit.isa import Isa
 from tilert.jit.values import Mask, Number, Pointer
@@ -27,6 +26,9 @@ SUMS_IN_FLIGHT = 8
 """The independent sums that keep a core busy: two multiply-add units of four cycles each."""
 ANY_REST = -1
 """The `rest` of a layer whose count of channels is a free size, which kernels read as they run."""
+
+Starts: TypeAlias = Callable[[int], list[Number]]
+"""Emits the first value of each vector in one row of a register tile."""
 
 
 class PixelGroup(NamedTuple):
@@ -84,12 +86,14 @@ class RegisterTile(NamedTuple):
 
     @contextmanager
     def sums(
-        self, k: IrBuilder, target: Pointer, rows: int, start: float = 0
+        self, k: IrBuilder, target: Pointer, rows: int, start: float | Starts = 0
     ) -> Iterator[list[list[Variable[Number]]]]:
         """Gives its body the sums of `rows` pixels, and then stores them densely at `target`."""
         k.clobber_registers()
-        initial = k.constant(start, FLOAT32, self.lanes)
-        sums = [[k.variable(initial) for _ in range(self.vectors)] for _ in range(rows)]
+        if not callable(start):
+            initial = [k.constant(start, target.dtype, self.lanes)] * self.vectors
+        starts = (start(row) if callable(start) else initial for row in range(rows))
+        sums = [list(map(k.variable, row)) for row in starts]
         yield sums
         for number, total in enumerate(total for row in sums for total in row):
             (target + number * self.lanes).store(total.value)

@@ -66,7 +66,7 @@ class SlidingKernel(ChannelwiseKernel):
 
     def emit(self, k: IrBuilder) -> None:
         tile, (chunk, (*outer, row)) = self.tile, self.read_window(k)
-        out, x = k.tensor(self.epilogue.dtype, self.rank), k.tensor(FLOAT32, self.rank)
+        out, x = k.tensor(self.epilogue.stored_type(), self.rank), k.tensor(FLOAT32, self.rank)
         packed = k.tensor(FLOAT32, 3) if self.weighted else None
         writer, identity = EpilogueWriter(k, self.epilogue, out), IDENTITIES[self.combiner]
         window = [*outer, row._replace(size=k.lift(1))]

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilert.dtypes import FLOAT32
+from tilert.dtypes import FLOAT32, DType
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
-from tilert.jit.values import Mask, Number, Pointer
+from tilert.jit.values import Mask, Number, Operand, Pointer
 from tilert.kernels.native.addresses import AddressTable, AxisArguments
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
@@ -44,12 +44,13 @@ class PixelWalk:
         window: tuple[Number, list[AxisArguments]],
         out: TensorArgument,
         x: TensorArgument,
-        fill: float = 0,
+        fill: Operand = 0,
+        sum_type: DType = FLOAT32,
     ) -> None:
         self._k, self._tile, self._out, self._chunk = k, kernel.tile, out, window[0]
         self._writer = EpilogueWriter(k, kernel.epilogue, out)
         self.addresses = AddressTable(k, *window, x, self._writer.row_tensors, fill)
-        self.results = k.buffer(FLOAT32, kernel.tile.rows * kernel.tile.width)
+        self.results = k.buffer(sum_type, kernel.tile.rows * kernel.tile.width)
         """The buffer in which `store` expects a register tile's sums."""
 
     @contextmanager
@@ -69,11 +70,11 @@ class PixelWalk:
             yield count
 
     @contextmanager
-    def taps(self, rows: PixelGroup, count: int) -> Iterator[list[Pointer]]:
+    def taps(self, first: Number, count: int) -> Iterator[list[Pointer]]:
         """Emits a loop over the taps, and gives its body the input pixel of `count` outputs."""
-        entries = self._k.variable(self.addresses.tap_row(rows.first))
+        entries = self._k.variable(self.addresses.tap_row(first))
         with self._k.loop(self.addresses.taps):
-            yield [entries.value.follow(row, FLOAT32) for row in range(count)]
+            yield [entries.value.follow(row, self.addresses.cell_type) for row in range(count)]
             entries.value += self.addresses.pitch
 
     def store(self, rows: PixelGroup, channel: Number, masks: Sequence[Mask]) -> None:

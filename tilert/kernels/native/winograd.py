@@ -51,7 +51,7 @@ class WinogradKernel(WithEpilogue):
     def emit(self, k: IrBuilder) -> None:
         side, tile = self.side, self.tile
         batch, *before = k.parameters(3)
-        out, x = k.tensor(self.epilogue.dtype, 4), k.tensor(FLOAT32, 4)
+        out, x = k.tensor(self.epilogue.stored_type(), 4), k.tensor(FLOAT32, 4)
         packed, writer = k.tensor(FLOAT32, 3), EpilogueWriter(k, self.epilogue, out)
         counts = [out.sizes[0], *(k.ceil_div(size, side) for size in out.sizes[1:3])]
         blocks = counts[0] * counts[1] * counts[2]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilert
-from tests.formats.onnx.calls import Call, Stored, noise, run_in_onnx_runtime
+from tests.formats.onnx.calls import Call, noise, run_in_onnx_runtime
 from tests.matching import assert_matches
 
 
@@ -117,17 +117,6 @@ def test_embeddings_may_be_quantised():
     words, mask = counts([8, 0, 3], [1, 1, 5]), counts([1, 1, 1], [1, 0, 0])
     call = contrib("QEmbedLayerNormalization", words, MASK, *stored, mask, *parameters, outputs=2)
     call.assert_as_onnx_runtime(np.float32, np.int32)
-
-
-@pytest.mark.parametrize(
-    ("bits", "zeros"),
-    [(4, None), (4, noise(5 * 2, dtype="uint8")), (4, noise(5, 3)), (8, None), (2, None)],
-)
-def test_packed_weights_may_end_within_a_block(bits, zeros):
-    stored = [noise(5, 3, 2 * bits, dtype="uint8"), scales(5 * 3), zeros]
-    operands = [None if x is None else Stored(x) for x in stored]
-    call = contrib("MatMulNBits", noise(2, 40), *operands, K=40, N=5, bits=bits, block_size=16)
-    call.assert_as_onnx_runtime()
 
 
 def test_a_hybrid_lstm_is_the_float_one_of_its_weights():

@@ -1,27 +1,21 @@
-"""Quantised operators. Products run in float32, on steps from the zero point."""
+"""Quantised operators. Products are written on steps from the zero point, as wide numbers.
 
-from math import prod
+`passes/integers.py` finds the bytes behind those again.
+"""
+
 from typing import Any
 
-from tilert.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType, bit_width, kind, type_name
+from tilert.dtypes import FLOAT32, INT32, UINT8, DType, bit_width, kind, type_name
 from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import windows
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.graph.core import Value, elementwise
-from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
-from tilert.lowering.functions import add_all, where
-from tilert.lowering.padding import pad
+from tilert.lowering.functions import where
 from tilert.lowering.quantisation import dequantise, quantise
-from tilert.ops import winograd
 from tilert.ops.base import common_type, require
-from tilert.ops.windowed import Conv
-from tilert.region import ceil_div
-
-EXACT_DEPTH = 256
-"""This many products of 8-bit differences sum to less than 2**24, so float32 is exact."""
 
 
 @imports("QuantizeLinear", "com.microsoft::QuantizeLinear")
@@ -92,12 +86,8 @@ def matmul_integer(
 ) -> Value:
     _require_bytes(a, b)
     require(min(a.rank, b.rank) > 0, "it does not take scalars")
-    rows, columns = _steps(a, a_zero, -2), _steps(b, b_zero, -1)
-    depth, down = a.shape[-1], max(b.rank - 2, 0)
-    require(depth == b.shape[down], f"{depth} columns meet {b.shape[down]} rows")
-    cuts = _cuts(depth, EXACT_DEPTH)
-    pieces = [(compose.sliced(rows, {-1: c}), compose.sliced(columns, {down: c})) for c in cuts]
-    return add_all([cast(compose.matmul(*piece), INT32) for piece in pieces])
+    rows, columns = _steps(a, a_zero, -2, INT32), _steps(b, b_zero, -1, INT32)
+    return compose.matmul(rows, columns)
 
 
 @imports("QLinearMatMul")
@@ -131,38 +121,9 @@ def conv_integer(
 ) -> Value:
     _require_bytes(x, w)
     window = windows.read_window(x, w.shape[2:], **attributes)
-    image, filters = map(windows.channels_last, (_steps(x, x_zero, 1), _steps(w, w_zero, 0)))
-    Conv(window, group).infer(image.spec, filters.spec)  # the pieces would hide a misfit
-    return windows.channels_first(_exact_conv(image, filters, window, group))
-
-
-def _exact_conv(x: Value, filters: Value, window: Window, groups: int) -> Value:
-    """As int32: the sum of convolutions that are so shallow that float32 does not round."""
-    taps, depth = prod(filters.shape[1:-1]), filters.shape[-1]
-    if groups == 1 and winograd.suits_winograd(window, depth):
-        # Winograd's transforms round, so each row of the filter gets a convolution of its own.
-        down, across = window
-        x = pad(x, [(0, 0), (down.before, down.after), (0, 0), (0, 0)])
-        height = x.shape[1] - down.size + 1
-        pieces = [
-            (compose.sliced(x, {1: slice(row, row + height)}), part)
-            for row, part in enumerate(compose.split_evenly(filters, down.size, 1))
-        ]
-        window = (Slide(), across)
-    elif taps * depth <= EXACT_DEPTH:
-        return cast(compose.conv(x, filters, window, groups), INT32)
-    elif groups == 1 and taps <= EXACT_DEPTH:
-        cuts = _cuts(depth, EXACT_DEPTH // taps)
-        pieces = [(compose.sliced(x, {-1: c}), compose.sliced(filters, {-1: c})) for c in cuts]
-    else:
-        return cast(compose.conv(cast(x, FLOAT64), cast(filters, FLOAT64), window, groups), INT32)
-    return add_all([_exact_conv(*piece, window, groups) for piece in pieces])
-
-
-def _cuts(extent: int, most: int) -> list[slice]:
-    """The fewest runs of at most `most` cells, about equal."""
-    size = ceil_div(extent, ceil_div(extent, most)) if extent else 1
-    return [slice(start, start + size) for start in range(0, extent or 1, size)]
+    steps = _steps(x, x_zero, 1, INT32), _steps(w, w_zero, 0, INT32)
+    image, filters = map(windows.channels_last, steps)
+    return windows.channels_first(compose.conv(image, filters, window, group))
 
 
 @imports("QLinearConv")
@@ -186,11 +147,11 @@ def quantised_conv(
     return quantise(dequantise(sums, factor, axis=1), 1, y_zero, y_zero.dtype, axis=1)
 
 
-def _steps(q: Value, zero_point: Value | None, axis: int) -> Value:
+def _steps(q: Value, zero_point: Value | None, axis: int, dtype: DType = FLOAT32) -> Value:
     """q - zero point, so that padding with zeros is right."""
     if zero_point is not None:
         common_type("fiu", q.spec, zero_point.spec)
-    return dequantise(q, 1, zero_point, axis=axis)
+    return dequantise(q, 1, zero_point, dtype, axis=axis)
 
 
 def _require_bytes(*inputs: Value) -> None:

@@ -6,8 +6,7 @@ Each dequantises its inputs, does the work of a standard operator in float32, an
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilert.dtypes import FLOAT32, UINT8
-from tilert.errors import UnsupportedError
+from tilert.dtypes import FLOAT32
 from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import recurrent, windows
 from tilert.formats.onnx.operators.activations import leaky_relu
@@ -21,7 +20,6 @@ from tilert.lowering import compose
 from tilert.lowering.functions import plus, where, widened
 from tilert.lowering.quantisation import dequantise, quantise
 from tilert.ops.base import require
-from tilert.region import ceil_div
 
 
 @imports("com.microsoft::QLinearAdd", "com.microsoft::QLinearMul")
@@ -211,43 +209,3 @@ def quantised_embeddings(
     triples = zip(rest[:5], rest[6:11], rest[11:], strict=True)
     real: list[Any] = [None if q is None else dequantise(q, *parts) for q, *parts in triples]
     return embed_layer_norm(context, words, segments, *[*real, rest[5]], epsilon=epsilon)
-
-
-@imports("com.microsoft::MatMulNBits")
-def packed_product(
-    _: Context,
-    a: Value,
-    b: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    order: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    accuracy_level: int = 0,
-    bits: int = 4,
-) -> Value:
-    """`accuracy_level` allows less than float32, and does not demand it."""
-    if order is not None or bits not in (2, 4, 8):
-        raise UnsupportedError("tilert supports weights of 2, 4 or 8 bits, without g_idx")
-    require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
-    blocks = ceil_div(K, block_size)
-    if zeros is None:
-        zeros = compose.full(a.graph, (N, blocks), 2 ** (bits - 1), UINT8)
-    else:
-        zeros = _unpacked(zeros, bits, N, blocks) if zeros.dtype == UINT8 else zeros
-        zeros = compose.reshape(zeros, (N, blocks))
-    scales = compose.reshape(scales, (N, blocks))
-    weights = dequantise(_unpacked(b, bits, N, K), scales, zeros, a.dtype, axis=1, block=block_size)
-    return plus(compose.matmul(a, compose.transpose(weights)), bias)
-
-
-def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Value:
-    """A matrix whose rows each start a byte, and fill bytes from the low bits."""
-    require(packed.dtype == UINT8, "its weights must be packed in uint8")
-    shifts = packed.graph.constant(range(0, 8, bits), UINT8)
-    fields = elementwise("shift_right", compose.reshape(packed, (rows, -1, 1)), shifts)
-    cells = compose.reshape(elementwise("and", fields, (1 << bits) - 1), (rows, -1))
-    return compose.sliced(cells, {1: slice(columns)})

@@ -1,8 +1,4 @@
-"""Puts native operators in place of float32 convolutions, products, pools, resizes and cells.
-
-A native kernel wants its weights packed: in blocks as wide as its register tile. Ordinary reshapes
-and transposes do that. On constant weights they fold away, and otherwise they are nodes of the run.
-"""
+"""Puts native operators in place of convolutions, products, pools, resizes and recurrent cells."""
 
 from dataclasses import replace
 from functools import reduce
@@ -10,52 +6,82 @@ from operator import mul
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32
+from tilert.dtypes import FLOAT32, INT32
 from tilert.graph.core import Graph, Value, constant_like, elementwise
+from tilert.graph.patterns import function_of
 from tilert.jit.isa import Isa
 from tilert.kernels.cells import PANEL
-from tilert.kernels.native.addresses import FILLER_UNIT
-from tilert.kernels.native.register_tiles import ANY_REST, RegisterTile
+from tilert.kernels.native.addresses import FILLER_UNIT as FILLER_UNIT
+from tilert.kernels.native.register_tiles import ANY_REST as ANY_REST
+from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import sliding_tile
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
-from tilert.kernels.window import Slide, Window
+from tilert.kernels.window import Slide as Slide
+from tilert.kernels.window import Window
 from tilert.lowering import compose
 from tilert.lowering.indexing import positions
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad as pad
+from tilert.lowering.quantisation import saturated
 from tilert.ops.elementwise import Elementwise
+from tilert.ops.integer import BYTES, FLOAT32_TERMS, IntegerProduct
 from tilert.ops.matmul import MatMul
-from tilert.ops.packed import THIN_DEPTH, Contraction, PerChannel, TableResample
+from tilert.ops.packed import THIN_DEPTH as THIN_DEPTH
+from tilert.ops.packed import Contraction as Contraction
+from tilert.ops.packed import (
+    PerChannel,
+    TableResample,
+)
 from tilert.ops.recurrence import Recurrence
-from tilert.ops.resampling import Pad, Resample, SamplerTaps
+from tilert.ops.resampling import Pad as Pad
+from tilert.ops.resampling import Resample, SamplerTaps
 from tilert.ops.windowed import Conv, Pool
 from tilert.ops.winograd import quickest_winograd
+from tilert.passes.packing.compact import compact_product
+from tilert.passes.packing.contractions import Operands, convolution, matrix_product
+from tilert.passes.packing.integers import integer_operands, steps
+from tilert.passes.packing.layouts import packed_columns, packed_filters
 from tilert.passes.rewrite import rewrite
-from tilert.sizes import is_free, nominal
+from tilert.passes.stored_forms import StoredForms
+from tilert.sizes import is_free as is_free
+from tilert.sizes import nominal
 
 MAX_TABLE_CELLS = 1 << 19
 """The most entries in a native resize's table of source cells. Images need far fewer than sound."""
 
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
+    forms = StoredForms()
+
     def rule(value: Value, inputs: list[Value]) -> Value | None:
+        if function_of(value) == "cast" and isinstance(value.inputs[0].op, IntegerProduct):
+            # The sums of a depthwise convolution are float32 already.
+            is_round_trip = function_of(inputs[0]) == "cast" and value.dtype == FLOAT32
+            return inputs[0].inputs[0] if is_round_trip else None
         if isinstance(value.op, Elementwise) or not all(x.spec.size for x in (value, *inputs)):
             return None
         match value.op:
             case Resample() as op if op.sampler.copies or value.dtype == FLOAT32:
                 return _resample(op, *inputs)
+            case IntegerProduct() as op:
+                return _integer_product(op, isa, *inputs)
+            case Pool("max") as op if value.dtype in BYTES:
+                largest = _pool(op, isa, value, compose.cast(inputs[0], FLOAT32))
+                return saturated(largest, value.dtype)
             case _ if value.dtype != FLOAT32:
                 return None
+            case Conv() as op if _is_depthwise(op, inputs[1]):
+                return _depthwise(op, isa, *inputs)
             case Conv() as op:
-                if (
-                    winograd
-                    and (winograd_op := _winograd_conv(op, isa, value, *inputs)) is not None
-                ):
-                    return winograd_op
-                return _conv(op, isa, *inputs)
+                quicker = _winograd_conv(op, isa, value, *inputs) if winograd else None
+                if quicker is not None:
+                    return quicker
+                return convolution(op, isa, Operands(inputs[0], inputs[1]))
             case MatMul() if inputs[0].shape[-1] == 1:  # An outer product has nothing to sum.
                 return inputs[0] * inputs[1]
             case MatMul():
-                return _matmul(isa, *inputs)
+                if (compact := compact_product(isa, inputs[0], forms.of(inputs[1]))) is not None:
+                    return compact
+                return matrix_product(isa, Operands(inputs[0], inputs[1]))
             case Pool() as op:
                 return _pool(op, isa, value, *inputs)
             case Recurrence() as op if op.suits_native_kernel(*value.input_specs):
@@ -65,27 +91,23 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
     rewrite(graph, rule)
 
 
-def _conv(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
-    channels, depth = filters.shape[0], filters.shape[-1]
-    if depth == 1 and op.groups == channels > 1:
-        native = _per_channel(op.window, "sum", isa, x)
-        return x.graph.add(native, x, _packed_filters(filters, 1, native.tile))
-    tile = RegisterTile.best(isa, int(channels // op.groups))
-    window = () if all(slide == Slide() for slide in op.window) else op.window
-    packed = _packed_filters(filters, op.groups, tile)
-    *outer, row = op.window
-    if (
-        op.groups == row.dilation == 1 < row.size
-        and depth <= THIN_DEPTH
-        and row.size * depth <= FILLER_UNIT
-    ):
-        # So few channels make the inner loop too short. In a dense copy of the input with its
-        # padding written out, a row of the window lies end to end, and can be one loop.
-        widths = (*[(0, 0)] * (x.rank - 2), (row.before, row.after), (0, 0))
-        x = x.graph.add(Pad(widths), x, constant_like(x, 0))
-        window = (*outer, row._replace(before=0, after=0))
-        return x.graph.add(Contraction(tile, window, channels, merged=True), x, packed)
-    return x.graph.add(Contraction(tile, window, channels, op.groups), x, packed)
+def _integer_product(op: IntegerProduct, isa: Isa, *inputs: Value) -> Value:
+    """A dot product has no use in a depthwise convolution, and float32 holds such short sums."""
+    (x, w, x_zero, w_zero), plain = inputs, op.plain
+    if isinstance(plain, MatMul):
+        return matrix_product(isa, integer_operands(isa, *inputs))
+    if not _is_depthwise(plain, w) or op.terms(w.spec) > FLOAT32_TERMS:
+        return convolution(plain, isa, integer_operands(isa, *inputs))
+    return compose.cast(_depthwise(plain, isa, steps(x, x_zero), steps(w, w_zero)), INT32)
+
+
+def _is_depthwise(op: Conv, filters: Value) -> bool:
+    return filters.shape[-1] == 1 and op.groups == filters.shape[0] > 1
+
+
+def _depthwise(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
+    native = _per_channel(op.window, "sum", isa, x)
+    return x.graph.add(native, x, packed_filters(filters, 1, native.tile.width))
 
 
 def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
@@ -98,10 +120,10 @@ def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> 
     tile = winograd_op.tile
     if winograd_op.untransformed:
         return x.graph.add(
-            winograd_op, x, _packed_filters(compose.move_axis(filters, -1, 1), 1, tile)
+            winograd_op, x, packed_filters(compose.move_axis(filters, -1, 1), 1, tile.width)
         )
     transform = np.kron(*[WINOGRAD_VARIANTS[winograd_op.side].filter_matrix()] * 2)
-    taps = compose.reshape(_packed_filters(filters, 1, tile), (-1, 9, depth * tile.width))
+    taps = compose.reshape(packed_filters(filters, 1, tile.width), (-1, 9, depth * tile.width))
     cells = compose.matmul(x.graph.constant(transform, FLOAT32), taps)
     return x.graph.add(winograd_op, x, compose.reshape(cells, (taps.shape[0], -1, tile.width)))
 
@@ -116,19 +138,9 @@ def _resample(op: Resample, x: Value) -> Value | None:
     return x.graph.add(TableResample(op), x, *tables)
 
 
-def _matmul(isa: Isa, a: Value, b: Value) -> Value:
-    """Leading axes of `a` over which `b` does not vary count as further rows, not as a batch."""
-    rank, tile = max(a.rank, b.rank), RegisterTile.best(isa, nominal(b.shape[-1]))
-    tile = tile._replace(rest=ANY_REST) if is_free(b.shape[-1]) else tile
-    leading = (1,) * (rank - b.rank) + b.shape[:-2]
-    batch = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
-    packed = _packed_columns(compose.reshape(b, (*leading[:batch], *b.shape[-2:])), tile.width)
-    return a.graph.add(Contraction(tile, (), b.shape[-1]), compose.with_rank(a, rank), packed)
-
-
 def _recurrence(op: Recurrence, inputs: list[Value]) -> Value:
     count = len(inputs) - op.cell.matrices
-    panels = (_packed_columns(matrix, PANEL) for matrix in inputs[count:])
+    panels = (packed_columns(matrix, PANEL) for matrix in inputs[count:])
     return inputs[0].graph.add(replace(op, packed=True), *inputs[:count], *panels)
 
 
@@ -163,17 +175,3 @@ def _per_channel(window: Window, combiner: str, isa: Isa, x: Value) -> PerChanne
     if tile := sliding_tile(isa, window[-1], nominal(window[-1].outputs(width)), channels):
         return PerChannel(tile, window, combiner, slides=True)
     return PerChannel(RegisterTile.best(isa, channels), window, combiner)
-
-
-def _packed_filters(filters: Value, groups: int, tile: RegisterTile) -> Value:
-    """Filters as (blocks of all groups, taps times input channels, output channels of a block)."""
-    rows = compose.reshape(filters, (groups, filters.shape[0] // groups, -1))
-    packed = _packed_columns(compose.transpose(rows, (0, 2, 1)), tile.width)
-    return compose.reshape(packed, (-1, *packed.shape[2:]))
-
-
-def _packed_columns(matrix: Value, width: int) -> Value:
-    """From (..., rows, columns) to (..., blocks, rows, columns of a block), padded with zeros."""
-    *leading, columns = matrix.shape
-    padded = pad(matrix, [*[(0, 0)] * len(leading), (0, -columns % width)])
-    return compose.move_axis(compose.reshape(padded, (*leading, -1, width)), -2, -3)
