@@ -47,11 +47,11 @@ def show_scaling(model: Any, inputs: Mapping[str, Input], execution: Execution, 
     _, serial, _ = measured.get(1, measured[0])
     rows = [
         (
-            *(workers, plan.kernels, plan.tiles),
+            *(workers, plan.tiles),
             *(f"{typical:.2f}", f"{best:.2f}", f"{serial / typical:.2f}"),
             f"{serial / typical / workers:.0%}" if workers else "",
         )
         for workers, (plan, typical, best) in measured.items()
     ]
-    headings = "workers", "kernels", "tiles", "median ms", "best ms", "speed-up", "efficiency"
-    show_table(headings, rows)
+    say(f"with {measured[0][0].kernels} kernels")
+    show_table(("workers", "tiles", "median ms", "best ms", "speed-up", "efficiency"), rows)
