@@ -263,3 +263,16 @@ def test_debugging_names_the_guard_that_failed(capfd):
     with patch.dict(os.environ, TILERT_DEBUG="1"):
         session.run(np.ones((64, 4)))
     assert "New trace: x.shape[0] is 64, but lowering/compose.py:" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("width", [48, 3000])
+def test_the_range_of_a_dynamic_quantisation_needs_no_new_trace(width, traces):
+    model = parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
+    g (float[n, {width}] x) => (uint8[n, {width}] y) {{
+        y, scale, zero = DynamicQuantizeLinear(x)
+    }}""")
+    session = tilert.Session(model, workers=0)
+    for rows in 8, 2, 16, 200, 1500:
+        x = np.random.default_rng(rows).standard_normal((rows, width), np.float32)
+        assert_same_bits(session.run(x)[0], tilert.reference.run(model, x)[0])
+    assert len(traces) == 1

@@ -13,6 +13,7 @@ from tilert.lowering import compose
 from tilert.ops.reductions import BlockReduce, Reduce
 from tilert.passes.rewrite import replace_matches
 from tilert.region import Shape
+from tilert.sizes import is_free
 
 LONG_REDUCTION = 8192
 """A reduction of more cells than this for each output is split."""
@@ -21,10 +22,37 @@ BLOCK_CELLS = 512
 MAX_BLOCK_WIDTH = 64
 """The most cells of a block along any reduced axis but the outermost. A block of an image is then
 8 rows of 64, and a chain needs to hold only those 8 rows."""
+MIN_FIXED_CELLS = 32
+"""The fewest cells on the fixed axes of a maximum or minimum that are worth a step of their own."""
 
 
 def split_long_reductions(graph: Graph) -> None:
+    if graph.has_symbols:
+        extreme = node(Reduce, anything("x"), where=_is_partly_free_extreme)
+        replace_matches(graph, extreme, _fixed_axes_first, Reduce)
     replace_matches(graph, node(Reduce, anything("x"), where=_is_long), _in_blocks, Reduce)
+
+
+def _fixed_axes(op: Reduce, x: Value) -> Shape:
+    return tuple(axis for axis in op.axes if not is_free(x.shape[axis]))
+
+
+def _is_partly_free_extreme(value: Value) -> bool:
+    op, (x,) = value.op, value.inputs
+    assert isinstance(op, Reduce)
+    if op.reducer not in ("max", "min") or (fixed := _fixed_axes(op, x)) == op.axes:
+        return False
+    return prod(x.shape[axis] for axis in fixed) >= MIN_FIXED_CELLS
+
+
+def _fixed_axes_first(value: Value, x: Value) -> Value:
+    """The order cannot change a maximum or a minimum, so this one is chosen to need few traces.
+
+    The range of tokens by 768 channels would otherwise turn long at the eleventh token.
+    """
+    op = value.op
+    assert isinstance(op, Reduce)
+    return compose.reduce(compose.reduce(x, op.reducer, _fixed_axes(op, x)), op.reducer, op.axes)
 
 
 def _is_long(value: Value) -> bool:
