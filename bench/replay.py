@@ -52,7 +52,8 @@ class Rehearsal:
         self._task, self._inline = task, InlineRunner()
         self._observations: list[TimedPlan] = []
         self._session = tilert.Session(task.model, workers=workers, **settings)
-        self._session._engine.execute = self._execute
+        engine = self._session._engine
+        engine.execute, engine.target = self._execute, engine.target._replace(cores=workers)
         self.plan = self._session.plan(task.inputs)
         self.outputs = list(self._session.run(task.inputs).values())
 

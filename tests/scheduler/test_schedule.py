@@ -47,6 +47,15 @@ def test_tiny_work_takes_no_workers_unless_it_is_told_to():
     assert plan_of(lambda g, x: g.relu(x), (8,), workers=3).workers == 3
 
 
+def test_numpy_kernels_are_cut_for_the_cores_that_there_are(monkeypatch):
+    monkeypatch.setattr("tilert.session.settings.usable_cores", lambda: 2)
+    few, many = (
+        plan_of(lambda g, x: conv(g, x, 32), (1, 224, 224, 32), workers=n, kernels="numpy")
+        for n in (2, 8)
+    )
+    assert (many.workers, many.tiles) == (8, few.tiles)
+
+
 @pytest.mark.parametrize("cap", [1, 7, 100])
 def test_max_tile_elements_caps_every_tile(cap):
     job = only_job(plan_of(lambda g, x: g.relu(x), (3, 11, 37), max_tile_elements=cap))

@@ -59,6 +59,10 @@ class Fused(Op):
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         dtype = self.head.sum_type(inputs[0].data.dtype)
-        sums = out.data if out.data.dtype == dtype else np.empty(out.data.shape, dtype)
-        self.head.compute(out._replace(data=sums), *inputs[: self.arity])
-        evaluate(self.epilogue.program, out.data, sums, *(x.data for x in inputs[self.arity :]))
+        sums = (
+            out if out.data.dtype == dtype else out._replace(data=np.empty(out.data.shape, dtype))
+        )
+        self.head.compute(sums, *inputs[: self.arity])
+        evaluate(
+            self.epilogue.program, out.data, sums.data, *[x.data for x in inputs[self.arity :]]
+        )

@@ -32,6 +32,9 @@ LONG_TILE_SECONDS = 0.1
 """If a plan has a tile that is estimated to take longer than this, and the run has a `pause`
 function, Python makes the steps of its tiles, so that it can call `pause` between them."""
 
+KEPT_VIEWS = 1024
+"""For how many NumPy calls the views of their boxes are kept, until the buffers change."""
+
 # These are plain ints, since looking up a member of an enum takes as long as calling a kernel.
 _RUN, _JOB, _COMPLETED, _SPINS = map(int, (Frame.RUN, Frame.JOB, Frame.COMPLETED, Frame.SPINS))
 _STEPPED, _CALLS, _CALL_COUNT = map(int, (Frame.STEPPED, Frame.CALLS, Frame.CALL_COUNT))
@@ -82,6 +85,9 @@ class Executor:
         self._numbers = b""
         self._resized: dict[int, Call] = {}
         """The NumPy calls that have been given the numbers of the shape, by their template's id."""
+        self._views: dict[tuple[int, Shape], list[Tile]] = {}
+        """The output and the inputs of NumPy calls, by the call's id and its position."""
+        self._batches: dict[tuple[int, bool], list[tuple[int, int]]] = {}
         self.has_driver = Driver() in worker_program.code
         if self.has_driver:
             self._prepare_driver()
@@ -90,6 +96,7 @@ class Executor:
         """Sets the shape of a flexible plan, given as the int64 that its slots stand for."""
         if numbers != self._numbers:
             self._numbers, self._resized = b"", {}  # A Ctrl-C may leave the work half done.
+            self._views.clear()
             words = np.frombuffer(numbers, np.int64)
             for key, (_, slots) in self.worker_program.plan.size_tensors.items():
                 self._constants[key][:] = words[slots]
@@ -99,12 +106,14 @@ class Executor:
 
     def bind(self, first: int, buffers: Sequence[Array]) -> None:
         """Sets the buffers numbered from `first` on. Each is a dense, aligned array of any type."""
+        self._views.clear()
         for number, buffer in enumerate(buffers, first):
             self._buffers[number], self._starts[number] = buffer, 0
             self._bases[number] = buffer.ctypes.data
 
     def bind_within(self, blocks: Sequence[Array], starts: Sequence[int]) -> None:
         """Sets all buffers. Each begins at a byte of a block, and most share their block."""
+        self._views.clear()
         distinct = {id(block): block for block in blocks}
         addresses = {key: block.ctypes.data for key, block in distinct.items()}
         self._buffers[:], self._starts[:] = blocks, starts
@@ -112,6 +121,7 @@ class Executor:
 
     def unbind(self, first: int) -> None:
         """Drops the buffers numbered from `first` on, so that their memory can be freed."""
+        self._views.clear()
         self._buffers[first:] = [_NOTHING] * (len(self._buffers) - first)
 
     def attach(self, control: Array, done: Array) -> None:
@@ -147,7 +157,9 @@ class Executor:
         number = bisect_right(self._first_tiles, tile) - 1
         job, first, _ = self._jobs[number]
         calls = self.worker_program.plan.calls[number]
-        batches = _batches(calls, together=self.timings is None)
+        together = self.timings is None
+        if (batches := self._batches.get((number, together))) is None:
+            batches = self._batches[number, together] = _batches(calls, together=together)
         for position in job.positions(tile - first):
             for index, count in batches:
                 start = time.perf_counter_ns()
@@ -167,21 +179,24 @@ class Executor:
 
     def _call_numpy(self, call: Call | None, position: Shape) -> None:
         assert call
+        key = id(call), position
         if self._numbers:
             if id(call) not in self._resized:
                 numbers = memoryview(self._numbers).cast("q")
                 self._resized[id(call)] = map_sizes(lambda x: numbers[x.position], call, Slot)
             call = self._resized[id(call)]
-        out, *inputs = [
-            self._tile(*tensor, position) for tensor in zip(call.places, call.boxes, strict=True)
-        ]
-        if not out.data.size:
+        if (tiles := self._views.get(key)) is None:
+            tiles = [self._tile(*x, position) for x in zip(call.places, call.boxes, strict=True)]
+            for tile in tiles[1:]:
+                tile.data.flags.writeable = False
+            # A custom operator might change the shape of a view that it is given.
+            if len(self._views) < KEPT_VIEWS and not call.op.untrusted:
+                self._views[key] = tiles
+        if not tiles[0].data.size:
             return
-        for tile in inputs:
-            tile.data.flags.writeable = False
         try:
             with np.errstate(all="ignore"):
-                call.op.compute(out, *inputs)
+                call.op.compute(*tiles)
         except Exception as error:
             raise TileFailure(call.label) from error
 

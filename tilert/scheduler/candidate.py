@@ -175,7 +175,7 @@ class CandidatePlan:
         """Cuts each lone node for its share of the workers. The longest tiles go first."""
         problem, jobs = self.problem, [chained[value] for value in values if value in chained]
         seconds = {x: uncut(problem.info(x)).seconds for x in values if x not in chained}
-        total, workers = sum(seconds.values()), problem.workers
+        total, workers = sum(seconds.values()), problem.parallelism(problem.workers)
         for value, own in seconds.items():
             info, share = problem.info(value), ceil(SHARE_SLACK * workers * own / total)
             limits = problem.target.max_tile_elements, self.budget.worker

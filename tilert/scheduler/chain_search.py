@@ -53,7 +53,7 @@ class _ChainSearch:
     ) -> None:
         order, outputs = problem.depth_first, problem.outputs
         self._problem, self._order, self._budget = problem, order, budget
-        self._workers = max(problem.workers, 1)
+        self._workers = problem.parallelism(problem.workers)
         self._last_read = {x: number for number, value in enumerate(order) for x in value.inputs}
         self._last_read |= dict.fromkeys([*outputs, *(x for x in order if x in stored)], len(order))
         self._outputs = set(outputs)

@@ -104,7 +104,7 @@ def _keep_workers_busy(
     problem: SchedulingProblem, jobs: dict[Value, TiledJob], work: dict[Value, int]
 ) -> None:
     """Adds the guards beyond which another count of workers or of tiles would be much better."""
-    most, workers = max(problem.target.workers, 1), max(problem.workers, 1)
+    most, workers = map(problem.parallelism, (problem.target.workers, problem.workers))
 
     def shared(counts: Iterable[int]) -> int:
         """The time of the run times `most`, if each job has so many workers."""

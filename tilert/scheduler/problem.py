@@ -34,6 +34,8 @@ class Target(NamedTuple):
     memory_limit: float = inf
     caches: tuple[int, int] = (1 << 20, 16 << 20)
     """The bytes of a core's own cache, and of the shared one."""
+    cores: int | None = None
+    """How many workers can run at once, if that is known."""
 
 
 class SchedulingProblem:
@@ -80,12 +82,26 @@ class SchedulingProblem:
         other.workers, other.estimates, other.is_frugal = self.workers, self.estimates, True
         return other
 
+    def parallelism(self, workers: int) -> int:
+        """For how many of `workers` the jobs are cut: at least one.
+
+        NumPy tiles are too dear to make more of them for workers that share a core. A custom
+        operator may wait for something, and leave its core to another worker meanwhile.
+        """
+        if self.target.isa is None and self.target.cores and not self._has_custom_op:
+            workers = min(workers, self.target.cores)
+        return max(workers, 1)
+
+    @cached_property
+    def _has_custom_op(self) -> bool:
+        return any(x.op and x.op.untrusted for x in self.computed)
+
     def _worker_count(self) -> int:
         """As many as the user asked for, or else as many as the work and the memory are worth."""
         most, least = self.target.workers, self.target.min_workers
         if least is None:
             return most
-        if any(x.op and x.op.untrusted for x in self.computed):
+        if self._has_custom_op:
             return most  # Nothing tells how long the user's function takes.
         infos = [self.info(x) for x in self.computed if x.spec.size]
         seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in infos)

@@ -63,6 +63,7 @@ class Settings:
             if self.memory_limit is None
             else parse_bytes(self.memory_limit),
             caches=cache_sizes(),
+            cores=usable_cores(),
         )
         return target, isa
 

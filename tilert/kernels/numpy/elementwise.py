@@ -1,6 +1,7 @@
 """The elementwise functions in NumPy, and the evaluation of a program of them."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,10 @@ def _relu(x: Array, *, out: Array) -> None:
     np.maximum(x, x.dtype.type(0), out=out)
 
 
+def _clip(x: Array, low: Array, high: Array, *, out: Array) -> None:
+    x.clip(low, high, out=out)
+
+
 def _logistic(x: Array, *, out: Array) -> None:
     np.divide(1, 1 + np.exp(-x), out=out)
 
@@ -91,7 +96,7 @@ FUNCTIONS: dict[str, NumpyFunction] = {
     "negative": NumpyFunction(np.negative, 1, NUMBERS),
     "abs": NumpyFunction(np.abs, 1, NUMBERS),
     "relu": NumpyFunction(_relu, 1, NUMBERS),
-    "clip": NumpyFunction(np.clip, 3, NUMBERS),
+    "clip": NumpyFunction(_clip, 3, NUMBERS),
     "sqrt": NumpyFunction(np.sqrt, 1, "f"),
     "round": NumpyFunction(np.rint, 1, "f"),
     "floor": NumpyFunction(np.floor, 1, "f"),
@@ -135,30 +140,62 @@ FUNCTIONS: dict[str, NumpyFunction] = {
 
 def evaluate(program: Program, out: Array, *inputs: Array) -> None:
     """Writes the program's result to `out`. The first input may be `out` itself."""
-    slots = list(inputs)
-    last_use = {slot: index for index, x in enumerate(program) for slot in x.slots}
-    for index, instruction in enumerate(program):
-        function = FUNCTIONS[instruction.function]
-        arguments = [slots[slot] for slot in instruction.slots]
-        out_is_free = all(
-            last_use.get(slot, index) <= index for slot, held in enumerate(slots) if held is out
-        )
-        target = out if out_is_free and instruction.dtype == out.dtype else None
-        slots.append(_apply(function, arguments, target, out.shape, instruction.dtype))
+    slots, dtype = list(inputs), out.dtype
+    dtypes, shared = tuple([x.dtype for x in inputs]), tuple([x is out for x in inputs])
+    for step in _steps(program, dtype, dtypes, shared):
+        arguments = [slots[slot] for slot in step.slots]
+        if step.is_direct:
+            FUNCTIONS[step.function].apply(*arguments, out=out)
+            slots.append(out)
+        else:
+            function, target = FUNCTIONS[step.function], out if step.in_place else None
+            slots.append(_apply(function, arguments, target, out.shape, step.dtype))
     if slots[-1] is not out:
         out[...] = slots[-1]
+
+
+class _Step(NamedTuple):
+    """An instruction, and where its result goes."""
+
+    function: str
+    slots: tuple[int, ...]
+    dtype: DType
+    in_place: bool
+    """Whether the result goes to the output's own memory, which no later step then reads."""
+    is_direct: bool
+    """Whether it also needs no change of type."""
+
+
+@lru_cache(maxsize=1024)
+def _steps(
+    program: Program, out: DType, inputs: tuple[DType, ...], shared: tuple[bool, ...]
+) -> list[_Step]:
+    """`shared` says which inputs are the output itself."""
+    last_use = {slot: index for index, x in enumerate(program) for slot in x.slots}
+    holders, types = [slot for slot, is_out in enumerate(shared) if is_out], list(inputs)
+    steps = []
+    for index, x in enumerate(program):
+        function = FUNCTIONS[x.function]
+        is_free = all(last_use.get(slot, index) <= index for slot in holders)
+        fits = function.apply in (_cast, _where) or working_type(x.dtype) == x.dtype
+        in_place = is_free and x.dtype == out and function.exact and fits
+        is_wide = all(working_type(types[slot]) == types[slot] for slot in x.slots)
+        steps.append(_Step(x.function, x.slots, x.dtype, in_place, in_place and is_wide))
+        holders += [len(types)] * in_place
+        types.append(x.dtype)
+    return steps
 
 
 def _apply(
     function: NumpyFunction, arguments: list[Array], out: Array | None, shape: Shape, dtype: DType
 ) -> Array:
-    """Applies a function, in `out` if possible. Narrow floats go through float32 and back."""
+    """Applies a function, in `out` if it is given. Narrow floats go through float32 and back."""
     wide = dtype
     if function.apply not in (_cast, _where):
         wide = working_type(dtype)
         arguments = [x.astype(working_type(x.dtype), copy=False) for x in arguments]
     if function.exact:
-        result = out if out is not None and wide == dtype else np.empty(shape, wide)
+        result = np.empty(shape, wide) if out is None else out
         function.apply(*arguments, out=result)
     else:
         result = np.empty(shape, wide)
