@@ -146,6 +146,7 @@ class DenseKernel(WindowKernel):
                     k.lift(tile.width * dot.terms) if self.storage else packed.codes.strides[-2]
                 )
                 with tile.groups(k, count) as rows:
+                    walk.prefetch(rows, channel)
                     starts = partial(zeros.starts, cell_sums + rows.first) if zeros else 0
                     for is_short in k.branches(rows.is_short):
                         weights = WeightCursor(k.variable(first_row), stride, ahead, pace)

@@ -15,6 +15,7 @@ from tilert.jit.values import Mask, Number, Operand, Pointer
 from tilert.kernels.native.addresses import AddressTable, AxisArguments
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
+from tilert.kernels.native.weights import LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,19 @@ class PixelWalk:
         with self._k.loop(self.addresses.taps):
             yield [entries.value.follow(row, self.addresses.cell_type) for row in range(count)]
             entries.value += self.addresses.pitch
+
+    def prefetch(self, rows: PixelGroup, channel: Number) -> None:
+        """Prefetches what `store` will write and read, so that it arrives during the sums.
+
+        One block of channels takes a line or two from each pixel, a pattern that the CPU's own
+        prefetchers do not follow.
+        """
+        for number, (stream, _) in enumerate(self._writer.row_tensors):
+            lines = range(0, self._tile.width, LINE_BYTES // stream.dtype.itemsize)
+            for row in range(0 if stream.uniform else self._tile.rows):
+                pixel = self.addresses.target(number, rows.first + row)
+                for line in lines:
+                    (pixel + channel + line).prefetch()
 
     def store(self, rows: PixelGroup, channel: Number, masks: Sequence[Mask]) -> None:
         """Runs the epilogue on `results`, and stores them from `channel` on in each pixel."""
