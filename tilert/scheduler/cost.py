@@ -86,12 +86,13 @@ class Budget(NamedTuple):
 
         Misses set in gradually as the working set grows, and cost less than those of a stored
         tensor: most rows are read just after they were written, however large the buffers are.
+        The shared cache starts to miss early, since stored tensors and other programs use it too.
         """
         own_misses = np.clip(working_set / self.own_cache - 0.5, 0, 1)
         crowding = working_set * min(workers, CORES_PER_SHARED_CACHE) / self.shared_cache
-        shared_misses = np.clip(crowding - 0.5, 0, 1)
+        shared_misses = np.clip(2 * crowding - 0.5, 0, 1.5)
         far = np.clip(np.log2(crowding + 1e-9) - 1, 0, 4)
-        return OWN_CACHE + (own_misses + shared_misses / 2) * SHARED_CACHE / 2 + far * MEMORY / 4
+        return OWN_CACHE + (own_misses + shared_misses) * SHARED_CACHE / 2 + far * MEMORY / 4
 
 
 def idle_lanes(sizes: Sequence[Any], out: TensorSpec) -> Any:
