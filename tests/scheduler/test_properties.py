@@ -17,12 +17,14 @@ from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run, targets
 from tests.problems import STRATEGIES, Problem, arrays, channels
 from tests.problems.windowed import slides
 from tilert.dtypes import TEXT
+from tilert.graph.core import Graph
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import SlidingKernel
 from tilert.kernels.native.untransformed_winograd import STRETCH, untransformed_tile
 from tilert.kernels.native.vector_product import VectorProductKernel
 from tilert.kernels.strings import spelled
 from tilert.kernels.window import Slide
+from tilert.lowering import compose
 from tilert.ops import packed, windowed, winograd
 from tilert.ops.base import Op, TensorSpec
 from tilert.ops.matmul import MatMul
@@ -156,6 +158,35 @@ def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
         (call,) = program_of(graph, target).plan.calls()
         assert (call.op.side, bool(call.launch)) == (side, True)
         check(graph, inputs, [problem.answer()], target)
+
+
+@pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])
+@pytest.mark.parametrize(
+    ("depths", "untransformed"), [((16, 32, 5), False), ((16, STRETCH, 16), True)]
+)
+def test_winograd_reads_the_parts_of_a_concatenation_where_they_lie(
+    kernels, depths, untransformed, monkeypatch
+):
+    random, isa = np.random.default_rng(0), KERNEL_SETS[kernels]
+    parts = [random.standard_normal((2, 13, 18, depth), np.float32) for depth in depths]
+    filters = random.standard_normal((20, 3, 3, sum(depths)), np.float32)
+    window, own_tile = (Slide(3, 1, 1, 1, 1),) * 2, untransformed_tile(isa, sum(depths), 20)
+    tile = own_tile if untransformed and own_tile else RegisterTile.best(isa, 20)
+    convolution = winograd.WinogradConv(tile, window, 20, 4, tile is own_tile)
+    monkeypatch.setattr(packing, "quickest_winograd", lambda *_: convolution)
+    monkeypatch.setattr(winograd, "FAR_BYTES", 0)
+
+    def convolved(arrays, target):
+        graph = Graph()
+        inputs = [graph.input(f"x{n}", TensorSpec(x.shape, x.dtype)) for n, x in enumerate(arrays)]
+        x = compose.concat(inputs, 3) if len(inputs) > 1 else inputs[0]
+        graph.outputs["y"] = compose.conv(x, graph.constant(filters), window)
+        program = program_of(graph, target)
+        assert [call.op for call in program.plan.calls()] == [convolution]
+        return run(program, arrays)[0]
+
+    whole = convolved([np.concatenate(parts, 3)], Target(0, isa))
+    np.testing.assert_array_equal(convolved(parts, Target(0, isa, 700)), whole)
 
 
 @pytest.mark.parametrize("kernels", [name for name in KERNEL_SETS if name != "numpy"])

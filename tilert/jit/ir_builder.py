@@ -187,17 +187,20 @@ class IrBuilder:
             with no:
                 yield False
 
-    def vectors(self, count: Number, lanes: int) -> Iterator[tuple[Number, Number | None]]:
+    def vectors(
+        self, count: Number, lanes: int, *, has_rest: bool = True
+    ) -> Iterator[tuple[Number, Number | None]]:
         """Emits its body twice, to cover `count` cells, and gives it the first cell and a mask.
 
         With 19 cells and 8 lanes, the first copy runs at cells 0 and 8 with no mask, and the second
-        at cell 16 with a mask of 3 lanes.
+        at cell 16 with a mask of 3 lanes. Without `has_rest`, the second copy is left out.
         """
         whole = count // lanes * lanes
         with self.loop(whole, step=lanes) as index:
             yield index, None
-        with self.when(whole < count):
-            yield whole, self.mask(count - whole, lanes)
+        if has_rest:
+            with self.when(whole < count):
+                yield whole, self.mask(count - whole, lanes)
 
     def fixed_vectors(self, count: int, lanes: int) -> Iterator[tuple[Number, int | None]]:
         """Like `vectors`, for a count that is known now. The mask is then a number of lanes."""

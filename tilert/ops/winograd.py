@@ -3,13 +3,14 @@
 `kernels/native/winograd.py` explains the method, and its blocks, cells and batches.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
 from tilert.jit.isa import Isa
 from tilert.jit.kernel import Launch
 from tilert.kernels.native import winograd
-from tilert.kernels.native.dense import unroll_for
+from tilert.kernels.native.dense import LINE_CELLS, unroll_for
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.untransformed_winograd import (
     UntransformedWinogradKernel,
@@ -22,7 +23,7 @@ from tilert.ops.footprint import Footprint
 from tilert.ops.packed import THIN_DEPTH, PackedWindowOp
 from tilert.ops.windowed import window_reaches
 from tilert.region import Shape, ceil_div, round_up
-from tilert.sizes import nominal
+from tilert.sizes import is_free, nominal
 
 MIN_BATCH = 18
 """The fewest blocks that share one pass over the weights, even if they exceed BATCH_BYTES."""
@@ -39,6 +40,8 @@ MIN_PREFETCH_PRODUCTS = 32 * 32
 
 With fewer, a register tile is finished too soon to hide the fetch.
 """
+MAX_PARTS = 5
+"""The most parts of an input, each of which adds code. A dense block of ESRGAN joins five."""
 UNTRANSFORMED_SLOWDOWN = 1.35
 """The factor by which arithmetic slows down when the kernel transforms the filters itself."""
 
@@ -48,6 +51,8 @@ class WinogradConv(PackedWindowOp):
     """A 3x3 convolution that is computed in square blocks of `side` output pixels a side.
 
     A block is also its grain, so the blocks lie on one grid and give the same bits in every cut.
+    Its inputs are one or more parts, which it reads as if their channels were concatenated, and
+    then the weights.
     """
 
     channels: int
@@ -55,24 +60,24 @@ class WinogradConv(PackedWindowOp):
     untransformed: bool
     """Whether its kernel transforms the filters itself."""
 
-    def infer(self, x: TensorSpec, weights: TensorSpec) -> TensorSpec:
+    def infer(self, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
         return x._replace(shape=(*self.pixels(x), self.channels))
 
-    def footprint(self, out: TensorSpec, x: TensorSpec, _: TensorSpec) -> tuple[Footprint, ...]:
-        pixels = Footprint.aligned(x.rank, window_reaches(self.window) | {3: None})
-        return pixels, self.weights_footprint(out)
+    def footprint(self, out: TensorSpec, *inputs: TensorSpec) -> tuple[Footprint, ...]:
+        pixels = Footprint.aligned(out.rank, window_reaches(self.window) | {3: None})
+        return *[pixels] * (len(inputs) - 1), self.weights_footprint(out)
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         return 1, self.side, self.side, self.tile.width
 
-    def flops(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> float:
-        return 18 * x.shape[-1]
+    def flops(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return 18 * _depth(inputs)
 
-    def effort(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> float:
-        return _cell_flops(x.shape[-1], self.channels) * (1 + 2 / self.side) ** 2 / self.channels
+    def effort(self, out: TensorSpec, *inputs: TensorSpec) -> float:
+        return _cell_flops(_depth(inputs), self.channels) * (1 + 2 / self.side) ** 2 / self.channels
 
-    def native(self, out: TensorSpec, x: TensorSpec, weights: TensorSpec) -> Launch:
-        depth, rows = x.shape[-1], self.tile.rows
+    def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch:
+        depth, rows = _depth(inputs), self.tile.rows
         block_bytes = 4 * (self.side + 2) ** 2 * (depth + self.tile.width)
         batch = round_up(max(BATCH_BYTES // block_bytes, MIN_BATCH), rows)
         batch = min(batch, winograd.MAX_BATCH // rows * rows)
@@ -83,7 +88,7 @@ class WinogradConv(PackedWindowOp):
         )
         kernel = UntransformedWinogradKernel if self.untransformed else winograd.WinogradKernel
         return Launch(
-            kernel(self.side, self.tile, unroll_for(depth), looks_ahead),
+            kernel(self.side, self.tile, unroll_for(depth), looks_ahead, len(inputs) - 1),
             (batch, *(slide.before for slide in self.window)),
             winograd.workspace_bytes(self.side, self.tile, batch, depth),
         )
@@ -120,6 +125,18 @@ def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> Winog
                 flops * round_up(count, tile.rows) * UNTRANSFORMED_SLOWDOWN + 9 * waiting
             )
     return min(costs, key=costs.__getitem__)
+
+
+def can_read_parts(channels: Sequence[int]) -> bool:
+    """Whether the kernel can read parts with so many channels each, with no concatenation."""
+    return len(channels) <= MAX_PARTS and all(
+        not is_free(count) and count and (number == len(channels) or count % LINE_CELLS == 0)
+        for number, count in enumerate(channels, 1)
+    )
+
+
+def _depth(inputs: Sequence[TensorSpec]) -> int:
+    return sum(x.shape[-1] for x in inputs[:-1])
 
 
 def _cell_flops(depth: int, channels: int, lanes: int = 1) -> int:

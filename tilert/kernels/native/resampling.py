@@ -61,9 +61,16 @@ class ShuffleKernel(SameTypeKernel):
         out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
         deep, wide = (x, out) if self.widens else (out, x)
         channels, places = wide.sizes[-1], deep.sizes[-1] // wide.sizes[-1]
+        # Where the wide pixels lie end to end, one copy moves a whole row of a block.
+        is_dense = wide.strides[-2].equals(channels)
+        together = 1 if self.interleaved else is_dense.choose(block[-1], 1)
         # The loop along a row of pixels is the long one, so it goes inside those over the block.
-        with k.loops(deep.sizes[:-2]) as outer, k.loops(block) as place:
-            number = k.lift(0)
+        with (
+            k.loops(deep.sizes[:-2]) as outer,
+            k.loops(block[:-1]) as rows,
+            k.loop(block[-1], step=together) as last,
+        ):
+            number, place = k.lift(0), [*rows, last]
             for at, size in zip(place, block, strict=True):
                 number = number * size + at
             with k.loop(deep.sizes[-2]) as column:
@@ -73,7 +80,8 @@ class ShuffleKernel(SameTypeKernel):
                 )
                 if not self.interleaved:
                     packed = deep.at([image, *pixel]) + number * channels
-                    copy_row(k, *((spread, packed) if self.widens else (packed, spread)), channels)
+                    ends = spread, packed
+                    copy_row(k, ends[not self.widens], ends[self.widens], channels * together)
                     return
                 with k.loop(channels) as channel:
                     ends = spread + channel, deep.at([image, *pixel]) + (channel * places + number)

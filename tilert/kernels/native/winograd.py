@@ -13,6 +13,7 @@ block).
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 from tilert.dtypes import FLOAT32, INT64
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
@@ -47,16 +48,20 @@ class WinogradKernel(WithEpilogue):
     """How many input channels one turn of the inner loop takes."""
     looks_ahead: bool = False
     """Whether it prefetches the next batch's inputs, and this one's outputs, as it multiplies."""
+    parts: int = 1
+    """How many tensors hold the input's channels. All but the last hold whole cache lines."""
 
     def emit(self, k: IrBuilder) -> None:
         side, tile = self.side, self.tile
         batch, *before = k.parameters(3)
-        out, x = k.tensor(self.epilogue.stored_type(), 4), k.tensor(FLOAT32, 4)
+        out = k.tensor(self.epilogue.stored_type(), 4)
+        parts = [k.tensor(FLOAT32, 4) for _ in range(self.parts)]
+        *offsets, depth = accumulate((x.sizes[3] for x in parts), initial=k.lift(0))
         packed, writer = k.tensor(FLOAT32, 3), EpilogueWriter(k, self.epilogue, out)
         counts = [out.sizes[0], *(k.ceil_div(size, side) for size in out.sizes[1:3])]
         blocks = counts[0] * counts[1] * counts[2]
         step = k.ceil_div(k.ceil_div(blocks, k.ceil_div(blocks, batch)), tile.rows) * tile.rows
-        space = WinogradBuffers(k, self, step, x.sizes[3])
+        space = WinogradBuffers(k, self, step, depth)
 
         def corner(block: Number) -> list[Number]:
             """The index of a block's first pixel in the output tile."""
@@ -65,23 +70,24 @@ class WinogradKernel(WithEpilogue):
 
         def under(corner: list[Number]) -> list[Number]:
             """The index, in the input tile, of the first pixel that a block reads."""
-            image, *cell = corner
+            (image, *cell), origin = corner, parts[0].origin
             return [
                 image,
-                *(out.origin[n] + cell[n - 1] - before[n - 1] - x.origin[n] for n in (1, 2)),
+                *(out.origin[n] + cell[n - 1] - before[n - 1] - origin[n] for n in (1, 2)),
             ]
 
-        lookahead = Prefetcher(k, self, x, out) if self.looks_ahead else None
+        lookahead = Prefetcher(k, self, parts, out) if self.looks_ahead else None
         with k.loop(blocks, step=step) as first:
             count = (blocks - first).at_most(step)
             with k.loop(count) as block:
                 own = corner(first + block)
-                self._transform_inputs(k, space, x, under(own), block)
+                for x, offset in zip(parts, offsets, strict=True):
+                    self._transform_inputs(k, space, x, under(own), block, offset, x is parts[-1])
                 if lookahead:
                     lookahead.note(block, under(corner(first + step + block)), own)
             with k.loop(packed.sizes[0]) as number:
                 channel = number * tile.width
-                self._multiply(k, space, packed, number, count, x.sizes[3], lookahead)
+                self._multiply(k, space, packed, number, count, depth, lookahead)
                 for masks in tile.masks(k, out.sizes[3] - channel):
                     with k.loop(count) as block:
                         self._transform_outputs(k, space, block)
@@ -94,8 +100,13 @@ class WinogradKernel(WithEpilogue):
         x: TensorArgument,
         corner: list[Number],
         block: Number,
+        offset: Number,
+        is_last: bool,
     ) -> None:
-        """Transforms the square of `x` at `corner` into the inputs of the batch's `block`."""
+        """Transforms the square of `x` at `corner` into the inputs of the batch's `block`.
+
+        `offset` is the number of channels in the parts before `x`.
+        """
         image, *starts = corner
         span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
         # One vector of 8 addresses covers a row of the block, which has at most 6 pixels.
@@ -107,14 +118,14 @@ class WinogradKernel(WithEpilogue):
             (space.cells + row * 8).store(
                 columns.within(extent).choose(addresses, space.zeros.address())
             )
-        for channel, mask in k.vectors(x.sizes[3], lanes):
+        for channel, mask in k.vectors(x.sizes[3], lanes, has_rest=is_last):
             with k.loop(span) as column:
                 cells = [space.cells.follow(column + 8 * row, FLOAT32) for row in range(span)]
                 results = transform([(cell + channel).load(lanes, mask) for cell in cells])
                 for down, result in enumerate(results):
                     (space.halfway + (column + down * span) * lanes).store(result)
             with k.loop(span) as row:
-                targets = self._input_places(space, block, channel, row)
+                targets = self._input_places(space, block, offset + channel, row)
                 for target, result in zip(targets, transform(space.halfway_row(row)), strict=True):
                     target.store(result)
 
@@ -200,28 +211,31 @@ class Prefetcher:
     """
 
     def __init__(
-        self, k: IrBuilder, kernel: WinogradKernel, x: TensorArgument, out: TensorArgument
+        self, k: IrBuilder, kernel: WinogradKernel, parts: list[TensorArgument], out: TensorArgument
     ) -> None:
-        self._k, self._kernel, self._x, self._out = k, kernel, x, out
-        self._corners = k.buffer(INT64, 2 * MAX_BATCH)
+        self._k, self._kernel, self._out = k, kernel, out
+        self._sources = [(x, k.buffer(INT64, MAX_BATCH)) for x in parts]
+        self._targets = k.buffer(INT64, MAX_BATCH)
 
     def note(self, block: Number, source: list[Number], target: list[Number]) -> None:
         """Records the corners of a block of the next batch's input and this batch's output."""
-        self._corners[2 * block] = self._x.at(source).address()
-        self._corners[2 * block + 1] = self._out.at(target).address()
+        for x, corners in self._sources:
+            corners[block] = x.at(source).address()
+        self._targets[block] = self._out.at(target).address()
 
     def fetch(self, cell: Number, rows: PixelGroup, channel: Number) -> None:
         """Prefetches the pixel that matches `cell`, in each of the blocks `rows`."""
-        k, x, out, side = self._k, self._x, self._out, self._kernel.side
+        k, out, side = self._k, self._out, self._kernel.side
         down, across = cell // (side + 2), cell % (side + 2)
         is_last = channel + self._kernel.tile.width >= out.sizes[3]
         # A block's first two columns are the last two of the block before it.
         with k.when(is_last & (across >= 2)), k.loop(rows.size) as row:
-            corner = self._corners.follow(2 * (rows.first + row), FLOAT32)
-            with k.loop(x.sizes[3], step=LINE_CELLS) as line:
-                (corner + (down * x.strides[1] + across * x.strides[2] + line)).prefetch(2)
+            for x, corners in self._sources:
+                corner = corners.follow(rows.first + row, FLOAT32)
+                with k.loop(x.sizes[3], step=LINE_CELLS) as line:
+                    (corner + (down * x.strides[1] + across * x.strides[2] + line)).prefetch(2)
         with k.when((down < side) & (across < side)), k.loop(rows.size) as row:
-            corner = self._corners.follow(2 * (rows.first + row) + 1, out.data.dtype)
+            corner = self._targets.follow(rows.first + row, out.data.dtype)
             pixel = corner + (down * out.strides[1] + across * out.strides[2] + channel)
             for offset in range(0, self._kernel.tile.width, LINE_CELLS):
                 (pixel + offset).prefetch(2)

@@ -1,5 +1,6 @@
 """Puts native operators in place of convolutions, products, pools, resizes and recurrent cells."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import mul
@@ -11,38 +12,31 @@ from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.patterns import function_of
 from tilert.jit.isa import Isa
 from tilert.kernels.cells import PANEL
-from tilert.kernels.native.addresses import FILLER_UNIT as FILLER_UNIT
-from tilert.kernels.native.register_tiles import ANY_REST as ANY_REST
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.sliding import sliding_tile
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
-from tilert.kernels.window import Slide as Slide
 from tilert.kernels.window import Window
 from tilert.lowering import compose
 from tilert.lowering.indexing import positions
-from tilert.lowering.padding import pad as pad
 from tilert.lowering.quantisation import saturated
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.integer import BYTES, FLOAT32_TERMS, IntegerProduct
 from tilert.ops.matmul import MatMul
-from tilert.ops.packed import THIN_DEPTH as THIN_DEPTH
-from tilert.ops.packed import Contraction as Contraction
+from tilert.ops.movers import Concat
 from tilert.ops.packed import (
     PerChannel,
     TableResample,
 )
 from tilert.ops.recurrence import Recurrence
-from tilert.ops.resampling import Pad as Pad
 from tilert.ops.resampling import Resample, SamplerTaps
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import quickest_winograd
+from tilert.ops.winograd import can_read_parts, quickest_winograd
 from tilert.passes.packing.compact import compact_product
 from tilert.passes.packing.contractions import Operands, convolution, matrix_product
 from tilert.passes.packing.integers import integer_operands, steps
 from tilert.passes.packing.layouts import packed_columns, packed_filters
-from tilert.passes.rewrite import rewrite
+from tilert.passes.rewrite import rewrite, users
 from tilert.passes.stored_forms import StoredForms
-from tilert.sizes import is_free as is_free
 from tilert.sizes import nominal
 
 MAX_TABLE_CELLS = 1 << 19
@@ -50,7 +44,7 @@ MAX_TABLE_CELLS = 1 << 19
 
 
 def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
-    forms = StoredForms()
+    forms, readers = StoredForms(), users(graph)
 
     def rule(value: Value, inputs: list[Value]) -> Value | None:
         if function_of(value) == "cast" and isinstance(value.inputs[0].op, IntegerProduct):
@@ -72,7 +66,8 @@ def pack(graph: Graph, isa: Isa, *, winograd: bool) -> None:
             case Conv() as op if _is_depthwise(op, inputs[1]):
                 return _depthwise(op, isa, *inputs)
             case Conv() as op:
-                quicker = _winograd_conv(op, isa, value, *inputs) if winograd else None
+                parts = _parts(inputs[0]) if len(readers[value.inputs[0]]) == 1 else inputs[:1]
+                quicker = _winograd_conv(op, isa, value, parts, inputs[1]) if winograd else None
                 if quicker is not None:
                     return quicker
                 return convolution(op, isa, Operands(inputs[0], inputs[1]))
@@ -110,7 +105,15 @@ def _depthwise(op: Conv, isa: Isa, x: Value, filters: Value) -> Value:
     return x.graph.add(native, x, packed_filters(filters, 1, native.tile.width))
 
 
-def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> Value | None:
+def _parts(x: Value) -> Sequence[Value]:
+    """The tensors that Winograd's kernel reads for `x`. In a chain, a concatenation is a copy."""
+    joins = isinstance(x.op, Concat) and x.op.axis == x.rank - 1
+    return x.inputs if joins and can_read_parts([part.shape[-1] for part in x.inputs]) else [x]
+
+
+def _winograd_conv(
+    op: Conv, isa: Isa, out: Value, parts: Sequence[Value], filters: Value
+) -> Value | None:
     if op.groups > 1 or filters.constant is None:
         return None
     depth = filters.shape[-1]
@@ -119,13 +122,13 @@ def _winograd_conv(op: Conv, isa: Isa, out: Value, x: Value, filters: Value) -> 
         return None
     tile = winograd_op.tile
     if winograd_op.untransformed:
-        return x.graph.add(
-            winograd_op, x, packed_filters(compose.move_axis(filters, -1, 1), 1, tile.width)
-        )
+        packed = packed_filters(compose.move_axis(filters, -1, 1), 1, tile.width)
+        return out.graph.add(winograd_op, *parts, packed)
     transform = np.kron(*[WINOGRAD_VARIANTS[winograd_op.side].filter_matrix()] * 2)
     taps = compose.reshape(packed_filters(filters, 1, tile.width), (-1, 9, depth * tile.width))
-    cells = compose.matmul(x.graph.constant(transform, FLOAT32), taps)
-    return x.graph.add(winograd_op, x, compose.reshape(cells, (taps.shape[0], -1, tile.width)))
+    cells = compose.matmul(out.graph.constant(transform, FLOAT32), taps)
+    packed = compose.reshape(cells, (taps.shape[0], -1, tile.width))
+    return out.graph.add(winograd_op, *parts, packed)
 
 
 def _resample(op: Resample, x: Value) -> Value | None:
