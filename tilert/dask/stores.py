@@ -14,8 +14,10 @@ import numpy as np
 from tilert import storage
 from tilert.errors import InputError
 from tilert.region import Array, Shape, round_up
-from tilert.storage.chunked import ZarrWriter, folder_of, import_zarr, is_store, open_array
+from tilert.storage.chunked import folder_of
 from tilert.storage.faults import failing_to
+from tilert.storage.metadata import Metadata
+from tilert.storage.zarrs import ZarrWriter, import_zarr, is_store, open_array
 
 READ_BYTES = 4 << 20
 """Smaller chunks are read several to a task, since a task costs Dask about a millisecond."""
@@ -97,7 +99,7 @@ def writing_zarr(arrays: Mapping[Path, Any]) -> Iterator[list[Any]]:
         writers, writes = [], []
         for path, array in arrays.items():
             with failing_to("write", path):
-                writers.append(writer := ZarrWriter(path))
+                writers.append(writer := ZarrWriter(path, Metadata()))
                 stack.callback(writer.discard)
                 writer.slot("", array.shape, array.dtype)
             folder = _Folder(writer.hidden, "", path)

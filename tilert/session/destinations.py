@@ -18,6 +18,7 @@ from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Destination, FutureSlot, Output
 from tilert.storage.chunked import ChunkSink, is_chunked, shard_write_bytes
+from tilert.storage.metadata import Metadata
 from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
 
@@ -38,7 +39,11 @@ class FileDestination:
 
     def future_slot(self, spec: TensorSpec) -> FutureSlot:
         """What `slot` will give, told without making the file."""
-        return FutureSlot(is_mapped=storage.is_mapped(self.path, spec.dtype))
+        return FutureSlot(
+            is_mapped=storage.format_of(self.path)
+            .writer(self.path, Metadata())
+            .is_mapped(spec.dtype)
+        )
 
 
 class Destinations:

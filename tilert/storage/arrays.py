@@ -17,9 +17,10 @@ from numpy.lib import format as npy
 from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage.atomic import FormatWriter
 from tilert.storage.faults import failing_to
+from tilert.storage.format import Format, FormatWriter
 from tilert.storage.mapping import map_array
+from tilert.storage.metadata import Described
 from tilert.storage.piecewise import Pieces, Sink, Source, boxes
 
 _WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
@@ -95,6 +96,9 @@ def check_held(names: list[str], name: str | None) -> str:
 
 
 class NpyWriter(FormatWriter):
+    def is_mapped(self, dtype: DType) -> bool:
+        return saved_type(dtype) == dtype != TEXT
+
     def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
         """A mapping of the file, or a Sink for strings.
 
@@ -183,3 +187,7 @@ def _read_header(file: Any, size: int) -> tuple[Shape, bool, DType]:
 def check_type(dtype: DType) -> None:
     if kind(dtype) == "?":
         raise InputError(f"it holds {dtype}, not real numbers or strings")
+
+
+NPY = Format((".npy",), lambda path, _: Described(read_npy(path)), NpyWriter)
+NPZ = Format((".npz",), lambda path, name: Described(read_members(path, [name])[0]), NpzWriter)

@@ -3,17 +3,12 @@
 import os
 import secrets
 import shutil
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 from typing import BinaryIO, TypeVar
-
-from tilert.dtypes import DType
-from tilert.region import Array, Shape
-from tilert.storage.piecewise import Sink
 
 Result = TypeVar("Result")
 
@@ -61,14 +56,6 @@ class Replacement:
 
     def _beside(self) -> Path:
         return self._target.with_name(f".tilert-{secrets.token_hex(8)}.part")
-
-
-class FormatWriter(Replacement, ABC):
-    """Writes arrays in one format, to a file that stays hidden until it is published."""
-
-    @abstractmethod
-    def slot(self, name: str, shape: Shape, dtype: DType) -> Array | Sink:
-        """Where an array is to be put. Raises if the format cannot hold it."""
 
 
 @contextmanager

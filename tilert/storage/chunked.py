@@ -1,24 +1,31 @@
-"""Zarr arrays, and others that are sliced like them. Each chunk is read or written once."""
+"""Arrays that are read and written by slicing, a chunk at a time: Zarr's, and any like them.
 
-import json
+Such an array has `shape`, `dtype` and `chunks`. It is indexed with a tuple of one slice for each
+axis, without steps. Any box may be read. A box that is written is made of whole chunks, and may be
+written again after a worker's death.
+
+An array with a true `is_portable` is pickled and sent to the workers, which then use it side by
+side. Its pickle should be small, and it should keep no file open. Any other array stays in the
+calling process, which uses it for the workers.
+"""
+
 import os
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import TEXT, DType, kind
+from tilert.dtypes import TEXT, kind
 from tilert.errors import InputError
-from tilert.region import Array, Shape, ceil_div
-from tilert.storage.arrays import check_type, chosen, saved_type
-from tilert.storage.atomic import FormatWriter, uninterrupted
-from tilert.storage.faults import EXTRA, failing_to, warn_if_notable
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Pieces, Sink, Source, boxes
+from tilert.region import Array, Shape
+from tilert.storage.atomic import uninterrupted
+from tilert.storage.faults import failing_to, warn_if_notable
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Pieces, Sink, Source, boxes
 from tilert.storage.stamps import Stamp
-
-_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_chunked(value: Any) -> bool:
@@ -27,65 +34,43 @@ def is_chunked(value: Any) -> bool:
     return isinstance(chunks, tuple) and all(isinstance(size, int) for size in chunks)
 
 
-def is_store(path: Path) -> bool:
-    """Whether it is the folder of a Zarr array or group, whatever its name."""
-    return path.is_dir() and any((path / name).is_file() for name in _METADATA)
-
-
-def is_replaceable(folder: Path) -> bool:
-    """Whether replacing it would lose one Zarr array at most."""
-    try:
-        return bool(json.loads((folder / "zarr.json").read_bytes())["node_type"] == "array")
-    except (OSError, ValueError, LookupError, TypeError):
-        return (folder / ".zarray").is_file() or not any(folder.iterdir())
-
-
 def folder_of(array: Any) -> Path | None:
     """The folder of a Zarr array, or None if it is not on a local disk."""
     root = getattr(getattr(array, "store", None), "root", None)
     return root / array.path if isinstance(root, Path) else None
 
 
-def open_array(path: Path, name: str | None) -> Any:
-    """Opens an array for reading. Of a group, the array that is called `name`, or the only one."""
-    if not is_store(path):
-        raise InputError(f"it is not a Zarr array: it has no {' or '.join(_METADATA[:2])}")
-    zarr = import_zarr()
-    found = zarr.open(path, mode="r")
-    if isinstance(found, zarr.Group):
-        found = found[chosen(sorted(found.array_keys()), name)]
-    check_type(found.dtype)
-    return found
-
-
-def import_zarr() -> Any:
-    try:
-        import zarr
-    except ImportError:
-        raise InputError(f"Zarr needs the package zarr: {EXTRA}") from None
-    return zarr
+def chunks_under(box: Box, chunks: Shape, shape: Shape) -> Iterator[tuple[Shape, Box]]:
+    """The chunks that a box touches, each as its index on the grid of chunks and its own box."""
+    ranges = (range(x.start // n, -(-x.stop // n)) for x, n in zip(box, chunks, strict=True))
+    for index in product(*ranges):
+        axes = zip(index, chunks, shape, strict=True)
+        yield index, tuple(slice(at * n, min((at + 1) * n, size)) for at, n, size in axes)
 
 
 class Chunks(Source):
-    """A Zarr array as an input, which is read a few chunks at a time."""
+    """A chunked array as an input."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, place: object = None) -> None:
+        """`place` is what messages call it. If it is a Path, that is the array's file."""
         is_text = kind(array.dtype) == "t"
         super().__init__(tuple(array.shape), TEXT if is_text else array.dtype)
-        self._array, self.path = array, folder_of(array)
+        self._array, self._folder = array, folder_of(array)
+        self.path = self._folder or (place if isinstance(place, Path) else None)
+        self.place = place or self._folder or "a chunked array"
         self._first_fingerprint: list[int] = []
         """Filled by the first read. It is a list so that reshaped copies share it."""
 
     def pieces(self) -> Pieces:
         """Raises if chunks change meanwhile. Zarr itself reads a removed one as fill values."""
-        place = self.path or "a chunked array"
+        place = self.place
         _warn_of_huge_chunks(self._array, place)
         with failing_to("read", place):
-            if self.path and not self._first_fingerprint:
-                self._first_fingerprint.append(_fingerprint(self.path))
+            if self._folder and not self._first_fingerprint:
+                self._first_fingerprint.append(_fingerprint(self._folder))
             for box in boxes(self._stored_shape, self.dtype.itemsize, self._array.chunks):
                 yield box, np.asarray(self._array[box])
-            if self.path and _fingerprint(self.path) != self._first_fingerprint[0]:
+            if self._folder and _fingerprint(self._folder) != self._first_fingerprint[0]:
                 raise InputError("it changed while it was read; run again once it is written")
 
 
@@ -134,27 +119,3 @@ class ChunkSink(Sink):
             for box, piece in self._pieces(source.reshape(array.shape), array.dtype, unit):
                 # Zarr writes in threads of its own, which an interrupt here would leave running.
                 uninterrupted(partial(array.__setitem__, box, piece))
-
-
-class ZarrWriter(FormatWriter):
-    def slot(self, name: str, shape: Shape, dtype: DType) -> Sink:
-        create = partial(
-            import_zarr().create_array,
-            self.hidden,
-            shape=shape,
-            dtype=str if dtype == TEXT else saved_type(dtype),
-            chunks=_chunk_shape(shape, saved_type(dtype).itemsize),
-        )
-        return ChunkSink(uninterrupted(create), self.path)
-
-    def finish(self) -> None:
-        """There is nothing to flush, since each chunk was written as a file of its own."""
-
-
-def _chunk_shape(shape: Shape, itemsize: int) -> Shape:
-    """Chunks for a new array: about as long on each axis, and no larger than a piece."""
-    sizes = [max(size, 1) for size in shape]
-    while np.prod(sizes, dtype=float) * itemsize > PIECE_BYTES // PIECE_COPIES:
-        longest = sizes.index(max(sizes))
-        sizes[longest] = ceil_div(1 << (sizes[longest] - 1).bit_length(), 2)
-    return tuple(sizes)

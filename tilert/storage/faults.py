@@ -3,12 +3,24 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 from tilert.errors import InputError, RunTimeout
 
 EXTRA = "pip install 'tilert[large]'"
 NOTABLE_BYTES = 64 << 20
 """Holding this much of a file outside the memory limit is worth a warning."""
+
+
+def imported(module: str, purpose: str, extra: str) -> Any:
+    """A module that an extra installs. The error for a missing one says how."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        missing = (error.name or module).partition(".")[0]
+        advice = f"pip install 'tilert[{extra}]'"
+        raise InputError(f"{purpose} needs the package {missing}: {advice}") from None
 
 
 def warn_if_notable(nbytes: int, message: str) -> None:

@@ -15,7 +15,8 @@ import numpy as np
 from tilert.dtypes import UINT8, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage.atomic import FormatWriter
+from tilert.storage.format import Format, FormatWriter
+from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import Source
 from tilert.storage.tiff.pillow import checked_type
 
@@ -162,3 +163,17 @@ def _with_other_order(tile: Any) -> Any:
     layout = _layout(tile)
     other = "RGBA" if layout == "LA;16B" else layout[:-1] + _OTHER_ORDER[layout[-1]]
     return tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:]))
+
+
+def described(path: Path, name: str | None) -> Described:
+    pixels = as_saved(read(path))
+    return Described(pixels, Metadata("yxc"[: pixels.ndim], is_picture=True))
+
+
+def arrange(metadata: Metadata, shape: Shape) -> str:
+    sizes = dict(zip(metadata.axes, shape, strict=True))
+    return "yxc" if sizes.get("c", 1) > 1 else "yx"
+
+
+_SUFFIXES = tuple(suffix for suffix, name in FORMATS.items() if name != "TIFF")
+FORMAT = Format(_SUFFIXES, described, ImageWriter, arrange, is_for_images=True)

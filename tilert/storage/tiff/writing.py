@@ -4,8 +4,8 @@ from tilert.dtypes import BOOL, UINT8, DType, kind, type_name
 from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.arrays import saved_type
-from tilert.storage.atomic import FormatWriter
 from tilert.storage.faults import failing_to
+from tilert.storage.format import FormatWriter
 from tilert.storage.piecewise import Sink
 
 TILE = 256
