@@ -17,7 +17,7 @@ from tilert.region import Array, Shape, round_up
 from tilert.storage.chunked import folder_of
 from tilert.storage.faults import failing_to
 from tilert.storage.metadata import Metadata
-from tilert.storage.zarrs import ZarrWriter, import_zarr, is_store, open_array
+from tilert.storage.zarrs.arrays import ZarrWriter, import_zarr, is_store, open_array
 
 READ_BYTES = 4 << 20
 """Smaller chunks are read several to a task, since a task costs Dask about a millisecond."""

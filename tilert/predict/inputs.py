@@ -58,7 +58,7 @@ def read_files(
 
     `is_remote` says that a cluster will read the files, so this process must not scan them.
     """
-    pictures = {name: storage.read_picture(path) for name, path in files.items()}
+    pictures = {name: _picture(path) for name, path in files.items()}
     has_images = any(picture is not None for picture in pictures.values())
     if options.resize and not has_images:
         raise InputError("--resize is for images; arrays are taken as they are")
@@ -88,6 +88,13 @@ def read_files(
         feed.arrays[port.name] = array
         feed.notes.append(f'input "{port.name}": {", ".join([source, *steps])}')
     return feed
+
+
+def _picture(path: Path) -> Input | None:
+    cells, metadata, _ = storage.describe(path) if storage.is_image(path) else (None, None, None)
+    if cells is None or metadata is None or not metadata.is_picture:
+        return None
+    return np.moveaxis(cells, 0, -1) if metadata.axes == "cyx" else np.atleast_3d(cells)
 
 
 def _for_image(

@@ -27,7 +27,11 @@ def warn_of_transparency(path: Path, cells: Input, preprocessing: Preprocessing 
     """Warns if the file hides pixels and the model will not know. `cells` are the file's own."""
     if preprocessing and preprocessing.drops_alpha and _has_transparency(cells):
         dropped = "its last channel is taken for alpha and dropped, though it is not all opaque"
-    elif storage.masks_pixels(path, cells):
+    elif (
+        storage.is_image(path)
+        and (mask := storage.describe(path).mask) is not None
+        and not np.all(mask)
+    ):
         dropped = "its transparency mask is dropped, though it hides some pixels"
     else:
         return

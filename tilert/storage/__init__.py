@@ -5,24 +5,20 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
 from tilert.dtypes import DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
-from tilert.storage import arrays, images, tiff, zarrs
+from tilert.storage import arrays
 from tilert.storage.faults import failing_to
 from tilert.storage.format import Format, FormatWriter
 from tilert.storage.guard import unchanged
 from tilert.storage.mapping import Mapping, memmap_of
 from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import Sink, Source
+from tilert.storage.registry import SUFFIXES as SUFFIXES
 from tilert.storage.stamps import Stamp
-from tilert.storage.tiff.reading import has_masked_pixels, read_tiff
 from tilert.storage.urls import Location, Url
-
-FORMATS = (arrays.NPY, arrays.NPZ, zarrs.FORMAT, tiff.FORMAT, images.FORMAT)
-SUFFIXES = {suffix: each for each in FORMATS for suffix in each.suffixes}
+from tilert.storage.zarrs import arrays as zarrs
 
 
 def suffix_of(place: Location) -> str:
@@ -34,7 +30,7 @@ def format_of(place: Location) -> Format:
     """A Zarr folder may have any name, and so may the part of a group that a URL names."""
     suffix = suffix_of(place)
     if is_zarr(place) and not suffix.endswith(".zarr"):
-        return zarrs.FORMAT
+        return SUFFIXES[".zarr"]
     if not suffix:
         raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}")
     return SUFFIXES[suffix]
@@ -45,7 +41,7 @@ def is_image(path: Path) -> bool:
 
 
 def is_tiff(path: Path) -> bool:
-    return SUFFIXES.get(suffix_of(path)) is tiff.FORMAT
+    return suffix_of(path).endswith((".tif", ".tiff", ".btf"))
 
 
 def is_archive(path: Path) -> bool:
@@ -122,24 +118,6 @@ def check_members(path: Path, names: Sequence[str]) -> None:
     with failing_to("read", path):
         _checked_stamp(path)
         arrays.check_members(path, names)
-
-
-def read_picture(path: Path) -> Array | Source | None:
-    """The pixels as (height, width, channels). None for an array, or for a stack of pictures."""
-    if not is_image(path):
-        return None
-    described = describe(path)
-    if not is_tiff(path):
-        return np.atleast_3d(described.cells)
-    return read_tiff(path, as_picture=True)
-
-
-def masks_pixels(path: Path, cells: Array | Source) -> bool:
-    """Whether a TIFF mask or a PNG colour key hides some of the `cells` that were read from it."""
-    if not is_image(path):
-        return False
-    with failing_to("read", path):
-        return has_masked_pixels(path) if is_tiff(path) else images.has_keyed_pixels(path, cells)
 
 
 def reopen(path: Path, names: Sequence[str]) -> Sequence[Any]:

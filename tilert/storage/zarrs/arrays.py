@@ -14,7 +14,7 @@ from tilert.storage.arrays import check_type, chosen, saved_type
 from tilert.storage.atomic import uninterrupted
 from tilert.storage.chunked import Chunks, ChunkSink
 from tilert.storage.faults import imported
-from tilert.storage.format import Format, FormatWriter
+from tilert.storage.format import FormatWriter
 from tilert.storage.metadata import Described
 from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES
 
@@ -79,6 +79,3 @@ def _chunk_shape(shape: Shape, itemsize: int) -> Shape:
         longest = sizes.index(max(sizes))
         sizes[longest] = ceil_div(1 << (sizes[longest] - 1).bit_length(), 2)
     return tuple(sizes)
-
-
-FORMAT = Format((".zarr",), read, ZarrWriter)

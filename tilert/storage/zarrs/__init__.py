@@ -1,0 +1,1 @@
+"""Zarr: bare arrays, and OME-Zarr images."""
