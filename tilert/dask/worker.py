@@ -37,6 +37,7 @@ from tilert.scheduler.chain_search import ChosenChain
 from tilert.scheduler.cost import MEMORY, Budget
 from tilert.scheduler.plan import Plan
 from tilert.scheduler.problem import SchedulingProblem
+from tilert.session.bodies import compile_bodies
 from tilert.session.settings import Settings
 
 CACHED_MODELS = 4
@@ -141,7 +142,9 @@ class _FittedTrace:
         if order not in self._graphs:
             values = self._trace.values
             graph, _ = extract({"chunk": values[order.root]}, {values[n] for n in order.sources})
-            specialise(graph, self._target.isa, winograd=self._settings.winograd)
+            specialise(graph, self._target.isa, winograd=(winograd := self._settings.winograd))
+            target = self._target._replace(memory_limit=task_bytes(self._settings))
+            compile_bodies(graph, target, self._isa, winograd=winograd)
             self._graphs[order] = graph
         return self._graphs[order]
 

@@ -19,7 +19,7 @@ from tilert.model.base import Model, Port, show_sizes
 from tilert.model.size_search import fits, length_axes
 from tilert.ops.base import TensorSpec
 from tilert.region import Array, Shape, Sizes
-from tilert.storage.chunked import Chunks, is_chunked
+from tilert.storage.chunked import Chunks, is_read_by_slices
 from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source, boxes
 
@@ -181,7 +181,7 @@ def _typed(port: Port, value: Any) -> Array | Source:
         return value
     if isinstance(value, os.PathLike):
         value = storage.read(Path(value), port.name)
-    elif is_chunked(value):
+    elif is_read_by_slices(value):
         value = Chunks(value)
     array = value if isinstance(value, Source) and port.dtype != TEXT else _as_array(port, value)
     if port.dtype == TEXT or not all(array.shape):
@@ -232,7 +232,7 @@ def _range_checked(port: Port, value: Array | Source) -> Array | Source:
     if least <= low and high <= most:
         return value
     if isinstance(value, Source):
-        return value.watched(partial(_check_range, port))
+        return value.checked(partial(_check_range, port))
     cells: Any = value
     with guarding([value]):
         for box in boxes(value.shape, value.itemsize):

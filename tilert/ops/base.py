@@ -88,6 +88,10 @@ class Op(ABC):
         """For each output axis, the number that tile edges are multiples of, or WHOLE."""
         return (1,) * out.rank
 
+    def alignment(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Shape:
+        """The multiples of the grain on which a tile of a job should end, where a step need not."""
+        return self.grain(out, *inputs)
+
     def flops(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> float:
         """The operations for each output element by the definition, which profiles report."""
         return 1

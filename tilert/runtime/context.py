@@ -1,7 +1,9 @@
 """What goes with one run besides its data: timeout, progress, timings and errors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from time import monotonic, perf_counter_ns
 from traceback import format_exception
@@ -57,6 +59,16 @@ class RunContext:
         """Tells `progress` that the program's first `finished_tiles` tiles are done."""
         if self.progress:
             self.progress(*program.executable.work_done(int(finished_tiles)))
+
+    def shared_out(self, seconds: Sequence[float]) -> list["RunContext"]:
+        """A context for each of several plans that take so long, and report their progress as one."""
+        edges = [round(1e6 * x) for x in accumulate(seconds, initial=0)]
+
+        def report(first: int, last: int, done: int, total: int) -> None:
+            if self.progress:
+                self.progress(first + (last - first) * done // max(total, 1), edges[-1])
+
+        return [replace(self, progress=partial(report, *pair)) for pair in pairwise(edges)]
 
     def spill_file(self, nbytes: int) -> MemoryBlock:
         """A new temporary file, mapped, for tensors that exceed the memory limit."""

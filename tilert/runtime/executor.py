@@ -69,7 +69,13 @@ class Executor:
     One thread at a time may use it.
     """
 
-    def __init__(self, worker_program: WorkerProgram, blocks: Mapping[str, MemoryBlock]) -> None:
+    def __init__(
+        self,
+        worker_program: WorkerProgram,
+        blocks: Mapping[str, MemoryBlock],
+        constants: Mapping[bytes, Array] | None = None,
+    ) -> None:
+        """`constants` are dense arrays, for those that the program does not have in `blocks`."""
         self.worker_program, plan = worker_program, worker_program.plan
         self.timings: list[Timing] | None = None
         """If this is a list, every call is timed and added to it."""
@@ -77,6 +83,7 @@ class Executor:
         self._has_long_tiles = any(x.job.tile_seconds > LONG_TILE_SECONDS for x in self._jobs)
         self._first_tiles = [job.first for job in self._jobs]
         self._constants = {key: x.within(blocks) for key, x in worker_program.constants.items()}
+        self._constants.update(constants or {})
         for key, (itemsize, slots) in plan.size_tensors.items():
             self._constants[key] = np.empty(len(slots), f"i{itemsize}")
         self._buffers = [_NOTHING] * plan.buffers

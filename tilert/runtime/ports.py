@@ -18,7 +18,7 @@ import numpy as np
 from tilert.errors import MemoryLimitError
 from tilert.host import available_memory
 from tilert.ops.base import TensorSpec
-from tilert.region import Array, round_up
+from tilert.region import Array, Shape, round_up
 from tilert.runtime.user_files import UserFile, file_behind
 from tilert.scheduler.plan import ALIGNMENT, Plan, show_bytes
 from tilert.storage.piecewise import Sink, Source
@@ -74,6 +74,8 @@ class FutureSlot(NamedTuple):
 
     is_mapped: bool
     """Whether the place will be a dense mapping of the file, with cells of the output's type."""
+    chunks: Shape | None = None
+    """The chunks of the array that it will be, if it can be written a chunk at a time."""
 
 
 PortValue: TypeAlias = Input | Output | FutureSlot | None

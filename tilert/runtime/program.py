@@ -38,6 +38,15 @@ class WorkerProgram(NamedTuple):
     """Where each constant lies, by its key."""
 
 
+def compiled_kernels(
+    plan: WorkerPlan, isa: Isa | None, pause: Pause = lambda: None
+) -> dict[Kernel, Code]:
+    """The code of a plan's kernels and of the driver. There is none without an instruction set."""
+    own = (x for x in plan.records.targets if isinstance(x, Kernel))
+    kernels = Driver(), Invoke(), StreamingCopyKernel(), *own
+    return {kernel: compile_kernel(kernel, isa, pause) for kernel in kernels} if isa else {}
+
+
 class Executable:
     """The code and constants of a plan, for all the shapes that it serves. It keeps them alive."""
 
@@ -57,11 +66,7 @@ class Executable:
         """
         self.number = next(_numbers)
         """What messages to workers call it."""
-        code: dict[Kernel, Code] = {}
-        if isa:
-            kernels = (x for x in plan.records.targets if isinstance(x, Kernel))
-            for kernel in Driver(), Invoke(), StreamingCopyKernel(), *kernels:
-                code[kernel] = compile_kernel(kernel, isa, pause)
+        code = compiled_kernels(plan, isa, pause)
         fixed = {key: recipe for key, recipe in recipes.items() if key not in plan.size_tensors}
         self._constants = store.get(fixed, pause)
         self.blocks = {stored.block.name: stored.block for stored in self._constants.values()}

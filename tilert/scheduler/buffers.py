@@ -60,7 +60,7 @@ class BufferAssignment:
             self.constants[owner.constant.key] = owner.constant
             return Place(owner.constant.key, layout, value.spec)
         buffer, start = self._ports.get(owner) or self._buffers[owner]
-        offset = layout.offset + start // value.dtype.itemsize
+        offset = layout.offset + start // (value.dtype.itemsize or 1)
         return Place(buffer, Layout(offset, layout.strides), value.spec)
 
     def _use(self, owner: Value, stage: int) -> None:

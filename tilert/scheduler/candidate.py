@@ -14,6 +14,7 @@ from tilert.scheduler.aliases import Aliases
 from tilert.scheduler.buffers import BufferAssignment
 from tilert.scheduler.chain import Chain, Link, NodeInfo, Strips
 from tilert.scheduler.chain_search import ChosenChain
+from tilert.scheduler.demand import uncropped
 from tilert.scheduler.flexible_tiles import lay_out_flexibly
 from tilert.scheduler.node_cuts import choose_cut, uncut
 from tilert.scheduler.plan import (
@@ -207,7 +208,7 @@ class CandidatePlan:
         for call in job.tiling.calls:
             label, where = _label(job.links[call.link]), tuple([places[n] for n in call.tensors])
             op, launch = call.info.op, call.info.launch
-            calls.append(Call(label, op, launch, where, call.boxes, call.shifts_rows))
+            calls.append(uncropped(Call(label, op, launch, where, call.boxes, call.shifts_rows)))
         grid, axis, _ = job.strips
         whole = Job(tuple(calls), grid, job.tile_seconds, axis, job.tiling.steps)
         return job.blocks.jobs(whole) if job.blocks else [whole]

@@ -41,6 +41,10 @@ class NodeInfo:
         return self.op.grain(*self.specs)
 
     @cached_property
+    def alignments(self) -> Shape:
+        return self.op.alignment(*self.specs)
+
+    @cached_property
     def element_seconds(self) -> float:
         return self.speed.element_seconds(self.op.effort(*self.specs))
 

@@ -76,9 +76,9 @@ class ChainEstimate:
         """`price` gives the seconds for a byte of a tensor, should that tensor be stored."""
         self._root, self._info, self._price = root, info, price
         self._workers, self._budget = max(workers, 1), budget
-        axes = grid_axes(root.spec, info(root).grains)
-        self._axis = _rolling_axis(axes)
-        grain, extent = axes[self._axis].grain, axes[self._axis].extent
+        axes, fine = (grid_axes(root.spec, x) for x in (info(root).alignments, info(root).grains))
+        self._axis = _rolling_axis(fine)
+        grain, extent = fine[self._axis].grain, fine[self._axis].extent
         steps = [n * grain for n in STEP_GRAINS if n * grain < extent]
         self._counts = _tile_counts(axes, self._workers, MAX_CHOICES // (len(steps) + 1))
         *counts, self._step = np.ix_(*self._counts, [*steps, extent])
@@ -89,7 +89,8 @@ class ChainEstimate:
             tile.append(Interval(axis, *ends.reshape(2, *count.shape)))
         self._bounds = BoundsInference(root, tile)
         self._seams = Seams(root, axes, self._axis)
-        middle = extent // 2 // grain * grain
+        aligned = axes[self._axis].grain  # The last grain before an edge reads back the furthest.
+        middle = min(extent // 2 // aligned * aligned + aligned - grain, extent - 1)
         self._rows = {root: (middle, middle + 1)}
         """For each pending tensor, the rows that one row in the middle of the output needs."""
         self._steps = -(-tile[self._axis].size // self._step)

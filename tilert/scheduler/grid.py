@@ -45,6 +45,6 @@ def grid_axes(out: TensorSpec, grains: Shape) -> list[GridAxis]:
     found = []
     for axis, (extent, grain) in enumerate(zip(out.shape, grains, strict=True), 1):
         unit = extent if grain == WHOLE else grain
-        line = ALIGNMENT // out.dtype.itemsize if axis == out.rank else 1
+        line = ALIGNMENT // (out.dtype.itemsize or ALIGNMENT) if axis == out.rank else 1
         found.append(GridAxis(extent, unit, lcm(unit, line)))
     return found

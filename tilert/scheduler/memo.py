@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tilert.ops.base import Op, TensorSpec
+from tilert.ops.cropped import Cropped
 from tilert.ops.custom import Custom
 from tilert.region import Array
 from tilert.scheduler.chain import NodeInfo
@@ -55,6 +56,7 @@ def interned(table: Array) -> Array:
 
 def _cached(function: Callable[..., Result], op: Op) -> Callable[..., Result]:
     """`function` behind the cache that may hold on to `op`."""
+    op = op.op if type(op) is Cropped else op
     caches = op.code.caches if type(op) is Custom else _process_caches
     if function not in caches:
         caches[function] = lru_cache(CACHED_RESULTS)(function)

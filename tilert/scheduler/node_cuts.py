@@ -75,7 +75,7 @@ class _CutSearch:
 
     def __init__(self, info: NodeInfo) -> None:
         self._info = info
-        self.axes = grid_axes(info.out, info.grains)
+        self.axes = grid_axes(info.out, info.alignments)
 
     def within(
         self, best: NodeCut, measure: Callable[[NodeCut], float], limit: float | None, hard: bool

@@ -8,6 +8,7 @@ from tilert.graph.core import Graph, Value
 from tilert.scheduler.candidate import SPILL_RESERVE, CandidatePlan
 from tilert.scheduler.chain_search import choose_chains
 from tilert.scheduler.cost import Budget
+from tilert.scheduler.demand import cropped
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import SchedulingProblem, Target
 
@@ -15,6 +16,8 @@ MIN_WORKER_BYTES = 1 << 20
 """The least budget that a worker starts with. With less, NumPy's tiles get slow."""
 MIN_CHAIN_BYTES = 1 << 17
 """Near the smallest limit, a budget is halved down to this before all chains are given up."""
+EARLY_TENSOR_BYTES = 4 << 20
+"""A plan that should write early avoids storing a larger tensor as if that went to disk."""
 RETRIES = 3
 """How many tighter budgets are tried when a candidate is short of memory."""
 DISK_WEIGHT = 0.1
@@ -25,14 +28,18 @@ REMATERIALISATIONS = 3
 
 def schedule(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]]:
     """The plan, and the constants that it refers to by key."""
-    return _best(SchedulingProblem(graph, target)).finish()
+    problem = SchedulingProblem(graph, target)
+    if smaller := cropped(problem):
+        problem = SchedulingProblem(smaller, target)
+    return _best(problem).finish()
 
 
 def first_budget(problem: SchedulingProblem) -> Budget:
     """Half of the limit for the workers, and a quarter for any one tensor."""
     limit = problem.target.memory_limit
     share = max(limit / 2 / max(problem.workers, 1), MIN_WORKER_BYTES)
-    return Budget(*problem.target.caches, limit / 4, share)
+    tensor = min(limit / 4, EARLY_TENSOR_BYTES) if problem.target.writes_early else limit / 4
+    return Budget(*problem.target.caches, tensor, share)
 
 
 def _best(problem: SchedulingProblem) -> CandidatePlan:

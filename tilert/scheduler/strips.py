@@ -227,7 +227,7 @@ def _shift_rows(maker: _DerivedCall, held: Bounds, rolling: _Rolling) -> _Derive
 
 def _tiles(info: NodeInfo, strips: Strips) -> Bounds:
     """The bounds of the chain's output. On the rolling axis, they are by strip and step."""
-    box, axes = [], grid_axes(info.out, info.grains)
+    box, axes = [], grid_axes(info.out, info.alignments)
     for axis, (along, count) in enumerate(zip(axes, strips.grid, strict=True)):
         rolls = strips.step and axis == strips.axis
         if max(count, along.extent // strips.step if rolls else 0) > MAX_POSITIONS:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from tilert.model.arguments import quoted
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Destination, FutureSlot, Output
-from tilert.storage.chunked import ChunkSink, is_chunked, shard_write_bytes
+from tilert.storage.chunked import ChunkSink, is_array_like
+from tilert.storage.faults import failing_to
+from tilert.storage.format import MASK
 from tilert.storage.metadata import Metadata
 from tilert.storage.overlap import find_overlap
 from tilert.storage.piecewise import Sink, without_ones
+from tilert.storage.resuming import Identity
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,22 @@ class FileDestination:
 
     path: Path
     name: str
+    metadata: Metadata = field(default=Metadata(), compare=False)
+    identity: Identity | None = field(default=None, compare=False)
+    """What the result is made from, if unfinished work is to be kept and resumed."""
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def slot(self, writer: storage.Writer, spec: TensorSpec) -> Output:
         """Makes the output's place in the file. A subclass may convert the output on its way."""
-        return writer.slot(self.path, self.name, *spec)
+        return writer.slot(self.path, self.name, *spec, self.metadata, self.identity)
 
     def future_slot(self, spec: TensorSpec) -> FutureSlot:
         """What `slot` will give, told without making the file."""
-        return FutureSlot(
-            is_mapped=storage.format_of(self.path)
-            .writer(self.path, Metadata())
-            .is_mapped(spec.dtype)
-        )
+        with failing_to("write", self.path):
+            writer = storage.format_of(self.path).writer(self.path, self.metadata)
+            return FutureSlot(writer.is_mapped(spec.dtype), writer.chunks(self.name, *spec))
 
 
 class Destinations:
@@ -56,9 +60,7 @@ class Destinations:
         """`names` are those of the outputs. `inputs` are needed to refuse writing over one."""
         self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
         _refuse_overlap(self._given, inputs)
-        self.reserved_bytes = max(map(shard_write_bytes, self._given.values()), default=0)
-        """The memory that writing a shard of a Zarr array takes out of the limit. Outputs are
-        written one at a time, so only the largest counts."""
+        self.has_files = not all(isinstance(x, np.ndarray) for x in self._given.values())
 
     def expected(self, name: str, spec: TensorSpec) -> Output | FutureSlot | None:
         """What a run would write an output to, or None for a new array. No file is made."""
@@ -88,7 +90,7 @@ class Destinations:
         results = dict(self._given)
         files: dict[Path, dict[str, str]] = {}
         for name, place in self._given.items():
-            if isinstance(place, FileDestination):
+            if isinstance(place, FileDestination) and place.name != MASK:
                 files.setdefault(place.path, {})[name] = place.name
         for path, members in files.items():
             results.update(zip(members, storage.reopen(path, list(members.values())), strict=True))
@@ -121,12 +123,13 @@ def _checked(name: str, place: Any) -> Any:
         entry = place if isinstance(place, FileDestination) else FileDestination(Path(place), name)
         storage.check_destination(entry.path)
         return entry
-    if not isinstance(place, np.ndarray) and not is_chunked(place):
+    if not isinstance(place, np.ndarray) and not is_array_like(place):
         raise InputError(
-            f'into for output "{name}" must be an array, a Zarr array or a path, '
-            f"not {type(place).__name__}"
+            f'into for output "{name}" must be a path, or an array with a shape, a dtype and '
+            f"slicing, not {type(place).__name__}"
         )
-    if getattr(place, "read_only", False) if is_chunked(place) else not place.flags.writeable:
+    is_sealed = getattr(place, "read_only", False) or not hasattr(place, "__setitem__")
+    if is_sealed or (isinstance(place, np.ndarray) and not place.flags.writeable):
         raise InputError(f'into for output "{name}" is read-only')
     return place
 
@@ -139,6 +142,8 @@ def _refuse_overlap(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> No
     written: dict[str, Any] = {}
     archives: dict[str, set[str]] = {}
     for name, place in outputs.items():
+        if isinstance(place, FileDestination) and place.name == MASK:
+            continue
         if isinstance(place, FileDestination) and storage.is_archive(place.path):
             members = archives.setdefault(os.path.realpath(place), set())
             is_further_member = bool(members) and place.name not in members
@@ -165,15 +170,16 @@ def _fitted(name: str, place: Any, spec: TensorSpec) -> Output:
     Axes of size 1 and the byte order may differ. A string type of fixed width is refused, since it
     would cut long strings short.
     """
+    dtype = np.dtype(place.dtype)
     if kind(spec.dtype) == "t":
-        has_type = place.dtype.kind in "OT"
+        has_type = dtype.kind in "OT"
     else:
-        has_type = kind(place.dtype) != "t" and place.dtype.newbyteorder("=") == spec.dtype
+        has_type = kind(dtype) != "t" and dtype.newbyteorder("=") == spec.dtype
     if not has_type or without_ones(place.shape) != without_ones(spec.shape):
         raise InputError(
             f'output "{name}" is {type_name(spec.dtype)} {spec.shape}, '
             f"but into has {place.dtype} {place.shape}"
         )
-    if is_chunked(place):
+    if not isinstance(place, np.ndarray):
         return ChunkSink(place, f'output "{name}"')
     return np.asarray(place).reshape(spec.shape)

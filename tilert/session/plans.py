@@ -6,7 +6,7 @@ have saved comes to the time that it takes to make. All of them give the same bi
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
 from typing import Any
@@ -16,6 +16,7 @@ from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph
 from tilert.graph.free_sizes import at_sizes, has_free_sizes
+from tilert.ops.base import TensorSpec
 from tilert.passes import optimise
 from tilert.runtime.context import RunContext
 from tilert.runtime.memory import memory_for
@@ -25,9 +26,10 @@ from tilert.scheduler.flexible import PER_SECOND, prospects, schedule_flexibly
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
+from tilert.session.bodies import compile_bodies
 from tilert.session.engine import Engine
 from tilert.session.planned import Scheduled, ShapePlan
-from tilert.sizes import Evaluator
+from tilert.sizes import Evaluator, map_sizes
 
 COPIED_BYTES_PER_SECOND = 5e9
 """About how fast one core copies inputs to workers, and outputs back."""
@@ -58,14 +60,14 @@ class Placement(IntEnum):
     their number. This is for a loop's body, which would pay for the messages at every step."""
 
 
-class _Recent(OrderedDict[tuple[int, ...], Any]):
+class Recent(OrderedDict[Hashable, Any]):
     """A table by shape, which drops the entry that was used the longest ago."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
         self._capacity = capacity
 
-    def put(self, shape: tuple[int, ...], entry: Any) -> None:
+    def put(self, shape: Hashable, entry: Any) -> None:
         self[shape] = entry
         self.move_to_end(shape)
         if len(self) > self._capacity:
@@ -76,10 +78,11 @@ class GraphPlans:
     """An optimised graph and its plans. A shape is given as the values of the graph's symbols."""
 
     def __init__(
-        self, engine: Engine, graph: Graph, placement: Placement, reserved_bytes: int
+        self, engine: Engine, graph: Graph, placement: Placement, is_lazy: bool = False
     ) -> None:
-        """Optimises `graph` in place. Its plans keep `reserved_bytes` of the limit free."""
-        self._engine, self._placement, self._reserved_bytes = engine, placement, reserved_bytes
+        """Optimises `graph` in place. If `is_lazy`, it keeps even a graph of fixed sizes, and
+        plans it only on demand."""
+        self._engine, self._placement = engine, placement
         self._target = engine.target
         if placement is Placement.REPEATED:
             self._target = engine.target._replace(min_workers=0)
@@ -88,20 +91,26 @@ class GraphPlans:
         self._only: ShapePlan | None = None
         with memory_for("planning"):
             optimise(graph, self._target.isa, winograd=engine.winograd)
-            if graph.sizes is None or not has_free_sizes(graph):
+            self._target = compile_bodies(graph, self._target, engine.isa, winograd=engine.winograd)
+            self.planning_seconds = PLANNING_SECONDS + NODE_PLANNING_SECONDS * len(graph.computed())
+            self._is_fixed = graph.sizes is None or not has_free_sizes(graph)
+            if self._is_fixed:
                 if graph.sizes:
                     graph = at_sizes(graph, graph.sizes.values, fixed=True)
-                self._only = self._plan_alone(graph)
+                if is_lazy:
+                    self._graph = graph
+                else:
+                    self._only = self.plan_alone(graph)
                 return
+            assert graph.sizes
             self._graph, measured = graph, at_sizes(graph, graph.sizes.values, fixed=False)
             assert measured.sizes
             figures = prospects(measured, self._target)
         self._prospects = Evaluator(measured.sizes.fork(graph.sizes.values), figures)
-        self._cost = PLANNING_SECONDS + NODE_PLANNING_SECONDS * len(graph.computed())
         self._ranges: list[Scheduled] = []
         """The flexible plans, the latest first."""
-        self._own, self._served = _Recent(KEPT_SHAPES), _Recent(KEPT_SHAPES)
-        self._runs = _Recent(COUNTED_SHAPES)
+        self._own, self._served = Recent(KEPT_SHAPES), Recent(KEPT_SHAPES)
+        self._runs = Recent(COUNTED_SHAPES)
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The plan that the next run of this shape will use."""
@@ -115,7 +124,38 @@ class GraphPlans:
         choice = self._only or self._choose(tuple(values), runs=context.timed_plans is None)
         return choice.program(self._engine, context)
 
+    def graph_at(self, values: Sequence[int]) -> Graph:
+        """The optimised graph in plain numbers, which must not be changed."""
+        return self._graph if self._is_fixed else at_sizes(self._graph, values, fixed=True)
+
+    def ports(self, values: Sequence[int]) -> list[dict[str, TensorSpec]]:
+        """The inputs and the outputs at a shape, told without a plan."""
+        graph = self._graph
+        specs = [
+            {name: x.spec for name, x in side.items()} for side in (graph.inputs, graph.outputs)
+        ]
+        if self._is_fixed or not graph.sizes:
+            return specs
+        sizes = graph.sizes.fork(values)
+        sizes.pin_all()
+        return [{name: map_sizes(sizes.adopt, x) for name, x in side.items()} for side in specs]
+
+    def plan_alone(
+        self, graph: Graph, reserved_bytes: int = 0, *, writes_early: bool = False
+    ) -> ShapePlan:
+        """A plan for a graph of plain numbers, which keeps `reserved_bytes` of the limit free."""
+        target = self._target._replace(writes_early=writes_early)
+        with memory_for("planning"):
+            plan, recipes = _schedule_with_reserve(graph, target, reserved_bytes)
+            if self._placement is Placement.REPEATED and _copies_outweigh_workers(plan):
+                plan, recipes = schedule(graph, target._replace(workers=0))
+        debug.show(debug.Level.PLANS, lambda: plan)
+        return ShapePlan(Scheduled(plan, recipes))
+
     def _choose(self, shape: tuple[int, ...], runs: int) -> ShapePlan:
+        if self._is_fixed:
+            self._only = self.plan_alone(self._graph)
+            return self._only
         with self._engine.lock:
             choice: ShapePlan | None = self._own.get(shape)
             if choice:
@@ -129,7 +169,7 @@ class GraphPlans:
                 choice = self._within_a_range(shape)
             is_own = choice is None
             if choice is None:
-                choice = self._plan_alone(at_sizes(self._graph, shape, fixed=True))
+                choice = self.plan_alone(self.graph_at(shape))
         with self._engine.lock:
             (self._own if is_own else self._served).put(shape, choice)
             self._runs.put(shape, 0 if is_own else earlier + runs)
@@ -140,7 +180,7 @@ class GraphPlans:
         if not (self._own or self._ranges) and saving >= NOTICEABLE_SAVING * work:
             return True
         seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
-        return (earlier_runs + 1) * seconds >= self._cost
+        return (earlier_runs + 1) * seconds >= self.planning_seconds
 
     def _within_a_range(self, shape: tuple[int, ...]) -> ShapePlan | None:
         """Finds or makes a flexible plan that serves a shape. None if there can be none."""
@@ -148,8 +188,6 @@ class GraphPlans:
         for scheduled in self._ranges:
             if choice := ShapePlan.within(scheduled, shape, limit):
                 return choice
-        if self._reserved_bytes:
-            return None
         if latest := self._ranges and self._ranges[0].flexible:
             debug.show(debug.Level.PLANS, lambda: f"New plan: {latest.evaluate.objection(shape)}")
         choice = self._plan_a_range(shape, self._target)
@@ -168,14 +206,6 @@ class GraphPlans:
             return None
         return ShapePlan.within(Scheduled(*found, graph.sizes), shape, target.memory_limit)
 
-    def _plan_alone(self, graph: Graph) -> ShapePlan:
-        plan, recipes = _schedule_with_reserve(graph, self._target, self._reserved_bytes)
-        if self._placement is Placement.REPEATED and _copies_outweigh_workers(plan):
-            inline = self._target._replace(workers=0)
-            plan, recipes = _schedule_with_reserve(graph, inline, self._reserved_bytes)
-        debug.show(debug.Level.PLANS, lambda: plan)
-        return ShapePlan(Scheduled(plan, recipes))
-
 
 def _copies_outweigh_workers(plan: Plan) -> bool:
     """Whether a plan that may do without workers loses more by copying its ports than they save.
@@ -192,7 +222,7 @@ def _copies_outweigh_workers(plan: Plan) -> bool:
 def _schedule_with_reserve(
     graph: Graph, target: Target, reserved_bytes: int
 ) -> tuple[Plan, dict[bytes, Constant]]:
-    """Like `schedule`, but keeps memory free for writing the shards of a Zarr destination.
+    """Like `schedule`, but keeps memory free for reading and writing chunked arrays.
 
     Those `reserved_bytes` are taken from the limit, and counted in the plan's peak.
     """
@@ -209,8 +239,7 @@ def _schedule_with_reserve(
         needed = 1 + reserved_bytes
     raise MemoryLimitError(
         f"a memory_limit of {show_bytes(int(target.memory_limit))} is too small: the smallest "
-        f"that works is {needed} bytes ({show_bytes(needed)}). Writing a shard of the destination "
-        f"takes {show_bytes(reserved_bytes)} of that; smaller shards take less, and those of up "
-        "to 2 MiB take nothing.",
+        f"that works is {needed} bytes ({show_bytes(needed)}). Reading and writing chunks "
+        f"takes {show_bytes(reserved_bytes)} of that; a destination with smaller shards takes less.",
         needed,
     )

@@ -58,8 +58,8 @@ class RunSignature(NamedTuple):
     names: tuple[str, ...]
     """The outputs that are asked for."""
     placement: Placement
-    reserved_bytes: int = 0
-    """The part of the memory limit that is kept for writing the outputs."""
+    has_files: bool = False
+    """Whether an input or a destination may be a chunked array."""
 
 
 class Traceable(Protocol):
@@ -113,8 +113,8 @@ class Segment(NamedTuple):
     """The unknown operators that its outputs depend on, for which dummy nodes stand in."""
 
 
-Planner = Callable[[Engine, Graph, Placement, int], Planned]
-"""Plans a segment's graph, given a RunSignature's `placement` and the bytes to keep free."""
+Planner = Callable[[Engine, Graph, Placement, bool], Planned]
+"""Plans a segment's graph, given a RunSignature's `placement` and `has_files`."""
 Execute = Callable[[Segment, list[int], list[Input]], list[Any]]
 """Runs a segment, given the values of the free sizes and its inputs, and gives its outputs. For the
 final segment, an output may be the Sink that it was written to."""
@@ -168,8 +168,8 @@ class SegmentCache(Generic[Traced]):
 
     def first(
         self, signature: RunSignature, declared: Declared | None = None
-    ) -> tuple[Segment, Plan]:
-        """Plans the first segment, or finds it in the cache, and returns it without running it."""
+    ) -> tuple[Segment, list[int]]:
+        """The first segment and the values of its free sizes. It runs nothing."""
 
         def stop(segment: Segment, values: list[int], _: list[Input]) -> list[Array]:
             raise _FirstSegmentFound(segment, values)
@@ -178,7 +178,7 @@ class SegmentCache(Generic[Traced]):
             self.run(signature, [np.empty(0)] * len(signature.specs), stop, declared)
         except _FirstSegmentFound as stopped:
             segment, values = stopped.args
-        return segment, segment.compiled.plan(values)
+        return segment, values
 
     def add(self, key: Hashable, segment: Segment) -> None:
         with self.engine.lock:
@@ -354,8 +354,8 @@ class _SegmentTracer:
             self._replays -= 1
             return [state.arrays[number].copy() for number in wanted]
         unknown = stand_ins(ancestors(part.outputs.values()))
-        engine, (*_, placement, reserved) = self._segments.engine, state.signature
-        compiled = self._segments.planner(engine, part, placement, reserved * final)
+        engine, (*_, placement, has_files) = self._segments.engine, state.signature
+        compiled = self._segments.planner(engine, part, placement, has_files)
         guards = _guards(part)  # Passes have added theirs by now.
         segment = Segment(next(_numbers), compiled, guards, inputs, wanted, freed, final, unknown)
         self._segments.add(state.key, segment)

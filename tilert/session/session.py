@@ -1,11 +1,14 @@
 """`tilert.Session`, the public class that loads a model and runs, plans or profiles it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from html import escape
+from itertools import starmap
 from os import PathLike
 from typing import Any, Self
+
+import numpy as np
 
 from tilert.errors import InputError
 from tilert.formats import checked_options, open_model
@@ -29,12 +32,14 @@ from tilert.runtime.ports import Destination, Input, PortValue, with_copies
 from tilert.scheduler.plan import Plan
 from tilert.session.destinations import Destinations
 from tilert.session.engine import Engine
+from tilert.session.files import FilePlans
 from tilert.session.loops import run_loop
 from tilert.session.plans import GraphPlans, Placement
 from tilert.session.progress import ProgressTotal, Report, reporting
 from tilert.session.segments import LoopSegment, RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
 from tilert.session.strings import StringSegment, plan_segment
+from tilert.storage.chunked import Chunks
 from tilert.storage.guard import guarding
 from tilert.storage.piecewise import Source
 
@@ -116,7 +121,8 @@ class Session:
 
         Args:
             inputs: A dict, a tuple in the model's order, or one value for a model with one input.
-                A value is an array, a list, a memmap, a Zarr array, or the `Path` of a file.
+                A value is an array, a list, the `Path` of a file, or any object with a `shape`, a
+                `dtype` and slicing, such as a Zarr array.
             outputs: The names to compute, intermediate tensors too.
             into: Where results go, in the forms of `inputs`. A file appears only when the run has
                 succeeded, and is returned opened: a .npy file as a memmap, Zarr as a Zarr array.
@@ -133,8 +139,9 @@ class Session:
         destinations = self._destinations(into, names, inputs, values)
         with reporting(progress) as context.progress:
             with destinations.opened(lambda _: context.remaining()) as targets:
-                reserved = destinations.reserved_bytes
-                results = self._run_segments(values, names, context, targets, segments, reserved)
+                results = self._run_segments(
+                    values, names, context, targets, segments, destinations.has_files
+                )
                 # The mappings are dropped, since Windows cannot rename a file that is mapped.
                 results |= dict.fromkeys(targets)
         return Outputs(results | destinations.results())
@@ -149,15 +156,21 @@ class Session:
         values = [value for _, value in given]
         destinations = self._destinations(into, names, tuple(values), values)
         specs = tuple(spec for spec, _ in given)
-        reserved = destinations.reserved_bytes
-        signature = RunSignature(specs, names, Placement.USUAL, reserved)
-        segment, plan = segments.first(signature, segments.model.declared_shapes)
-        ports: list[PortValue] = []  # With strings, the plan's ports are not the caller's arrays.
-        if not isinstance(segment.compiled, StringSegment):
-            ports += [values[number] for number in segment.inputs]
-            if segment.final:
-                ports += [destinations.expected(name, spec) for name, spec in plan.outputs.items()]
-        plan = with_copies(plan, ports)
+        has_files = destinations.has_files or _has_chunks(values)
+        signature = RunSignature(specs, names, Placement.USUAL, has_files)
+        segment, sizes = segments.first(signature, segments.model.declared_shapes)
+
+        def ports(outputs: Mapping[str, TensorSpec]) -> list[PortValue]:
+            written = outputs.items() if segment.final else ()
+            return [*(values[n] for n in segment.inputs), *starmap(destinations.expected, written)]
+
+        if isinstance(compiled := segment.compiled, FilePlans):
+            plan = compiled.plan(sizes, ports(compiled.outputs(sizes)))
+        else:  # With strings, the plan's ports are not the caller's arrays.
+            plan = compiled.plan(sizes)
+            plan = with_copies(
+                plan, [] if isinstance(compiled, StringSegment) else ports(plan.outputs)
+            )
         return plan if segment.final else replace(plan, complete=False)
 
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
@@ -225,7 +238,7 @@ class Session:
         context: RunContext,
         into: Mapping[str, Destination] | None = None,
         segments: SegmentCache[Model] | None = None,
-        reserved_bytes: int = 0,
+        has_files: bool = False,
     ) -> dict[str, Any]:
         """Runs the model on checked input values, and returns the outputs in `names`, by name."""
         context.spill_dir = self._settings.spill_dir
@@ -234,7 +247,7 @@ class Session:
         if context.timeout is not None:
             values = [_interruptible(value, context) for value in values]
         placement = Placement.USUAL if context.timeout is None else Placement.ISOLATED
-        signature = RunSignature(specs, names, placement, reserved_bytes)
+        signature = RunSignature(specs, names, placement, has_files or _has_chunks(values))
         pending = dict(into or {})
         execute = partial(self._execute, context, pending)
         with guarding(values):
@@ -261,16 +274,22 @@ class Session:
             return segment.compiled.run(inputs, partial(self._execute, context, {}))
         if isinstance(segment.compiled, LoopSegment):
             return run_loop(segment.compiled, inputs, partial(self._execute, context, {}), context)
-        assert isinstance(segment.compiled, GraphPlans)
-        program = segment.compiled.program(sizes, context)
-        if not program.plan.outputs:  # The trace has only read an input, for a branch or a shape.
+        run: Callable[[list[Any]], list[Any]]
+        if isinstance(compiled := segment.compiled, FilePlans):
+            outputs = compiled.outputs(sizes)
+            run = partial(compiled.run, sizes, inputs, context)
+        else:
+            assert isinstance(compiled, GraphPlans)
+            outputs = (program := compiled.program(sizes, context)).plan.outputs
+            run = partial(self._engine.execute, program, inputs, context)
+        if not outputs:  # The trace has only read an input, for a branch or a shape.
             return []
-        outputs = program.plan.outputs.items() if pending and segment.final else ()
-        targets = [pending.pop(name)(spec) if name in pending else None for name, spec in outputs]
+        written = outputs.items() if pending and segment.final else ()
+        targets = [pending.pop(name)(spec) if name in pending else None for name, spec in written]
         if isinstance(context.progress, ProgressTotal):
             context.progress.start_plan()
         with guarding(targets):
-            return self._engine.execute(program, inputs, context, targets)
+            return run(targets)
 
 
 def model_and_settings(session: Session) -> tuple[Model, Settings]:
@@ -285,3 +304,7 @@ def model_and_settings(session: Session) -> tuple[Model, Settings]:
 def _interruptible(value: Input, context: RunContext) -> Input:
     """Makes an input that is read piece by piece check the run's timeout at each piece."""
     return value.watched(lambda _: context.remaining()) if isinstance(value, Source) else value
+
+
+def _has_chunks(values: Sequence[object]) -> bool:
+    return any(type(x) is not np.ndarray and isinstance(x, Chunks) for x in values)

@@ -16,19 +16,18 @@ from tilert.region import Array
 from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
+from tilert.session.files import FilePlans
 from tilert.session.plans import GraphPlans, Placement
 from tilert.session.segments import Execute, Planned, RunSignature, SegmentCache
 from tilert.session.string_lowering import StringFreeModel, holds_text
 
 
-def plan_segment(
-    engine: Engine, graph: Graph, placement: Placement, reserved_bytes: int
-) -> Planned:
+def plan_segment(engine: Engine, graph: Graph, placement: Placement, has_files: bool) -> Planned:
     """Wraps a segment that has strings, and plans any other as it is."""
     if holds_text(graph):
         fix_sizes(graph)
         return StringSegment(engine, graph, placement)
-    return GraphPlans(engine, graph, placement, reserved_bytes)
+    return (FilePlans if has_files else GraphPlans)(engine, graph, placement)
 
 
 class StringSegment:
@@ -40,7 +39,8 @@ class StringSegment:
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The first plan of the model of numbers, made for strings of a typical length."""
-        first, plan = self._segments.first(self._signature(self._model.typical_specs()))
+        first, sizes = self._segments.first(self._signature(self._model.typical_specs()))
+        plan = first.compiled.plan(sizes)
         if not first.final:
             return replace(plan, complete=False)
         outputs = {name: x.spec for name, x in self._model.source.outputs.items()}

@@ -16,6 +16,7 @@ from tilert.storage.mapping import Mapping, memmap_of
 from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import Sink, Source
 from tilert.storage.registry import SUFFIXES as SUFFIXES
+from tilert.storage.resuming import Identity, ResumingWriter
 from tilert.storage.stamps import Stamp
 from tilert.storage.urls import Location, Url
 from tilert.storage.zarrs import arrays as zarrs
@@ -153,12 +154,22 @@ class Writer(ExitStack):
         self._files: dict[Path, FormatWriter] = {}
 
     def slot(
-        self, path: Path, name: str, shape: Shape, dtype: DType, metadata: Metadata | None = None
+        self,
+        path: Path,
+        name: str,
+        shape: Shape,
+        dtype: DType,
+        metadata: Metadata | None = None,
+        identity: Identity | None = None,
     ) -> Array | Sink:
-        """Where to put an array for a checked destination. Only an archive takes several."""
+        """Where to put an array for a checked destination. Only an archive takes several.
+
+        With an `identity`, a Zarr array keeps its unfinished work. See `resuming.py`.
+        """
         with failing_to("write", path):
             if (file := self._files.get(key := path.resolve())) is None:
-                file = self._files[key] = format_of(path).writer(path, metadata or Metadata())
+                file = format_of(path).writer(path, metadata or Metadata())
+                file = self._files[key] = ResumingWriter(file, identity) if identity else file
                 self.callback(file.discard)
             return file.slot(name, shape, dtype)
 

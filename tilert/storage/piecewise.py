@@ -50,11 +50,18 @@ class Source(Piecewise, ABC):
     """The files that hold some of its cells besides `path`, as for an OME-TIFF."""
     stamps: tuple[tuple[Path, Stamp], ...] = ()
     """The state of its files when it was opened. Reading it fails once they have changed."""
+    _checks: tuple[Callable[[Array], object], ...] = ()
 
     def __init__(self, shape: Shape, dtype: DType, stored_shape: Shape | None = None) -> None:
         """`stored_shape` has the same cells in the same order. Pieces are boxes of it."""
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
         self._stored_shape = shape if stored_shape is None else stored_shape
+
+    def checked(self, check: Callable[[Array], object]) -> Self:
+        """As `watched`, for a function that can be pickled, and that workers call too."""
+        twin = self.watched(check)
+        twin._checks = (*self._checks, check)
+        return twin
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -99,11 +106,16 @@ class Sink(Piecewise, ABC):
             yield box, self._shown(cells[*box, ...]).astype(dtype, copy=False)
 
 
-def boxes(shape: Shape, itemsize: int, chunk: Shape | None = None) -> Iterator[Box]:
-    """Pieces made of whole chunks, in row-major order. Without chunks, each is one run of cells."""
+def boxes(
+    shape: Shape, itemsize: int, chunk: Shape | None = None, nbytes: int = 0
+) -> Iterator[Box]:
+    """Pieces made of whole chunks, in row-major order. Without chunks, each is one run of cells.
+
+    A piece of several chunks has up to `nbytes`, or by default its share of PIECE_BYTES.
+    """
     steps = list(chunk or (1,) * len(shape))
     for axis in reversed(range(len(shape)) if all(shape) else ()):
-        fitting = PIECE_BYTES // PIECE_COPIES // (max(itemsize, 1) * prod(steps))
+        fitting = (nbytes or PIECE_BYTES // PIECE_COPIES) // (max(itemsize, 1) * prod(steps))
         steps[axis] = min(steps[axis] * max(fitting, 1), shape[axis])
         if steps[axis] < shape[axis]:
             break
