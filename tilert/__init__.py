@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tilert.builder.custom import custom_op
     from tilert.builder.graph import GraphBuilder as Graph
     from tilert.formats import load
+    from tilert.prediction.function import predict
     from tilert.session import Session
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ __all__ = [
     "WorkerError",
     "custom_op",
     "load",
+    "predict",
     "reference",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "load": "tilert.formats:load",
     "onnx_backend": "tilert.onnx_backend",
     "ort": "tilert.ort",
+    "predict": "tilert.prediction.function:predict",
     "reference": "tilert.reference",
 }
 """Where each name that loads on first use is defined."""

@@ -14,7 +14,7 @@ from tilert.cli.console import BAD_CALL, FAILED, say, show
 from tilert.cli.options import with_groups
 from tilert.cli.signals import unwinding_on_signals
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
-from tilert.predict.losses import DataLossWarning
+from tilert.prediction.scans import DataLossWarning
 
 app = typer.Typer(
     help="Runs ONNX and TFLite models on the CPU, cut into tiles across worker processes.",

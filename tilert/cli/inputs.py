@@ -14,10 +14,12 @@ from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
 from tilert.model.arguments import by_port, fitted_shape, quoted
 from tilert.model.base import Model, Port
-from tilert.predict.inputs import Feed, read_files
-from tilert.predict.pipeline import Pipeline
+from tilert.prediction.inputs import Feed, read_sources
+from tilert.prediction.options import Options
+from tilert.prediction.pipeline import Pipeline
 from tilert.region import Array, Shape
 from tilert.runtime.ports import Input
+from tilert.storage.urls import Location, Url, location
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,16 @@ class Workload:
         model = loading.open(self.model)
         if self.files and self.shapes:
             raise InputError("--shape is for random inputs; a file has a shape of its own")
+        options = Options.checked(**scaling.given())
         if self.files:
-            feed = read_files(model, assign_files(model.inputs, self.files), scaling.parsed())
+            feed = read_sources(model, assign_files(model.inputs, self.files), options)
         elif scaling != Scaling():
-            raise InputError("--mean, --std and --resize are for files, and none was given")
+            raise InputError("--mean, --std, --resize and their like are for files, and none was given")
         else:
             feed = _random_feed(input_shapes(model.inputs, self.shapes or ()))
         for note in feed.notes:
             say(note)
-        return Pipeline(model, feed), feed.arrays
+        return Pipeline(model, feed, options), feed.arrays
 
 
 def split_name(argument: str, is_whole: Callable[[Path], bool]) -> tuple[str | None, Path]:
@@ -54,15 +57,24 @@ def split_name(argument: str, is_whole: Callable[[Path], bool]) -> tuple[str | N
     return (name, Path(os.path.expanduser(rest))) if is_named else (None, Path(argument))  # noqa: PTH111
 
 
-def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, Path]:
+def _source(argument: str) -> tuple[str | None, Location]:
+    """The name and the place of `[NAME=]FILE` or `[NAME=]URL`."""
+    name, _, rest = argument.partition("=")
+    for own, text in ((None, argument), (name, rest)):
+        if isinstance(place := location(text), Url):
+            return own, place
+    return split_name(argument, os.path.exists)
+
+
+def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, Location]:
     """Files without a name go to the remaining inputs in order. One .npz may serve them all."""
-    pairs = [split_name(argument, os.path.exists) for argument in arguments]
+    pairs = list(map(_source, arguments))
     unnamed = [path for name, path in pairs if name is None]
     files = {name: path for name, path in pairs if name is not None}
     if len(files) + len(unnamed) < len(pairs):
         raise InputError("an input is given twice")
     remaining = [port.name for port in ports if port.name not in files]
-    if len(unnamed) == 1 and storage.is_archive(unnamed[0]):
+    if len(unnamed) == 1 and isinstance(unnamed[0], Path) and storage.is_archive(unnamed[0]):
         if len(remaining) > 1:
             storage.check_members(unnamed[0], remaining)
         unnamed *= max(1, len(remaining))
@@ -105,7 +117,7 @@ def _saved_shape(port: Port, free: int | None) -> Shape:
 
 def _random_feed(shapes: Sequence[tuple[Port, Shape]]) -> Feed:
     """Seeded random inputs. Wide integers are 0 or 1, which suits both indices and masks."""
-    random, feed = np.random.default_rng(0), Feed({}, {}, [])
+    random, feed = np.random.default_rng(0), Feed()
     for port, shape in shapes:
         array: Array
         try:

@@ -2,11 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 from functools import wraps
-from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +12,7 @@ from typer import Argument, Option
 
 from tilert.formats import open_model
 from tilert.model.base import Model, Options
-from tilert.model.wrappers import Padded
-from tilert.predict.inputs import InputOptions
+from tilert.model.wrappers import wrapped
 from tilert.session import Session
 from tilert.session.settings import Settings
 
@@ -91,15 +88,15 @@ class Loading:
         bool, Option("--pad", help="Mirror the edges up to a size that the model takes, and crop.")
     ] = False
 
-    def open(self, path: Path) -> Model:
+    def open(self, path: Path, *, dequantize: bool = False) -> Model:
         stand_in = self.unsupported is Unsupported.dummy
         model = open_model(path, Options(any_size=self.any_size, stand_in=stand_in))
-        return Padded(model) if self.pad else model
+        return wrapped(model, pad=self.pad, dequantize=dequantize)
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """What is done to a file's values before the model gets them."""
+    """What is done to a file's axes and values before the model gets them."""
 
     mean: Annotated[
         str | None,
@@ -109,20 +106,25 @@ class Scaling:
         str | None,
         Option(metavar="N[,N,N]|auto", help="Default: 255 for an 8-bit image, 1 for an array."),
     ] = None
+    percentiles: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="Map these two of each channel to 0 and 1.")
+    ] = None
     resize: Annotated[
         bool, Option("--resize", help="Stretch an image to the size that the model takes.")
     ] = False
+    axes: Annotated[
+        str | None, Option(metavar="LETTERS", help="The file's axes, from b t c z y x: zcyx, say.")
+    ] = None
+    model_axes: Annotated[
+        str | None, Option(metavar="LETTERS", help="The model's, where its sizes do not tell.")
+    ] = None
+    channels: Annotated[
+        str | None, Option(metavar="N[,N,N]", help="The channels to feed, from 0, in this order.")
+    ] = None
 
-    def parsed(self) -> InputOptions:
-        return InputOptions(_numbers(self.mean or ""), _numbers(self.std or ""), self.resize)
-
-
-def _numbers(text: str) -> tuple[float, ...] | str | None:
-    """The finite numbers in a text like "1,2,3". Any other text, such as "auto", is passed on."""
-    with suppress(ValueError):
-        if all(map(isfinite, numbers := tuple(map(float, text.split(","))))):
-            return numbers
-    return text or None
+    def given(self) -> dict[str, Any]:
+        """As keywords of `tilert.predict`. An empty text counts as none."""
+        return {name: value or None for name, value in vars(self).items()}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

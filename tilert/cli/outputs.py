@@ -11,6 +11,7 @@ from tilert.cli.inputs import split_name
 from tilert.errors import InputError
 from tilert.model.arguments import output_names, quoted
 from tilert.model.base import Model
+from tilert.storage.urls import Location
 
 OutputFiles = dict[Path, tuple[str, ...]]
 """The tensors that go into each file."""
@@ -23,7 +24,7 @@ def wants_folder(arguments: Sequence[str]) -> bool:
     return not all(map(storage.is_zarr, folders))
 
 
-def for_one_run(model: Model, arguments: Sequence[str], sources: Collection[Path]) -> OutputFiles:
+def for_one_run(model: Model, arguments: Sequence[str], sources: Collection[Location]) -> OutputFiles:
     """Files without a name take the outputs in order. One .npz takes them all.
 
     None may be one of the `sources`, or lie inside one.
@@ -50,16 +51,16 @@ def for_one_run(model: Model, arguments: Sequence[str], sources: Collection[Path
 
 
 def for_many_runs(
-    model: Model, arguments: Sequence[str], suffix: str | None, sources: Sequence[Path]
+    model: Model, arguments: Sequence[str], suffix: str | None, sources: Sequence[Location]
 ) -> list[OutputFiles]:
     """For each source, a file of its stem in each folder. Makes the folders."""
-    stems = Counter(source.stem for source in sources)
-    bases = [source.stem if stems[source.stem] == 1 else source.name for source in sources]
+    stems = Counter(map(_stem, sources))
+    bases = [_stem(source) if stems[_stem(source)] == 1 else source.name for source in sources]
     if arguments and (repeated := [base for base, count in Counter(bases).items() if count > 1]):
         raise InputError(f"several inputs are called {repeated[0]}, so their outputs would collide")
     folders: OutputFiles = {}
     for name, folder in map(_split, arguments):
-        has_file_name = folder.suffix.lower() in storage.SUFFIXES and not folder.is_dir()
+        has_file_name = storage.suffix_of(folder) and not folder.is_dir()
         if has_file_name or storage.is_zarr(folder):
             raise InputError(f"with several inputs, -o is a folder, not a file such as {folder}")
         folders[folder] = folders.get(folder, ()) + output_names(model, name)
@@ -67,7 +68,7 @@ def for_many_runs(
     for folder, names in folders.items():
         ending = f".{suffix.lstrip('.')}" if suffix else ".npy" if len(names) == 1 else ".npz"
         if ending.lower() not in storage.SUFFIXES:
-            raise InputError(f"--out-format must be one of {', '.join(storage.SUFFIXES)}")
+            raise InputError(f"--out-format must be {storage.USUAL_SUFFIXES}")
         if len(names) > 1 and not storage.is_archive(Path(f"x{ending}")):
             raise InputError(f"a {ending} file holds one of {quoted(names)}: give -o NAME=FOLDER")
         try:
@@ -75,13 +76,19 @@ def for_many_runs(
         except OSError as error:
             raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
         for destinations, base in zip(found, bases, strict=True):
-            destinations[folder / f"{base}{ending}"] = names
+            stem = base.removesuffix(".ome") if ending.startswith(".ome.") else base
+            stem = base if stem in bases else stem
+            destinations[folder / f"{stem}{ending}"] = names
     _refuse_overwriting(sources, found)
     return found
 
 
-def _refuse_overwriting(sources: Collection[Path], destinations: Sequence[OutputFiles]) -> None:
-    read = {Path(os.path.realpath(source)) for source in sources}
+def _stem(source: Location) -> str:
+    return Path(source.name.removesuffix(".gz")).stem
+
+
+def _refuse_overwriting(sources: Collection[Location], destinations: Sequence[OutputFiles]) -> None:
+    read = {Path(os.path.realpath(source)) for source in sources if isinstance(source, Path)}
     for path in (path for files in destinations for path in files):
         real = Path(os.path.realpath(path))
         if not read.isdisjoint([real, *real.parents]):

@@ -24,7 +24,6 @@ from tilert.dask.parcel import (
     SharedTrace,
     TraceRequest,
     task_bytes,
-    wrapped,
 )
 from tilert.dask.stores import read_chunked, read_zarr
 from tilert.dask.worker import Order, forget
@@ -33,6 +32,7 @@ from tilert.errors import InputError, UnsupportedError
 from tilert.graph.core import Value
 from tilert.model.arguments import by_port, output_names, planned_inputs
 from tilert.model.base import Port
+from tilert.model.wrappers import wrapped
 from tilert.region import Shape
 from tilert.scheduler.plan import show_bytes
 from tilert.session.session import Session, model_and_settings

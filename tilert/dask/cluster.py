@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 from distributed import Client, KilledWorker, Security, as_completed, futures_of
 from distributed.comm.core import CommClosedError, connect
 
 from tilert import __version__
 from tilert.dask.arrays import run
-from tilert.dask.stores import writing_zarr
+from tilert.dask.stores import read_chunked, writing_zarr
 from tilert.errors import InputError, TilertError, WorkerError
+from tilert.prediction.inputs import extra_name
+from tilert.prediction.preprocessing import PERCENTILES
 from tilert.runtime.ports import Input
 from tilert.session import Session
 from tilert.session.destinations import Destinations, FileDestination
@@ -26,7 +28,7 @@ from tilert.storage.chunked import Chunks
 CONNECT_SECONDS = 5.0
 
 
-def write_zarr(arrays: Mapping[Path, Any], client: Any, progress: Any = None) -> None:
+def write_zarr(arrays: Mapping[FileDestination, Any], client: Any, progress: Any = None) -> None:
     """Computes the arrays together. `progress` is as for a Session, in chunks written."""
     with writing_zarr(arrays) as writes, reporting(progress) as report:
         futures = futures_of(client.persist(writes))
@@ -49,15 +51,13 @@ class Connection(ExitStack):
         self, session: Session, inputs: Mapping[str, Input], into: Mapping[str, FileDestination]
     ) -> int:
         """Writes every output to its Zarr array. Returns the cluster's number of workers."""
-        sources = {name: x.path if isinstance(x, Chunks) else None for name, x in inputs.items()}
-        if others := [name for name, path in sources.items() if path is None]:
-            raise InputError(f'--scheduler reads Zarr arrays, and input "{others[0]}" is not one')
+        sources = {name: _lazy(name, x) for name, x in inputs.items()}
         if not all(x.name in into and is_zarr(into[x.name].path) for x in session.outputs):
             raise InputError("--scheduler only writes Zarr arrays: pass -o NAME.zarr, no --labels")
         Destinations(into, list(into), {})  # refuses two outputs for one place
         if not self._workers():
             self._say("waiting for a worker to join the cluster; `dask worker ADDRESS` starts one")
-        arrays = {into[name].path: result for name, result in run(session, sources).items()}
+        arrays = {into[name]: result for name, result in run(session, sources).items()}
         with _explaining_failures():
             write_zarr(arrays, self._client, progress=True)
         return self._workers()
@@ -82,6 +82,17 @@ class Connection(ExitStack):
         self.callback(client.close)
         _check_installations(client)
         return client
+
+
+def _lazy(name: str, cells: Input) -> Any:
+    """A Zarr array as a Dask array in its present shape. A source's percentiles stay as they are."""
+    if isinstance(cells, np.ndarray) and name.endswith(extra_name("", PERCENTILES)):
+        return cells
+    if not (isinstance(cells, Chunks) and hasattr(cells.array, "store")):
+        raise InputError(f'--scheduler reads Zarr arrays, and input "{name}" is not one')
+    array = read_chunked(cells.array)
+    array = array[tuple(0 if size == 1 else slice(None) for size in array.shape)]
+    return array[tuple(None if size == 1 else slice(None) for size in cells.shape)]
 
 
 async def _greet(address: str) -> None:

@@ -9,7 +9,7 @@ from tilert.graph.core import Graph, NeedsData, Value, ancestors
 from tilert.graph.free_sizes import Declared, at_sizes, with_symbols, without_free_sizes
 from tilert.graph.subgraphs import extract, refuse_stand_ins, stand_ins
 from tilert.model.base import Model
-from tilert.model.wrappers import Dequantised, Padded
+from tilert.model.wrappers import wrapped
 from tilert.ops.base import TensorSpec
 from tilert.passes import simplify
 from tilert.scheduler.aliases import own_outputs
@@ -36,11 +36,6 @@ class Parcel:
 
 def task_bytes(settings: Settings) -> int:
     return TASK_BYTES if settings.memory_limit is None else parse_bytes(settings.memory_limit)
-
-
-def wrapped(model: Model, *, pad: bool, dequantize: bool) -> Model:
-    model = Dequantised(model) if dequantize else model
-    return Padded(model) if pad else model
 
 
 class TraceRequest(NamedTuple):

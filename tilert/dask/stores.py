@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ import numpy as np
 
 from tilert import storage
 from tilert.errors import InputError
+from tilert.ops.base import TensorSpec
+from tilert.session.destinations import FileDestination
 from tilert.region import Array, Shape, round_up
-from tilert.storage.chunked import folder_of
+from tilert.storage.chunked import ChunkSink, folder_of
 from tilert.storage.faults import failing_to
-from tilert.storage.metadata import Metadata
-from tilert.storage.zarrs.arrays import ZarrWriter, import_zarr, is_store, open_array
+from tilert.storage.resuming import ResumableSink
+from tilert.storage.zarrs.arrays import is_store, open_array
 
 READ_BYTES = 4 << 20
 """Smaller chunks are read several to a task, since a task costs Dask about a millisecond."""
@@ -40,25 +42,36 @@ class _Folder:
 
     def __getitem__(self, box: Any) -> Array:
         with failing_to("read", self._shown):
-            return np.asarray(open_array(self._reached(), self._name)[box])
+            return np.asarray(open_array(_reached(self._path), self._name)[box])
+
+
+class _Unfinished:
+    """An output that is still hidden.
+
+    A task can outlive a failed run, which has removed the folder. It must not bring that back.
+    """
+
+    def __init__(self, sink: ChunkSink) -> None:
+        folder = folder_of(sink.array)
+        assert folder
+        self._array, self._place, self._folder = sink.array, sink.place, folder
+        self._hidden = folder.parent if sink.array.path else folder  # An image has a level inside.
+        self.chunks, self._dtype = sink.chunks, sink.dtype
 
     def __setitem__(self, box: Any, cells: Array) -> None:
-        """Writes to an output that is still hidden.
-
-        A task can outlive a failed run, which has removed the folder. It must not bring that back.
-        """
-        with failing_to("write", self._shown):
-            array = import_zarr().open_array(self._reached(), mode="r+")
+        with failing_to("write", self._place):
+            _reached(self._folder)
             try:
-                array[box] = cells.astype(self.dtype, copy=False)
+                self._array[box] = cells.astype(self._dtype, copy=False)
             finally:
-                if not is_store(self._path):
-                    shutil.rmtree(self._path, ignore_errors=True)
+                if not is_store(self._folder):
+                    shutil.rmtree(self._hidden, ignore_errors=True)
 
-    def _reached(self) -> Path:
-        if not self._path.is_dir():
-            raise InputError(f"a Dask worker does not find {self._path}; all must share its disk")
-        return self._path
+
+def _reached(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"a Dask worker does not find {folder}; all must share its disk")
+    return folder
 
 
 def read_zarr(path: Path, name: str) -> Any:
@@ -93,30 +106,39 @@ def _merged(chunk: Shape, shape: Shape, itemsize: int) -> Shape:
 
 
 @contextmanager
-def writing_zarr(arrays: Mapping[Path, Any]) -> Iterator[list[Any]]:
+def writing_zarr(arrays: Mapping[FileDestination, Any]) -> Iterator[list[Any]]:
     """Lazy writes, for the block to compute. The files appear if it succeeds."""
-    with ExitStack() as stack:
-        writers, writes = [], []
-        for path, array in arrays.items():
-            with failing_to("write", path):
-                writers.append(writer := ZarrWriter(path, Metadata()))
-                stack.callback(writer.discard)
-                writer.slot("", array.shape, array.dtype)
-            folder = _Folder(writer.hidden, "", path)
+    with storage.Writer() as writer:
+        writes = []
+        for destination, array in arrays.items():
+            sink = destination.slot(writer, TensorSpec(array.shape, array.dtype))
+            assert isinstance(sink, ChunkSink)
             if array.size:
-                writes.append(_writing(array, folder))
+                target = _Unfinished(sink)
+                blocks = _writing(array, target)
+                writes += _missing(blocks, array, sink) if isinstance(sink, ResumableSink) else [blocks]
         yield writes
-        for writer in writers:
-            with failing_to("write", writer.path):
-                writer.publish()
+        writer.publish()
 
 
-def _writing(array: Any, folder: _Folder) -> Any:
+def _missing(writes: Any, array: Any, sink: ResumableSink) -> list[Any]:
+    """Those of the writing tasks that have a chunk which is not finished."""
+    missing = sink.missing()
+    for axis, (size, chunk) in enumerate(zip(_task_sizes(array, sink.chunks), sink.chunks, strict=True)):
+        missing = np.logical_or.reduceat(missing, range(0, missing.shape[axis], size // chunk), axis)
+    return list(writes.to_delayed()[missing]) if not missing.all() else [writes]
+
+
+def _task_sizes(array: Any, chunks: Shape) -> Shape:
+    return tuple(map(round_up, map(max, array.chunks), chunks))
+
+
+def _writing(array: Any, folder: _Unfinished) -> Any:
     """A lazy array whose tasks each write whole Zarr chunks, so that no two write the same one.
 
     Dask's own `store` is missing where `array.query-planning` is switched on.
     """
-    sizes = tuple(map(round_up, map(max, array.chunks), folder.chunks))
+    sizes = _task_sizes(array, folder.chunks)
     source = array.rechunk(sizes) if sizes else array
     return source.map_blocks(
         _write_chunk,
@@ -127,7 +149,7 @@ def _writing(array: Any, folder: _Folder) -> Any:
     )
 
 
-def _write_chunk(cells: Array, folder: _Folder, sizes: Shape, block_id: Shape) -> Array:
+def _write_chunk(cells: Array, folder: _Unfinished, sizes: Shape, block_id: Shape) -> Array:
     axes = zip(block_id, sizes, cells.shape, strict=True)
     folder[tuple(slice(n * size, n * size + count) for n, size, count in axes)] = cells
     return np.ones((1,) * cells.ndim, bool)

@@ -110,13 +110,18 @@ class Padded(Wrapper):
     def _ports(self) -> tuple[Sequence[Port], Sequence[Port]]:
         self._searches: dict[object, SizeSearch] = {}
         outputs = [replace(port, shape=None) for port in self.inner.outputs]
-        return list(map(_with_free_lengths, self.inner.inputs)), outputs
+        return list(map(with_free_lengths, self.inner.inputs)), outputs
 
     def __reduce__(self) -> tuple[type[Self], tuple[Model]]:
         return type(self), (self.inner,)
 
 
-def _with_free_lengths(port: Port) -> Port:
+def wrapped(model: Model, *, pad: bool, dequantize: bool) -> Model:
+    model = Dequantised(model) if dequantize else model
+    return Padded(model) if pad else model
+
+
+def with_free_lengths(port: Port) -> Port:
     """Frees the sizes of a port's lengths, which are its axes other than batch and channels."""
     if port.shape is None:
         return port

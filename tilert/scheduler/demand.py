@@ -26,9 +26,15 @@ def demands(problem: SchedulingProblem) -> dict[Value, Region]:
     return {value: needed[value] for value in problem.computed}
 
 
+def input_demands(problem: SchedulingProblem) -> dict[Value, Region]:
+    """The box of each input that is read, if any is."""
+    needed = _needed(problem)
+    return {x: needed[x] for x in problem.graph.inputs.values() if x in needed}
+
+
 def reads_part_of_an_input(problem: SchedulingProblem) -> bool:
-    needed, inputs = _needed(problem), problem.graph.inputs.values()
-    return any(_cells(needed[x]) < WORTH_CROPPING * x.spec.size for x in inputs if x in needed)
+    boxes = input_demands(problem).items()
+    return any(_cells(box) < WORTH_CROPPING * x.spec.size for x, box in boxes)
 
 
 def _needed(problem: SchedulingProblem) -> dict[Value, Region]:

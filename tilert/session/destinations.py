@@ -58,7 +58,7 @@ class Destinations:
 
     def __init__(self, into: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> None:
         """`names` are those of the outputs. `inputs` are needed to refuse writing over one."""
-        self._given = {name: _checked(name, x) for name, x in _by_name(into, names).items()}
+        self._given = {name: _checked(name, x) for name, x in by_name(into, names).items()}
         _refuse_overlap(self._given, inputs)
         self.has_files = not all(isinstance(x, np.ndarray) for x in self._given.values())
 
@@ -97,7 +97,7 @@ class Destinations:
         return results
 
 
-def _by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
+def by_name(into: Any, names: Sequence[str]) -> dict[str, Any]:
     """Turns any form of `into` into a dict by output name, without outputs that have no place."""
     if into is None:
         return {}

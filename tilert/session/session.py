@@ -22,7 +22,7 @@ from tilert.model.arguments import (
     spelled_like,
 )
 from tilert.model.base import Model, Port
-from tilert.model.wrappers import Dequantised, Padded
+from tilert.model.wrappers import wrapped
 from tilert.ops.base import TensorSpec
 from tilert.pickling import reduced
 from tilert.profile import Profile, measure
@@ -208,8 +208,7 @@ class Session:
         if self._closed:
             raise InputError("this Session is closed; make a new one")
         if (key := (bool(pad), bool(dequantize))) not in self._variants:
-            model: Model = Dequantised(self._model) if dequantize else self._model
-            model = Padded(model) if pad else model
+            model = wrapped(self._model, pad=pad, dequantize=dequantize)
             self._variants[key] = SegmentCache(model, self._engine, plan_segment)
         return self._variants[key]
 
@@ -299,6 +298,12 @@ def model_and_settings(session: Session) -> tuple[Model, Settings]:
     """
     kernels = "native" if session._engine.target.isa else "numpy"
     return session._segments().model, replace(session._settings, kernels=kernels, spill_dir=None)
+
+
+def arithmetic(session: Session) -> str:
+    """A text for all that the bits of a Session's results depend on, beside the model."""
+    isa = session._engine.target.isa
+    return f"{isa.name if isa else 'numpy'} winograd={session._engine.winograd}"
 
 
 def _interruptible(value: Input, context: RunContext) -> Input:

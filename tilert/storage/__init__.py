@@ -18,8 +18,11 @@ from tilert.storage.piecewise import Sink, Source
 from tilert.storage.registry import SUFFIXES as SUFFIXES
 from tilert.storage.resuming import Identity, ResumingWriter
 from tilert.storage.stamps import Stamp
+from tilert.storage.tiff import format as tiff
 from tilert.storage.urls import Location, Url
 from tilert.storage.zarrs import arrays as zarrs
+
+USUAL_SUFFIXES = ".npy, .npz, .zarr, .tif, .nii, .nii.gz, .wav, .flac, .png, .jpg or their like"
 
 
 def suffix_of(place: Location) -> str:
@@ -33,21 +36,21 @@ def format_of(place: Location) -> Format:
     if is_zarr(place) and not suffix.endswith(".zarr"):
         return SUFFIXES[".zarr"]
     if not suffix:
-        raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}")
+        raise InputError(f"its name must end in {USUAL_SUFFIXES}")
     return SUFFIXES[suffix]
 
 
-def is_image(path: Path) -> bool:
-    return bool(suffix_of(path)) and format_of(path).is_for_images
+def is_image(place: Location) -> bool:
+    return bool(suffix_of(place)) and format_of(place).is_for_images
 
 
-def is_tiff(path: Path) -> bool:
-    return suffix_of(path).endswith((".tif", ".tiff", ".btf"))
+def is_tiff(place: Location) -> bool:
+    return SUFFIXES.get(suffix_of(place)) in tiff.FORMATS
 
 
-def is_archive(path: Path) -> bool:
+def is_archive(path: Location) -> bool:
     """Whether the file takes any number of arrays, by name."""
-    return path.suffix.lower() == ".npz"
+    return suffix_of(path) == ".npz"
 
 
 def is_zarr(place: Location) -> bool:
@@ -60,20 +63,18 @@ def is_zarr(place: Location) -> bool:
     return False
 
 
-def is_folder(path: Path) -> bool:
+def is_folder(place: Location) -> bool:
     """Whether it is a plain folder. The folder of a Zarr array counts as a file."""
-    return path.is_dir() and not is_zarr(path)
+    return isinstance(place, Path) and place.is_dir() and not is_zarr(place)
 
 
-def files_in(path: Path) -> list[Path]:
-    """The arrays and images in a folder, by name, hidden ones aside. A file stands for itself."""
-    with failing_to("read", path):
-        if not is_folder(path):
-            return [path]
-        found = [x for x in path.iterdir() if suffix_of(x) and x.name[0] != "."]
-        if not found:
-            raise InputError(f"the folder has no file that ends in {', '.join(SUFFIXES)}")
-        return sorted(found)
+def files_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """What a folder holds, by name: the files of a known format, and the rest. Hidden ones aside."""
+    with failing_to("read", folder):
+        entries = sorted(x for x in folder.iterdir() if x.name[0] != ".")
+        if not (found := [x for x in entries if suffix_of(x)]):
+            raise InputError(f"the folder has no file that ends in {USUAL_SUFFIXES}")
+        return found, [x for x in entries if not suffix_of(x)]
 
 
 def read(path: Path, name: str | None = None) -> Array | Source:
@@ -137,9 +138,9 @@ def check_destination(path: Path) -> None:
         if is_zarr(path):
             zarrs.import_zarr()
             if path.exists() and not (path.is_dir() and zarrs.is_replaceable(path)):
-                raise InputError("it exists, and is not a single Zarr array; choose another name")
+                raise InputError("it exists, and is not a single Zarr array or OME-Zarr image; choose another name")
         else:
-            format_of(path)
+            format_of(path).writer(path, Metadata())
             if path.exists():
                 _check_regular(path)
         if not path.parent.is_dir():

@@ -28,7 +28,7 @@ from tilert.storage.atomic import uninterrupted
 from tilert.storage.faults import failing_to, imported, warn_if_notable
 from tilert.storage.guard import unchanged
 from tilert.storage.handles import OpenArray
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Pieces, Sink, Source, boxes
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Pieces, Sink, Source, boxes_within
 from tilert.storage.stamps import Stamp
 
 
@@ -84,7 +84,7 @@ def folder_of(array: Any) -> Path | None:
 
 def _rooted(array: Any) -> Any:
     """A Zarr array at a relative path, opened at its absolute one. Workers may be elsewhere."""
-    if (folder := folder_of(array)) is None or folder.is_absolute() or not is_portable(array):
+    if (folder := folder_of(array)) is None or folder.is_absolute():
         return array
     mode = "r" if array.read_only else "r+"
     return imported("zarr", "Zarr", "large").open_array(folder.absolute(), mode=mode)
@@ -113,9 +113,13 @@ class Chunks(Source):
 
     def pieces(self) -> Pieces:
         _warn_of_huge_chunks(self.chunks, self.dtype, self.place)
-        with self.unchanged(), failing_to("read", self.place):
-            for box in boxes(self._stored_shape, self.dtype.itemsize, self.chunks):
-                yield box, np.asarray(self.array[box])
+        with self.unchanged():
+            yield from self._pieces_over(tuple(slice(0, size) for size in self._stored_shape))
+
+    def _pieces_over(self, box: Box) -> Pieces:
+        with failing_to("read", self.place):
+            for part in boxes_within(box, self.dtype.itemsize, self.chunks):
+                yield part, np.asarray(self.array[part])
 
     def opened(self) -> OpenArray:
         shape, place = self._stored_shape, str(self.place)

@@ -19,7 +19,7 @@ from tilert.errors import InputError
 from tilert.region import Array, Shape, Tile
 from tilert.storage.atomic import uninterrupted
 from tilert.storage.faults import failing_to
-from tilert.storage.piecewise import Box, boxes
+from tilert.storage.piecewise import Box, boxes, with_shape
 from tilert.storage.served import Served
 
 HANDLE_BYTES = 16 << 10
@@ -64,10 +64,10 @@ class OpenArray(NamedTuple):
 
     def _batches(self, tile: Tile) -> Iterator[tuple[Box, Array]]:
         """Boxes of the array, of a few chunks each, with the tile's views of them."""
-        long = [axis for axis, size in enumerate(tile.whole) if size != 1]
-        starts, sizes = (iter([x[axis] for axis in long]) for x in (tile.origin, tile.data.shape))
-        origin = [0 if size == 1 else next(starts) for size in self.shape]
-        cells: Any = tile.data.reshape([1 if size == 1 else next(sizes) for size in self.shape])
+        spans = tuple(slice(*tile.bounds(axis)) for axis in range(len(tile.whole)))
+        box = with_shape(spans, tile.whole, self.shape)
+        cells: Any = tile.data.reshape([cut.stop - cut.start for cut in box])
+        origin = [cut.start for cut in box]
         for part in boxes(cells.shape, self.dtype.itemsize, self.chunks, BATCH_BYTES):
             pairs = zip(part, origin, strict=True)
             yield tuple(slice(x.start + at, x.stop + at) for x, at in pairs), cells[*part, ...]

@@ -71,6 +71,20 @@ class Source(Piecewise, ABC):
     def pieces(self) -> Pieces:
         """Every cell once. A piece broadcasts to its box."""
 
+    def pieces_within(self, box: Box) -> Pieces:
+        """The cells of one box of `shape`, in pieces that have the full shape of their own box."""
+        for stored, piece in self._pieces_over(with_shape(box, self.shape, self._stored_shape)):
+            own = with_shape(stored, self._stored_shape, self.shape)
+            pairs = zip(own, box, strict=True)
+            part = tuple(slice(max(x.start, y.start), min(x.stop, y.stop)) for x, y in pairs)
+            if all(cut.start < cut.stop for cut in part):
+                full: Any = np.broadcast_to(piece, [cut.stop - cut.start for cut in stored])
+                yield part, full.reshape([x.stop - x.start for x in own])[*_relative(part, own), ...]
+
+    def _pieces_over(self, box: Box) -> Pieces:
+        """Pieces that cover a box of the stored shape. What is read in order gives them all."""
+        return self.pieces()
+
     def reshape(self, shape: Shape) -> Self:
         twin = copy(self)
         twin.shape = shape
@@ -126,12 +140,41 @@ def boxes(
     return product(*cuts)
 
 
-def pieces_of(cells: Array | Source) -> Pieces:
-    """Every cell once, in small boxes. A picture's last axis stays that of its channels."""
+def pieces_of(cells: Array | Source, within: Box | None = None) -> Pieces:
+    """Every cell of an array, or of one box of it, once: in small boxes of its present shape."""
+    within = within or tuple(slice(0, size) for size in cells.shape)
     if isinstance(cells, Source):
-        return cells.pieces()
-    array: Any = cells
-    return ((box, array[*box, ...]) for box in boxes(cells.shape, cells.itemsize))
+        return cells.pieces_within(within)
+    return ((box, cells_in(cells, box)) for box in boxes_within(within, cells.itemsize))
+
+
+def cells_in(cells: Array | Source, box: Box) -> Array:
+    if not isinstance(cells, Source):
+        array: Any = cells
+        return np.asarray(array[*box, ...])
+    found: Any = np.empty([cut.stop - cut.start for cut in box], cells.dtype)
+    for part, piece in cells.pieces_within(box):
+        found[*_relative(part, box), ...] = piece
+    return np.asarray(found)
+
+
+def boxes_within(box: Box, itemsize: int, chunk: Shape | None = None) -> Iterator[Box]:
+    """As `boxes`, for one box of an array. Each chunk under it is in one piece."""
+    starts = [x.start // n * n for x, n in zip(box, chunk or (1,) * len(box), strict=True)]
+    shape = tuple(x.stop - start for x, start in zip(box, starts, strict=True))
+    for part in boxes(shape, itemsize, chunk):
+        axes = zip(part, starts, box, strict=True)
+        yield tuple(slice(max(x.start + at, y.start), x.stop + at) for x, at, y in axes)
+
+
+def with_shape(box: Box, shape: Shape, other: Shape) -> Box:
+    """A box of an array of `shape`, as one of `other`, which differs in its axes of size 1."""
+    long = (cut for cut, size in zip(box, shape, strict=True) if size != 1)
+    return tuple(slice(0, 1) if size == 1 else next(long) for size in other)
+
+
+def _relative(part: Box, box: Box) -> Box:
+    return tuple(slice(x.start - y.start, x.stop - y.start) for x, y in zip(part, box, strict=True))
 
 
 def without_ones(shape: Shape) -> Shape:

@@ -101,6 +101,7 @@ class _Recorded:
     def __init__(self, array: Any, ledger: Path, grid: Shape) -> None:
         self._array, self._ledger, self._grid = array, ledger, grid
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self.store, self.path = array.store, array.path
 
     def __setitem__(self, box: Box, cells: Any) -> None:
         self._array[box] = cells

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import isfinite
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated
@@ -17,12 +16,44 @@ from tilert.cli.outputs import OutputFiles, for_many_runs, for_one_run, wants_fo
 from tilert.cli.results import read_labels, scored_output, show_classes, summary
 from tilert.errors import InputError, MemoryLimitError
 from tilert.model.base import Model
-from tilert.model.wrappers import Dequantised
-from tilert.predict.inputs import InputOptions, read_files
-from tilert.predict.postprocessing import ImageDestination
-from tilert.predict.predictor import Predictor
+from tilert.prediction.options import Options
+from tilert.prediction.predictor import Predictor
 from tilert.region import Array
 from tilert.scheduler.plan import show_bytes
+from tilert.storage.urls import Location
+
+PATCH_NOTE = "blending overlapping patches; that is not the model's result for the whole input"
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How the model is run, and what is made of its results."""
+
+    patch: Annotated[
+        str | None,
+        Option(metavar="SIZE|model", help="Run on patches, such as 256 or 96x96x96, and blend them."),
+    ] = None
+    overlap: Annotated[
+        float | None, Option(help="The share of a patch that the next covers. Default: 0.25.")
+    ] = None
+    post: Annotated[
+        list[str] | None,
+        Option(metavar="STEP", help="After the model: sigmoid, softmax, argmax or threshold:T."),
+    ] = None
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="The stored type. Default: uint8 for an image.")
+    ] = None
+    out_scale: Annotated[
+        float | None,
+        Option(help="Integers are clip(round(y * scale)). Default: their largest, such as 255."),
+    ] = None
+    keep_alpha: Annotated[
+        bool, Option("--keep-alpha", help="Carry an image's alpha over to the result.")
+    ] = False
+    window: Annotated[
+        str | None,
+        Option(metavar="y=0:512,x=0:512", help="Only this part, in cells of the input."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +68,9 @@ class Reporting:
         str | None,
         Option(metavar="SUFFIX", help="Of the files in a folder. Default: npy, or npz."),
     ] = None
-    out_scale: Annotated[float, Option(help="An image is clip(round(y * scale)).")] = 255
+    resume: Annotated[
+        bool, Option("--resume", help="Keep an unfinished Zarr result, and go on from it.")
+    ] = False
     dequantize: Annotated[
         bool, Option("--dequantize", help="Give real values for quantised outputs.")
     ] = False
@@ -51,7 +84,7 @@ def run(
     model: ModelPath,
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME=]FILE", help=f"The inputs: {', '.join(storage.SUFFIXES)}."),
+        Argument(metavar="[NAME=]FILE", help=f"The inputs, or URLs: {storage.USUAL_SUFFIXES}."),
     ] = None,
     scheduler: Annotated[
         str | None,
@@ -60,6 +93,7 @@ def run(
     *,
     reporting: Reporting,
     scaling: Scaling,
+    steps: Steps,
     loading: Loading,
     execution: Execution,
 ) -> None:
@@ -67,15 +101,14 @@ def run(
 
     For a model with one input, several files or a folder run one by one.
     """
-    options = scaling.parsed()
-    options.statistics()  # A wrong --mean or --std is a bad call, and not a fault of each file.
-    if not isfinite(reporting.out_scale):
-        raise InputError("--out-scale must be a finite number")
-    loaded, arguments, outputs = loading.open(model), files or [], reporting.output or []
-    loaded = Dequantised(loaded) if reporting.dequantize else loaded
+    options = Options.checked(**scaling.given(), **vars(steps))
+    loaded = loading.open(model, dequantize=reporting.dequantize)
+    arguments, outputs = files or [], reporting.output or []
     sources = _series(loaded, arguments, into_folder=wants_folder(outputs))
-    with Predictor(loaded, execution.session) as predictor:
-        runner = _Runner(predictor, options, reporting, scheduler)
+    with Predictor(loaded, options, execution.session) as predictor:
+        runner = _Runner(predictor, reporting, scheduler)
+        if options.patch:
+            say(PATCH_NOTE)
         if sources:
             targets = for_many_runs(loaded, outputs, reporting.out_format, sources)
             runner.run_series(sources, targets)
@@ -86,23 +119,30 @@ def run(
             runner.run(given, for_one_run(loaded, outputs, given.values()))
 
 
-def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> list[Path]:
+def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> list[Location]:
     """The files to run one by one. Empty if the arguments make one run."""
     if len(model.inputs) != 1:
         return []
     paths = [assign_files(model.inputs, [x])[model.inputs[0].name] for x in arguments]
     if len(paths) == 1 and not into_folder and not storage.is_folder(paths[0]):
         return []
-    return [file for path in paths for file in storage.files_in(path)]
+    found: list[Location] = []
+    for path in paths:
+        is_folder = isinstance(path, Path) and storage.is_folder(path)
+        files, others = storage.files_in(Path(str(path))) if is_folder else ([path], [])
+        found += files
+        for other in others:
+            say(f"passed over {other}: {'a folder' if other.is_dir() else 'of no known format'}")
+    return found
 
 
 class _Runner:
     """Runs a Predictor here or on a cluster, and tells the user what happens."""
 
     def __init__(
-        self, predictor: Predictor, options: InputOptions, reporting: Reporting, address: str | None
+        self, predictor: Predictor, reporting: Reporting, address: str | None
     ) -> None:
-        self._predictor, self._options, self._reporting = predictor, options, reporting
+        self._predictor, self._reporting = predictor, reporting
         self._labels = read_labels(reporting.labels) if reporting.labels else None
         self._cluster = None
         if address is not None:
@@ -114,7 +154,7 @@ class _Runner:
         self._notes: list[str] = []
         """The notes on the previous run's inputs, which are not repeated."""
 
-    def run_series(self, sources: Sequence[Path], targets: Sequence[OutputFiles]) -> None:
+    def run_series(self, sources: Sequence[Location], targets: Sequence[OutputFiles]) -> None:
         """Runs the files one by one. A bad file is skipped, and fails the command at the end."""
         skipped = 0
         for source, files in zip(sources, targets, strict=True):
@@ -128,15 +168,20 @@ class _Runner:
         if skipped:
             raise Exit(FAILED)
 
-    def run(self, sources: Mapping[str, Path], files: OutputFiles, heading: object = None) -> None:
+    def run(self, sources: Mapping[str, Location], files: OutputFiles, heading: object = None) -> None:
         """One run, from a file for each input. Printed results come under `heading`."""
-        model, scale = self._predictor.model, self._reporting.out_scale
-        feed = read_files(model, sources, self._options, is_remote=self._cluster is not None)
+        printed = self._predictor.model.outputs if self._labels or not files else ()
+        targets = [(x, path) for path, names in files.items() for x in dict.fromkeys(names)]
+        job = self._predictor.prepare(
+            sources,
+            [*((port.name, None) for port in printed), *targets],
+            resume=self._reporting.resume,
+            is_remote=self._cluster is not None,
+        )
+        session, feed, into, _ = job
         for note in feed.notes if feed.notes != self._notes else ():
             say(note)
         self._notes = feed.notes
-        printed = model.outputs if self._labels or not files else ()
-        session, into = self._predictor.prepare(feed, [port.name for port in printed], files, scale)
         start = perf_counter()
         results: Mapping[str, Array] = {}
         if self._cluster is not None:
@@ -156,8 +201,8 @@ class _Runner:
             show_classes(printed, results, self._labels, self._reporting.top)
         elif printed:
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
-        for path in files:
-            say(f"wrote {path}" + f", as clip(round(y * {scale:g}))" * storage.is_image(path))
-        for destination in into.values():
-            if isinstance(destination, ImageDestination):
-                destination.warn_of_losses()
+        scales = {file.path: file.layout().scale for file in job.files}
+        for path, scale in scales.items():
+            say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:.10g}))"))
+        for file in job.files:
+            file.warn_of_losses()

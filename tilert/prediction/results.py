@@ -1,0 +1,213 @@
+"""Turns one output of the model into a result: its axes, steps, alpha, window, type and order."""
+
+from dataclasses import replace
+from fractions import Fraction
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tilert.dtypes import FLOAT64, UINT8, DType, finite_range, kind
+from tilert.errors import InputError
+from tilert.graph.core import Value, constant_like, elementwise
+from tilert.lowering import compose
+from tilert.lowering.functions import where
+from tilert.lowering.quantisation import dequantise
+from tilert.model.base import Port
+from tilert.prediction import geometry
+from tilert.prediction.axes import lengths_of, picture_layouts
+from tilert.prediction.options import Options
+from tilert.prediction.postprocessing import after_steps, real, rounded_to
+from tilert.prediction.preprocessing import Extras, Preprocessing, in_order
+from tilert.sizes import current
+from tilert.storage.flags import flagged_type
+from tilert.storage.metadata import Grid, Metadata
+from tilert.storage.registry import SUFFIXES
+
+Window = tuple[tuple[str, Fraction, Fraction], ...]
+"""Some axes, each with a start and a stop in cells of the array that is fed."""
+
+
+class Request(NamedTuple):
+    """One output of a Pipeline: a tensor of the model, made ready for one destination."""
+
+    tensor: str
+    suffix: str = ""
+    """That of the destination's format, or empty for an array."""
+    takes_any_shape: bool = False
+    """Whether a tensor that is no single picture goes into an image format in its own shape."""
+    is_mask: bool = False
+    """Whether it asks for the pixels that are not missing, in place of the tensor."""
+    copy: int = 0
+    """Numbers the requests for one tensor, since each needs an output name of its own."""
+
+    @property
+    def name(self) -> str:
+        return self.tensor + f", copy {self.copy}" * bool(self.copy)
+
+    @property
+    def is_image(self) -> bool:
+        return bool(self.suffix) and SUFFIXES[self.suffix].is_for_images
+
+
+class Layout(NamedTuple):
+    """What a result's file must be told. It holds for every shape that the same trace serves."""
+
+    axes: str
+    """It is empty for a bare array."""
+    grids: geometry.Grids
+    """Where its cells lie among those of the array that is fed."""
+    stored: DType | None
+    """If its values carry flags, their own type."""
+    scale: float | None
+    """The factor by which its real values became integers, if they did."""
+    has_alpha: bool
+
+
+class Origin(NamedTuple):
+    """The source that results follow."""
+
+    steps: Preprocessing
+    cells: Value
+    extras: Extras
+    single_axes: str
+    """Its axes of time and depth that have one cell, and that the model does not see."""
+    is_named: bool
+    restored: tuple[tuple[str, str], ...]
+    """See `Opened.restored`."""
+    metadata: Metadata
+    """That of the first source that the Pipeline was made for."""
+
+
+class Result:
+    """A tensor on its way from the model to its destination, with its axes if they are known."""
+
+    def __init__(self, y: Value, axes: str, grids: geometry.Grids, origin: Origin | None, request: Request) -> None:
+        """With planes, `y` has them along its first axis."""
+        self.y, self.axes, self.grids = y, axes, dict(grids)
+        self._origin, self._request = origin, request
+
+    def finish(self, port: Port | None, options: Options, window: Window) -> tuple[Value, Layout]:
+        request, stored, scale, alpha = self._request, None, None, None
+        if request.is_mask:
+            missing = self._from_source(self._missing_pixels(), is_smooth=False)
+            self.y = compose.cast(elementwise("not", missing), UINT8)
+            self._keep_window(window)
+            self._restore_letters()
+            return in_order(self.y, self.axes, "yx"), Layout("yx", self.grids, None, None, False)
+        dtype = options.dtype or (UINT8 if request.is_image and not options.gives_labels else None)
+        if kind(self.y.dtype) == "t" and (options.post or dtype):
+            raise InputError(f'"{request.tensor}" holds strings. Write it to a .npy file.')
+        if (options.post or dtype) and port and port.scale is not None:
+            self.y = dequantise(self.y, port.scale, port.zero_point, axis=-1)
+        self.y, self.axes = after_steps(self.y, self.axes, options.post, request.tensor)
+        if options.keep_alpha and self._origin and self._origin.steps.has_alpha:
+            alpha = self._from_source(self._origin.steps.alpha(self._origin.cells), is_smooth=True)
+        if dtype and kind(dtype) == "f":
+            self.y = real(self.y) * options.out_scale if options.out_scale and not options.gives_labels else self.y
+            self.y = compose.convert(self.y, dtype)
+        elif options.gives_labels:
+            if not np.can_cast(self.y.dtype, dtype := dtype or self.y.dtype):
+                raise InputError(f"--dtype {dtype} cannot hold labels of {self.y.dtype}")
+        elif dtype:
+            is_whole = kind(self.y.dtype) != "f" and options.dtype is not None
+            scale = (1 if is_whole else finite_range(dtype)[1]) if options.out_scale is None else options.out_scale
+        dtype = dtype or self.y.dtype
+        if kind(dtype) in "iu" and (scale is not None or alpha is not None):
+            self.y = compose.cast(self.y, FLOAT64) if dtype.itemsize > 2 else real(self.y)
+            self.y = self.y if scale is None else self.y * scale
+            self._append(None if alpha is None else alpha * float(finite_range(dtype)[1]))
+            stored = dtype if request.is_image and flagged_type(dtype) else None
+            self.y = rounded_to(self.y, dtype, with_flags=stored is not None)
+        else:
+            self.y = compose.cast(self.y, dtype)
+            self._restore_nan()
+            self._append(alpha)
+        self._unstack_planes()
+        self._keep_window(window)
+        self._arrange()
+        return self.y, Layout(self.axes, self.grids, stored, scale, alpha is not None)
+
+    def _missing_pixels(self) -> Value:
+        assert self._origin
+        return self._origin.steps.missing_pixels(self._origin.cells, self._origin.extras)
+
+    def _from_source(self, x: Value, *, is_smooth: bool) -> Value:
+        """One channel on the source's cells, as it lies on the result's."""
+        assert self._origin
+        arrangement = self._origin.steps.arrangement
+        if not set(lengths := lengths_of(arrangement.model)) <= set(self.axes):
+            raise InputError(f'"{self._request.tensor}" has shape {self.y.shape}, so it has no place for the source\'s alpha or mask')
+        x = self._origin.steps.stacked(x, "b" + lengths)
+        for number, axis in enumerate(lengths, 1):
+            size = self.y.shape[self.axes.index(axis)]
+            x = geometry.resampled(x, number, size, self.grids[axis], is_smooth=is_smooth)
+        return in_order(x, "b" + lengths, self.axes)
+
+    def _restore_nan(self) -> None:
+        origin = self._origin
+        if origin and origin.steps.is_nan_missing and kind(self.y.dtype) == "f" and self.grids and "c" not in origin.steps.arrangement.planes:
+            missing = self._from_source(self._missing_pixels(), is_smooth=False)
+            self.y = where(missing, constant_like(self.y, np.nan), self.y)
+
+    def _append(self, alpha: Value | None) -> None:
+        if alpha is not None:
+            axes = self.axes if "c" in self.axes else self.axes + "c"
+            parts = (in_order(x, self.axes, axes) for x in (self.y, compose.cast(alpha, self.y.dtype)))
+            self.y, self.axes = compose.concat(list(parts), axes.index("c")), axes
+
+    def _unstack_planes(self) -> None:
+        """Gives the planes their own axes again. Channels that ran as planes may become the batch."""
+        origin = self._origin
+        if not (origin and (planes := origin.steps.arrangement.planes)):
+            return
+        if origin.steps.arrangement.is_by_position:
+            self.axes = self.axes.replace("b", planes)
+            return
+        axes = origin.steps.arrangement.axes
+        sizes = [origin.cells.shape[axes.index(axis)] for axis in planes]
+        if "c" in planes:
+            sizes[planes.index("c")] = -1
+        self.y = compose.reshape(self.y, [*sizes, *self.y.shape[1:]])
+        self.axes = self.axes and (planes.replace("c", "b") if "c" in self.axes else planes) + self.axes[1:]
+
+    def _keep_window(self, window: Window) -> None:
+        for axis, start, stop in window:
+            if self._origin is None or axis not in self.axes:
+                known = f"axes {self.axes} and " * bool(self.axes)
+                raise InputError(f'--window cuts axis {axis}, but "{self._request.tensor}" has {known}shape {self.y.shape}')
+            size, fed = current(self.y.shape[self.axes.index(axis)]), self._origin.steps.arrangement.axes
+            grid = self.grids.get(axis, Grid())
+            grid = grid or geometry.settled(None, current(self._origin.cells.shape[fed.index(axis)]), size)
+            cells = geometry.cells_under(grid, start, stop, size, axis)
+            self.y = compose.sliced(self.y, {self.axes.index(axis): slice(cells.start, cells.stop)})
+            self.grids[axis] = grid._replace(start=grid.start + cells.start * grid.step)
+
+    def _restore_letters(self) -> None:
+        letters = dict(self._origin.restored if self._origin else ())
+        self.axes = "".join(letters.get(axis, axis) for axis in self.axes)
+        self.grids = {letters.get(axis, axis): grid for axis, grid in self.grids.items()}
+
+    def _arrange(self) -> None:
+        """Puts the axes in the order of the destination's format, or forgets them for a bare array."""
+        request, origin, shape = self._request, self._origin, tuple(map(current, self.y.shape))
+        arrange = SUFFIXES[request.suffix].arrange if request.suffix else None
+        if request.is_image and not (origin and origin.is_named and {"y", "x"} <= set(self.axes)):
+            self.axes = next(iter(picture_layouts(shape, shape)), self.axes)
+        self._restore_letters()
+        sizes = dict(zip(self.axes, shape, strict=False))
+        is_picture = {"y", "x"} <= set(sizes) and sizes.get("c", 1) <= 4 and prod(shape) == sizes.get("c", 1) * sizes["y"] * sizes["x"]
+        if arrange is None or (request.takes_any_shape and not is_picture):
+            self.axes = ""
+            return
+        if not self.axes:
+            wanted = "an image is one picture of at most 4 channels" if request.is_image else "its axes are not known"
+            raise InputError(f'"{request.tensor}" is {self.y.spec}, but {wanted}. Write it to a .npy file.')
+        if sizes.get("b") == 1:
+            del sizes["b"]
+        sizes = {x: 1 for x in (origin.single_axes if origin else "") if x not in sizes} | sizes
+        try:
+            wanted = arrange(replace(origin.metadata if origin else Metadata(), axes="".join(sizes)), tuple(sizes.values()))
+        except InputError as error:
+            raise InputError(f'"{request.tensor}" cannot go in a {request.suffix} file: {error}') from None
+        self.y, self.axes = in_order(self.y, self.axes, wanted), wanted
