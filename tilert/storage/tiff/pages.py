@@ -1,110 +1,127 @@
-"""The cells of a TIFF's series: mapped if they are one uncompressed run, else decoded in pieces."""
+"""The cells of a TIFF's series: mapped if they are one uncompressed run, else a chunked array."""
 
-from contextlib import closing, nullcontext
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import BOOL
+from tilert.dtypes import BOOL, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.arrays import check_type
-from tilert.storage.faults import failing_to, warn_if_notable
+from tilert.storage.chunked import Chunks
+from tilert.storage.faults import warn_if_notable
 from tilert.storage.mapping import map_array
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Pieces, Source, boxes
-from tilert.storage.tiff import series
+from tilert.storage.piecewise import Box, Source
+from tilert.storage.tiff import segments, series
+from tilert.storage.tiff.boxes import bounded, sizes, within
+from tilert.storage.tiff.fetching import Fetcher
+from tilert.storage.tiff.segments import Page
+from tilert.storage.urls import Location
 
 
-def cells(path: Path, stacks: list[Any], *, as_picture: bool) -> Array | Source:
-    """`stacks` are the file's main series. A picture is (height, width, channels)."""
-    first = stacks[0]
+def cells(place: Location, stacks: list[Any]) -> Array | Source:
+    """`stacks` are the file's main series."""
+    first, shape = stacks[0], series.shape_of(stacks)
     check_type(first.dtype)
-    planes, _, height, width, samples = first.keyframe.shaped
-    shape = tuple(first.shape) if len(stacks) == 1 else (len(stacks), *first.shape)
-    if as_picture:
-        shape = height, width, planes * samples
-    planes_last = as_picture and planes > 1
-    is_here = not first.is_multifile and first.keyframe.parent is first.parent
-    if len(stacks) > 1 or not is_here or first.dataoffset is None or first.dtype == BOOL:
-        return _Pages(path, stacks, shape, planes_last=planes_last)
-    stored = np.dtype(first.parent.byteorder + first.dtype.char)
-    if first.dataoffset + prod(shape) * stored.itemsize > path.stat().st_size:
-        raise ValueError("its pixels end early")
-    mapped = map_array(path, stored, first.dataoffset, shape)
-    return np.moveaxis(mapped.reshape(planes, height, width), 0, -1) if planes_last else mapped
+    if isinstance(place, Path) and (offset := _start_of_run(stacks)):
+        stored = np.dtype(first.parent.byteorder + first.dtype.char)
+        if offset + prod(shape) * stored.itemsize > place.stat().st_size:
+            raise ValueError("its pixels end early")
+        return map_array(place, stored, offset, shape)
+    array = PageArray(place, stacks)
+    warn_if_notable(
+        prod(array.chunks) * array.dtype.itemsize,
+        f"{place} has strips or tiles of shape {first.keyframe.chunks}, and each is decoded whole, "
+        "outside the memory limit; save it in small tiles",
+    )
+    source = Chunks(array, place)
+    source.other_files = array.other_files()
+    return source
 
 
-class _Pages(Source):
-    """Its pieces are boxes of (pages, planes, depth, height, width, samples).
+def mask(place: Location, stacks: list[Any]) -> Source:
+    """`stacks` are the file's series of masks, which hold one page."""
+    return Chunks(PageArray(place, stacks, is_mask=True), place)
 
-    For a picture that is stored as separate planes, those come last, as its channels.
+
+class PageArray:
+    """The pages of a file as a portable chunked array, in the shape that they were saved in.
+
+    A copy that comes out of a pickle parses the file at its first read, and keeps only the places
+    of the segments and their decoder.
     """
 
-    path: Path
+    is_portable = True
 
-    def __init__(self, path: Path, stacks: list[Any], shape: Shape, *, planes_last: bool) -> None:
-        page = stacks[0].keyframe
-        sizes = (*page.shaped[1:], page.shaped[0]) if planes_last else page.shaped
-        super().__init__(shape, stacks[0].dtype, (prod(shape) // prod(sizes), *sizes))
-        self.path, self._planes_last = path, planes_last
-        owners = dict.fromkeys(other.parent for other in self._pages(stacks))
-        others = (Path(x.filehandle.path) for x in owners if x is not stacks[0].parent)
-        self.other_files = tuple(others)
-        warn_if_notable(
-            0 if page.is_final else prod(page.chunks) * self.dtype.itemsize,
-            f"{path} has strips or tiles of shape {page.chunks}, and each is decoded whole, "
-            "outside the memory limit; save it in small tiles",
-        )
+    def __init__(self, place: Location, stacks: list[Any], *, is_mask: bool = False) -> None:
+        self._place = place.absolute() if isinstance(place, Path) else place
+        self._is_mask, self._fetcher = is_mask, Fetcher()
+        self.shape: Shape = stacks[0].keyframe.shape if is_mask else series.shape_of(stacks)
+        self.dtype: DType = stacks[0].dtype
+        self._page_shape: Shape = stacks[0].keyframe.shaped
+        self._axes = series.page_axes(self.shape, self._page_shape)
+        self._pages: list[Page] | None = self._indexed(stacks)
+        chunks = dict(zip(self._axes, self._pages[0].chunks, strict=True))
+        self.chunks = tuple(min(chunks.get(axis, 1), n) for axis, n in enumerate(self.shape))
 
-    def pieces(self) -> Pieces:
-        with failing_to("read", self.path), series.opened(self.path) as file:
-            for number, page in enumerate(self._pages(series.main_series(file))):
-                for box, piece in segments(page):
-                    if self._planes_last:
-                        box, piece = (*box[1:], box[0]), np.moveaxis(piece, 0, -1)
-                    yield (slice(number, number + 1), *box), piece
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pages": None, "_fetcher": Fetcher()}
 
-    def _pages(self, stacks: list[Any]) -> list[Any]:
+    def other_files(self) -> tuple[Path, ...]:
+        places = dict.fromkeys(page.place for page in self._parsed())
+        return tuple(x for x in places if isinstance(x, Path) and x != self._place)
+
+    def __getitem__(self, box: Box) -> Array:
+        box = bounded(box, self.shape)
+        if not all(shape := sizes(box)):
+            return np.empty(shape, self.dtype)
+        numbers = [0]
+        for axis, (cut, size) in enumerate(zip(box, self.shape, strict=True)):
+            if axis not in self._axes:
+                numbers = [n * size + at for n in numbers for at in range(cut.start, cut.stop)]
+        in_page = tuple(slice(0, 1) if axis is None else box[axis] for axis in self._axes)
+        return self._read(numbers, in_page).reshape(shape)
+
+    def _read(self, numbers: list[int], box: Box) -> Array:
+        """The same box of several pages."""
+        pages = self._parsed()
+        cells = np.empty((len(numbers), *sizes(box)), self.dtype)
+        wanted = [(at, x) for at, number in enumerate(numbers) for x in pages[number].segments(box)]
+        for position, data in self._fetcher.fetch([segment for _, segment in wanted]):
+            at, segment = wanted[position]
+            cells[at][within(segment.box, box)] = segment.decode(data)[within(box, segment.box)]
+        return cells
+
+    def _parsed(self) -> list[Page]:
+        if self._pages is None:
+            with series.opened(self._place) as file:
+                stacks = (series.mask_series if self._is_mask else series.main_series)(file)
+                found = [(x.keyframe.shaped, x.dtype) for x in stacks[:1]]
+                if found != [(self._page_shape, self.dtype)]:
+                    raise InputError("it changed while it was read; run again once it is written")
+                self._pages = self._indexed(stacks)
+        return self._pages
+
+    def _indexed(self, stacks: list[Any]) -> list[Page]:
+        key, count = stacks[0].keyframe, prod(self.shape) // prod(self._page_shape)
+        if start := _start_of_run(stacks):  # Such a file may have a header for its first page only.
+            return [segments.run_at(self._place, key, start + n * key.nbytes) for n in range(count)]
         pages = [page for stack in stacks for page in stack]
-        if None in pages or len(pages) != self._stored_shape[0]:
+        if None in pages or len(pages) != count:
             raise InputError("some of its pages are missing")
-        return pages
+        indexed = []
+        for page in pages:
+            is_here = page.parent is stacks[0].parent
+            with series.reopened(page.keyframe):
+                place = self._place if is_here else Path(page.parent.filehandle.path)
+                indexed.append(segments.indexed(place, page))
+        return indexed
 
 
-def segments(page: Any) -> Pieces:
-    """Boxes of a page's (planes, depth, height, width, samples), each with its cells."""
-    handle = page.parent.filehandle
-    # tifffile leaves the further files of an OME-TIFF closed, since there may be thousands.
-    with closing(handle) if handle.closed else nullcontext():
-        handle.open()
-        yield from _rows(page) if _is_read_in_rows(page) else _decoded(page)
-
-
-def _is_read_in_rows(page: Any) -> bool:
-    """Whether the page is one run of uncompressed cells, so that its strips can be of any size."""
-    offsets, counts = page.dataoffsets, page.databytecounts
-    is_one_run = all(x + n == y for x, n, y in zip(offsets, counts, offsets[1:], strict=False))
-    return bool(page.is_final and is_one_run and sum(counts) >= page.keyframe.nbytes)
-
-
-def _rows(page: Any) -> Pieces:
-    key, handle = page.keyframe, page.parent.filehandle
-    stored = np.dtype(page.parent.byteorder + key.dtype.char)
-    handle.seek(page.dataoffsets[0])
-    for box in boxes(key.shaped, stored.itemsize):
-        shape = [cut.stop - cut.start for cut in box]
-        yield box, np.frombuffer(handle.read(prod(shape) * stored.itemsize), stored).reshape(shape)
-
-
-def _decoded(page: Any) -> Pieces:
-    """Tiles or strips, without what lies beyond the edge. A file may leave out blank ones."""
-    key = page.keyframe
-    for data, corner, sizes in page.segments(maxworkers=1, buffersize=PIECE_BYTES // PIECE_COPIES):
-        edges = zip(corner, (1, *sizes), key.shaped, strict=True)
-        box = tuple(slice(start, min(start + size, end)) for start, size, end in edges)
-        if data is None:
-            yield box, np.full((1,) * len(box), key.nodata, key.dtype)
-        else:
-            yield box, data[None][tuple(slice(cut.stop - cut.start) for cut in box)]
+def _start_of_run(stacks: list[Any]) -> int | None:
+    """The offset of the cells, if they are one uncompressed run in the opened file."""
+    first = stacks[0]
+    is_here = not first.is_multifile and first.keyframe.parent is first.parent
+    return first.dataoffset if len(stacks) == 1 and is_here and first.dtype != BOOL else None

@@ -5,7 +5,8 @@ or garbles samples. Such files are recognised here by their tags, and refused.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _EXTRA_SAMPLES, _SAMPLE_FORMAT, _IMAGE_DEPTH, _METAMORPH_PLANES = 338, 339, 3299
 
 _REDUCED, _MASK = 1, 4
 """Bits of the NewSubfileType tag."""
-_WHITE_IS_ZERO, _PALETTE = 0, 3
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = 0, 1, 2, 3
 """Values of the Photometric tag."""
 _PREMULTIPLIED_ALPHA = 1
 """A value of the ExtraSamples tag."""
@@ -46,6 +47,17 @@ def check_single_picture(path: Path) -> None:
     is_volume = first.get(_IMAGE_DEPTH, 1) != 1 or _METAMORPH_PLANES in first
     if is_volume or _DESCRIBES_A_STACK.search(str(first.get(_DESCRIPTION, ""))):
         raise InputError("it is a stack of planes, and Pillow gives only one")
+
+
+def first_tags(path: Path) -> dict[int, Any]:
+    """The tags of the first page, by their codes."""
+    with closing(_directories(path)) as directories:
+        return dict(next(directories))
+
+
+def is_direct(tags: dict[int, Any]) -> bool:
+    """Whether Pillow gives a page's samples as they are stored, and not as colours."""
+    return tags.get(_PHOTOMETRIC) in (_BLACK_IS_ZERO, _RGB) and _first(tags, _BITS_PER_SAMPLE) >= 8
 
 
 def checked_type(image: Any) -> DType | None:
@@ -94,7 +106,7 @@ def _first(tags: Any, tag: int) -> int:
     return int(tags.get(tag, (1,))[0])
 
 
-def _directories(path: Path) -> Iterator[Any]:
+def _directories(path: Path) -> Generator[Any, None, None]:
     """The tags of each page. `Image.seek` would fail on a page that Pillow has no mode for."""
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 

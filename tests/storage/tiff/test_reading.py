@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 from tilert import InputError, storage
 from tilert.storage import faults, piecewise
 from tilert.storage.overlap import find_overlap
+from tilert.storage.tiff import segments
 
 BYTES = np.random.default_rng(0).integers(0, 256, (5, 20, 24), np.uint8)
 TABLE = np.random.default_rng(1).integers(0, 256, (3, 256), np.uint16) * 257
@@ -72,9 +73,13 @@ def test_a_picture_is_right_or_refused(path, uninstall, dtype, bands, layout, su
     tifffile.imwrite(path, stored, metadata=None, **{"compression": "lzw"} | layout)
     if uninstall() and not suits_pillow:
         with pytest.raises(InputError, match=ADVICE):
-            storage.read_picture(path)
+            storage.read(path)
     else:
-        np.testing.assert_array_equal(np.asarray(storage.read_picture(path)), pixels, strict=True)
+        cells, metadata, _ = storage.describe(path)
+        order = [metadata.axes.index(axis) for axis in "yxc" if axis in metadata.axes]
+        found = np.atleast_3d(np.asarray(cells).transpose(order))
+        np.testing.assert_array_equal(found, pixels, strict=True)
+        assert metadata.is_picture
 
 
 def one_directory(path):
@@ -130,7 +135,7 @@ def test_a_stack_gives_all_its_planes(path, uninstall, save):
         with pytest.raises(InputError, match=f"Pillow gives only one.*{ADVICE}"):
             storage.read(path)
     else:
-        assert storage.read_picture(path) is None
+        assert not storage.describe(path).metadata.is_picture
         assert_reads(path, planes)
 
 
@@ -183,7 +188,8 @@ def test_overviews_and_masks_are_no_planes(path, uninstall, has_mask):
             storage.read(path)
     else:
         assert_reads(path, BYTES[0])
-        assert storage.masks_pixels(path, BYTES[0]) == has_mask
+        mask = storage.describe(path).mask
+        assert np.array_equal(mask, BYTES[0] > 9) if has_mask else mask is None
 
 
 def test_jpeg_tiles_give_rgb(path, uninstall):
@@ -217,6 +223,7 @@ def test_a_turned_picture_keeps_its_sign(path):
 
 def test_a_huge_strip_is_read_in_rows_or_with_a_warning(path, monkeypatch):
     monkeypatch.setattr(piecewise, "PIECE_BYTES", 400)
+    monkeypatch.setattr(segments, "ROWS_BYTES", 100)
     monkeypatch.setattr(faults, "NOTABLE_BYTES", BYTES[0].nbytes)
     for plane in BYTES:
         tifffile.imwrite(path, plane, append=True)
@@ -224,4 +231,4 @@ def test_a_huge_strip_is_read_in_rows_or_with_a_warning(path, monkeypatch):
     assert_reads(path, BYTES)
     tifffile.imwrite(path, BYTES, compression="zlib")
     with pytest.warns(RuntimeWarning, match="each is decoded whole"):
-        assert_reads(path, BYTES)
+        storage.read(path)
