@@ -1,81 +1,108 @@
-"""Zarr arrays, of version 2 or 3."""
+"""Zarr arrays, of version 2 or 3, on a local disk."""
 
 import json
+import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tilert.dtypes import TEXT, DType
+from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
-from tilert.region import Shape, ceil_div
-from tilert.storage.arrays import check_type, chosen, saved_type
+from tilert.region import Shape
+from tilert.storage.arrays import saved_type
 from tilert.storage.atomic import uninterrupted
-from tilert.storage.chunked import Chunks, ChunkSink
-from tilert.storage.faults import imported
+from tilert.storage.chunked import ChunkSink
 from tilert.storage.format import FormatWriter
-from tilert.storage.metadata import Described
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES
+from tilert.storage.zarrs.chunking import chunk_shape
+from tilert.storage.zarrs.multiscales import levels_of, ome_attributes
+from tilert.storage.zarrs.nodes import import_zarr as import_zarr
+from tilert.storage.zarrs.nodes import is_store as is_store
+from tilert.storage.zarrs.reading import find_array
 
-_METADATA = ("zarr.json", ".zarray", ".zgroup")
+OME_SUFFIX = ".ome.zarr"
 
-
-def is_store(path: Path) -> bool:
-    """Whether it is the folder of a Zarr array or group, whatever its name."""
-    return path.is_dir() and any((path / name).is_file() for name in _METADATA)
+_GROUP_FILES = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
+_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.partial$")
+"""Zarr writes each file under a name with this ending, and then renames it."""
 
 
 def is_replaceable(folder: Path) -> bool:
-    """Whether replacing it would lose one Zarr array at most."""
+    """Whether replacing it would lose one Zarr array at most, or the levels of one image.
+
+    An image must have the suffix of OME-Zarr, since a bare array would take its place otherwise.
+    """
+    if _is_array(folder) or not any(folder.iterdir()):
+        return True
+    return folder.name.lower().endswith(OME_SUFFIX) and _is_lone_image(folder)
+
+
+def _is_array(folder: Path) -> bool:
+    return _document(folder / "zarr.json").get("node_type") == "array" or (
+        (folder / ".zarray").is_file()
+    )
+
+
+def _is_lone_image(folder: Path) -> bool:
+    attributes = _document(folder / "zarr.json").get("attributes") or _document(folder / ".zattrs")
     try:
-        return bool(json.loads((folder / "zarr.json").read_bytes())["node_type"] == "array")
-    except (OSError, ValueError, LookupError, TypeError):
-        return (folder / ".zarray").is_file() or not any(folder.iterdir())
+        (levels,) = levels_of(ome_attributes(attributes))
+    except (ValueError, TypeError, AttributeError):
+        return False
+    paths = {level.path for level in levels}
+    members = (x for x in folder.iterdir() if x.name not in _GROUP_FILES)
+    return all(member.name in paths and _is_array(member) for member in members)
+
+
+def _document(path: Path) -> dict[str, Any]:
+    """The contents of a file of metadata, which are empty if it is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def open_array(path: Path, name: str | None) -> Any:
-    """Opens an array for reading. Of a group, the array that is called `name`, or the only one."""
-    if not is_store(path):
-        raise InputError(f"it is not a Zarr array: it has no {' or '.join(_METADATA[:2])}")
-    zarr = import_zarr()
-    found = zarr.open(path, mode="r")
-    if isinstance(found, zarr.Group):
-        found = found[chosen(sorted(found.array_keys()), name)]
-    check_type(found.dtype)
-    return found
+    """Opens an array for reading.
 
-
-def import_zarr() -> Any:
-    return imported("zarr", "Zarr", "large")
-
-
-def read(path: Path, name: str | None) -> Described:
-    return Described(Chunks(open_array(path, name)))
+    Of an OME-Zarr image it is the finest level, and of another group the array that is called
+    `name`, or the only one.
+    """
+    return find_array(path, name).array
 
 
 class ZarrWriter(FormatWriter):
+    """Writes a bare array. If `hidden` holds an unfinished one, it goes on with that."""
+
     def chunks(self, name: str, shape: Shape, dtype: DType) -> Shape:
-        return _chunk_shape(shape, saved_type(dtype).itemsize)
+        return chunk_shape(shape, saved_type(dtype).itemsize, self.metadata.axes)
 
     def slot(self, name: str, shape: Shape, dtype: DType) -> ChunkSink:
-        create = partial(
-            import_zarr().create_array,
-            self.hidden,
-            shape=shape,
-            dtype=str if dtype == TEXT else saved_type(dtype),
-            chunks=self.chunks(name, shape, dtype),
-        )
-        return ChunkSink(uninterrupted(create), self.path)
+        return self._sink(self.hidden, shape, dtype, self.chunks(name, shape, dtype))
 
     def finish(self) -> None:
-        """There is nothing to flush, since each chunk was written as a file of its own."""
+        """Removes what killed writes have left. Each chunk is a file, so none is to be flushed."""
+        for folder, _, names in os.walk(self.hidden):
+            for name in filter(_TEMPORARY.search, names):
+                Path(folder, name).unlink(missing_ok=True)
 
-
-def _chunk_shape(shape: Shape, itemsize: int) -> Shape:
-    """Chunks for a new array: about as long on each axis, and no larger than a piece."""
-    sizes = [max(size, 1) for size in shape]
-    while np.prod(sizes, dtype=float) * itemsize > PIECE_BYTES // PIECE_COPIES:
-        longest = sizes.index(max(sizes))
-        sizes[longest] = ceil_div(1 << (sizes[longest] - 1).bit_length(), 2)
-    return tuple(sizes)
+    def _sink(
+        self, folder: Path, shape: Shape, dtype: DType, chunks: Shape, names: str = ""
+    ) -> ChunkSink:
+        """Creates the array in `folder`, or opens the one that is there. `names` are its axes."""
+        zarr, folder = import_zarr(), folder.absolute()
+        if not is_store(folder):
+            create = partial(
+                zarr.create_array,
+                folder,
+                shape=shape,
+                dtype=str if dtype == TEXT else saved_type(dtype),
+                chunks=chunks,
+                dimension_names=tuple(names) or None,
+            )
+            return ChunkSink(uninterrupted(create), self.path)
+        array = zarr.open_array(folder, mode="r+")
+        held = TEXT if kind(array.dtype) == "t" else array.dtype
+        if (array.shape, array.chunks, held) != (tuple(shape), chunks, saved_type(dtype)):
+            raise InputError(f"{self.hidden} holds part of another result; remove it")
+        return ChunkSink(array, self.path)
