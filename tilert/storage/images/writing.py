@@ -124,7 +124,7 @@ class _DeepPngCanvas(_Canvas):
         try:
             self._encode = imported("imagecodecs", "a colour PNG of 16 bits", "large").png_encode
         except InputError as error:
-            raise InputError(f"{error}. A .tif is the usual file for it") from None
+            raise InputError(f"{error}; TIFF is the usual format for it") from None
         return np.empty((height, width, channels), self.dtype)
 
     def _paste(self, rows: slice, columns: slice, pixels: Array) -> None:
