@@ -81,6 +81,12 @@ def test_a_file_from_a_pipe_need_not_state_its_length(tmp_path, suffix, start, u
     np.testing.assert_array_equal(storage.read(path), expected)
 
 
+def test_an_mp3_may_start_with_a_tag_and_padding(tmp_path):
+    soundfile.write(path := tmp_path / "x.mp3", NOISE / 2, 44100)
+    path.write_bytes(b"ID3\3\0\0\0\0\x01\0" + bytes(300) + path.read_bytes())
+    assert np.asarray(storage.read(path)).shape == NOISE.shape
+
+
 def test_an_mp3_without_a_length_is_read_whole_or_refused(tmp_path):
     def without_length(cells):
         soundfile.write(path := tmp_path / "x.mp3", cells, 44100)

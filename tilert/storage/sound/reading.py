@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +15,13 @@ from tilert.storage.chunked import Chunks
 from tilert.storage.faults import failing_to
 from tilert.storage.metadata import Described, Metadata, Spacing
 from tilert.storage.piecewise import Box, Pieces, Source
-from tilert.storage.sound.samples import SAMPLE_BYTES, SoundHeader, chunk_frames, import_soundfile
+from tilert.storage.sound.samples import (
+    SAMPLE_BYTES,
+    SoundHeader,
+    chunk_frames,
+    import_soundfile,
+    native_name,
+)
 
 _UNKNOWN_FRAMES = 2**63 - 1
 """libsndfile gives this length for a file that does not state one."""
@@ -26,15 +30,16 @@ _SHORTENED = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(shou
 _PLACEHOLDER_BYTES = re.compile(r"7[ef]0000..|7fff....|800000..|ffffff..|[7f]f{13}..")
 """The sizes, in hexadecimal, that programs state when they write to a pipe and cannot go back."""
 _MP3_TAG_BYTES = 1 << 14
-"""An MP3 file may go on for this long after its last frame, with tags."""
+"""An MP3 file may have this much padding before its frames, and this many tags after them."""
 
 
 def read(path: Path, name: str | None) -> Described:
+    path.open("rb").close()  # libsndfile would not say why a file cannot be opened.
     with _opened(path) as file:
         _check_log(file.extra_info)
         header, channels = SoundHeader(file.samplerate, file.subtype), file.channels
         is_stated = file.frames != _UNKNOWN_FRAMES and (file.format != "MP3" or _has_length(path))
-        frames = file.frames if is_stated else _counted_frames(file)
+        frames = file.frames if is_stated else _counted_frames(path)
     shape = (frames,) if channels == 1 else (frames, channels)
     samples = Samples(path.absolute(), shape, FLOAT64 if header.subtype == "DOUBLE" else FLOAT32)
     is_seekable = is_stated and header.subtype in SAMPLE_BYTES
@@ -88,21 +93,16 @@ class _InOrder(Source):
                 yield box, samples.next_frames(file, stop - start)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(place: Path | int) -> Any:
+    """A SoundFile for a path or a descriptor, which it will close."""
     soundfile = import_soundfile()
-    with path.open("rb", buffering=0) as stream:
-        try:
-            # libsndfile gets a descriptor of its own, since it always closes it on failure.
-            file = soundfile.SoundFile(os.dup(stream.fileno()))
-        except soundfile.LibsndfileError as error:
-            raise InputError(
-                f"it is no sound that libsndfile reads ({error.error_string})"
-            ) from None
-        with file:
-            # soundfile seeks after each read of a seekable file, which garbles the samples of MP3.
-            file.seekable = lambda: False
-            yield file
+    try:
+        file = soundfile.SoundFile(native_name(place))
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"it is no sound that libsndfile reads ({error.error_string})") from None
+    # soundfile seeks after each read of a seekable file, which garbles the samples of MP3.
+    file.seekable = lambda: False
+    return file
 
 
 def _check_log(log: str) -> None:
@@ -119,14 +119,17 @@ def _has_length(path: Path) -> bool:
         tag = file.read(10)
         size = sum(byte << 7 * at for at, byte in enumerate(reversed(tag[6:])))
         file.seek(10 + size if tag.startswith(b"ID3") else 0)
-        return re.search(b"Xing|Info", file.read(64)) is not None
+        return re.search(b"Xing|Info", file.read(_MP3_TAG_BYTES).lstrip(b"\0")[:64]) is not None
 
 
-def _counted_frames(file: Any) -> int:
-    """Decodes a whole file to learn its length. libsndfile stops at the length that it guessed."""
-    block = np.empty((chunk_frames(file.frames, file.channels), file.channels), np.float32)
-    frames = sum(iter(lambda: len(file.read(out=block)), 0))
-    unread = os.fstat(file.name).st_size - os.lseek(file.name, 0, os.SEEK_CUR)
-    if frames == file.frames and unread > _MP3_TAG_BYTES:
-        raise InputError("it states no length, and libsndfile would stop early; convert it to FLAC")
+def _counted_frames(path: Path) -> int:
+    """Decodes a whole file to learn its length.
+
+    libsndfile stops at the length that it has guessed. Its descriptor shows whether that was early.
+    """
+    with path.open("rb", buffering=0) as stream, _opened(os.dup(stream.fileno())) as file:
+        block = np.empty((chunk_frames(file.frames, file.channels), file.channels), np.float32)
+        frames = sum(iter(lambda: len(file.read(out=block)), 0))
+        if frames == file.frames and path.stat().st_size - stream.tell() > _MP3_TAG_BYTES:
+            raise InputError("it states no length, and libsndfile would stop early; convert it")
     return frames

@@ -1,7 +1,9 @@
 """The rate and the sample type of a result, and its samples as libsndfile takes them."""
 
+import os
 from fractions import Fraction
 from math import isclose
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +61,11 @@ def import_soundfile() -> Any:
         return imported("soundfile", "sound", "sound")
     except OSError as error:
         raise InputError(f"sound needs the system's libsndfile: {error}") from None
+
+
+def native_name(place: Any) -> Any:
+    """soundfile cannot encode a name that is not valid text, so it is given the bytes."""
+    return os.fsencode(place) if isinstance(place, Path) and os.name == "posix" else place
 
 
 def chunk_frames(frames: int, channels: int) -> int:

@@ -1,7 +1,6 @@
 """Writes WAV in place, a box at a time, and FLAC from start to end."""
 
 import io
-import os
 import warnings
 from dataclasses import dataclass
 from math import prod
@@ -24,6 +23,7 @@ from tilert.storage.sound.samples import (
     Damage,
     chunk_frames,
     import_soundfile,
+    native_name,
     rate_of,
     stored,
     subtype_of,
@@ -94,9 +94,8 @@ class _Layout(NamedTuple):
 
     def opened(self, file: Any, container: str, endian: str | None = None) -> Any:
         """A SoundFile that writes to a path or a stream."""
-        place = os.fsencode(file) if isinstance(file, Path) and os.name == "posix" else file
         settings = self.rate, self.channels, self.subtype, endian, container
-        return import_soundfile().SoundFile(place, "w", *settings)
+        return import_soundfile().SoundFile(native_name(file), "w", *settings)
 
 
 @dataclass(frozen=True)
