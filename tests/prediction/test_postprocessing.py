@@ -23,4 +23,4 @@ def test_a_quantised_image_output_has_its_real_values(tilert, pixels):
 def test_an_output_that_is_no_image_is_refused(tilert, model):
     model("(float[1,9,9,9] x) => (float[1,9,9,9] y)")
     np.save("x.npy", np.zeros((9, 9, 9)))
-    assert "Write it to a .npy file" in tilert(f"{RUN} x.npy -o y.png", code=2).err
+    assert "of 1 to 4 channels" in tilert(f"{RUN} x.npy -o y.png", code=2).err

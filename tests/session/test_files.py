@@ -177,7 +177,7 @@ def test_into_is_a_tuple_a_dict_or_one_archive(pair):
     [
         (lambda x: x, "there are 2 outputs"),
         (lambda x: {"c": x}, 'into has "c", but the outputs are "a", "b"'),
-        (lambda x: {"a": [0.0] * 3}, "must be an array"),
+        (lambda x: {"a": [0.0] * 3}, "must be a path, or an array"),
         (lambda x: {"a": np.zeros(4, np.float32)}, r"is float32 \(3,\), but into has float32 \(4,"),
         (lambda x: {"a": np.zeros(3)}, "but into has float64"),
         (lambda x: {"a": np.broadcast_to(np.float32(0), 3)}, "read-only"),
@@ -298,12 +298,13 @@ def test_a_plan_counts_the_copies_that_its_files_need(workers):
     session, x = spiller(workers=workers), np.ones(SPILLED, np.float32)
     np.save("x.npy", x)
     assert session.plan(Path("x.npy"), into=Path("y.npy")).disk_bytes == 0
-    assert session.plan(Path("x.npy"), into=Path("y.zarr")).disk_bytes == x.nbytes
-    assert session.plan(x.T, into=Path("y.tif")).disk_bytes == 2 * x.nbytes
+    assert session.plan(Path("x.npy"), into=Path("y.zarr")).disk_bytes == 0
+    assert session.plan(x.T, into=Path("y.tif")).disk_bytes == x.nbytes
+    assert session.plan(x.T, into=Path("y.npz")).disk_bytes == 2 * x.nbytes
     assert session.plan(SPILLED).disk_bytes == 0
     assert listing() == ["x.npy"]
     roomy = doubler(SPILLED, workers=workers)
-    mapped, staged = (roomy.plan(Path("x.npy"), into=f"y.{end}") for end in ("npy", "zarr"))
+    mapped, staged = (roomy.plan(Path("x.npy"), into=f"y.{end}") for end in ("npy", "npz"))
     assert staged.peak_bytes - mapped.peak_bytes == x.nbytes
 
 

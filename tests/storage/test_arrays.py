@@ -56,7 +56,7 @@ def test_types_that_npy_lacks_keep_their_values_without_pickle(tmp_path, array):
         ("x.npy", lambda path: None, "No such file"),
         ("x.npy", lambda path: path.mkdir(), "it is a folder"),
         ("x.npy", lambda path: path.touch(), "the file is empty"),
-        ("x.csv", lambda path: path.write_text("1,2"), "must end in one of .npy"),
+        ("x.csv", lambda path: path.write_text("1,2"), "must end in .npy"),
         ("x.npy", lambda path: path.write_text("1,2"), "not a NumPy array"),
         ("x.npz", lambda path: path.write_text("1,2"), "not a .npz archive"),
         ("x.npy", lambda path: np.save(path, np.array([{}])), "pickled objects"),

@@ -33,8 +33,8 @@ def picture(path):
 def save(path, pixels, metadata):
     writer = images.ImageWriter(path, metadata)
     sink = writer.slot("y", pixels.shape, pixels.dtype)
-    assert sink._array.shape == pixels.shape
-    assert sink._array.chunks == writer.chunks("y", pixels.shape, pixels.dtype)
+    assert sink.array.shape == pixels.shape
+    assert sink.array.chunks == writer.chunks("y", pixels.shape, pixels.dtype)
     sink.write_from(pixels)
     writer.finish()
     writer.publish()

@@ -73,9 +73,9 @@ def test_axes_are_named_by_their_position(tmp_path, axes):
 
 @SUFFIXES
 def test_boxes_are_read_and_written_by_pickled_copies(tmp_path, suffix):
-    source = pickle.loads(pickle.dumps(scan(tmp_path / "x.nii").cells._array))
+    source = pickle.loads(pickle.dumps(scan(tmp_path / "x.nii").cells.array))
     with storage.Writer() as writer:
-        array = writer.slot(tmp_path / f"y{suffix}", "y", VOLUME.shape, VOLUME.dtype)._array
+        array = writer.slot(tmp_path / f"y{suffix}", "y", VOLUME.shape, VOLUME.dtype).array
         assert source.is_portable
         assert array.is_portable
         whole = tuple(slice(0, size) for size in array.shape)

@@ -70,7 +70,7 @@ def test_an_image_gives_its_finest_level_and_a_level_itself(tmp_path, monkeypatc
     assert (level.metadata.axes, level.metadata.spacings["y"].size) == ("cyx", 40)
     assert open_array(path, "x").shape == CELLS.shape
     monkeypatch.chdir(path)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(cells._array)), CELLS)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(cells.array)), CELLS)
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_a_writer_goes_on_from_a_killed_one(tmp_path, name):
     def resumed(shape=CELLS.shape):
         writer = storage.format_of(path).writer(path, Metadata("cyx", has_pyramid=True))
         writer.hidden = hidden
-        return writer, writer.slot("y", shape, CELLS.dtype)._array
+        return writer, writer.slot("y", shape, CELLS.dtype).array
 
     writer, array = resumed()
     array[0] = CELLS[0]

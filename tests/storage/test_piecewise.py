@@ -113,22 +113,22 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    ("cells", "colours", "picture"),
+    ("cells", "colours", "is_picture"),
     [
-        (CELLS[0, 0], {}, RGB[..., :1]),
-        (RGB, {"photometric": "rgb"}, RGB),
-        (CELLS[0], {"photometric": "rgb", "planarconfig": "separate"}, RGB),
-        (CELLS[:, 0], {}, None),
-        (CELLS, {"photometric": "rgb", "planarconfig": "separate"}, None),
+        (CELLS[0, 0], {}, True),
+        (RGB, {"photometric": "rgb"}, True),
+        (CELLS[0], {"photometric": "rgb", "planarconfig": "separate"}, True),
+        (CELLS[:, 0], {}, False),
+        (CELLS, {"photometric": "rgb", "planarconfig": "separate"}, False),
     ],
     ids=["grey", "rgb", "planes", "pages", "pages of planes"],
 )
-def test_a_tiff_is_read_however_it_is_laid_out(tmp_path, layout, cells, colours, picture):
+def test_a_tiff_is_read_however_it_is_laid_out(tmp_path, layout, cells, colours, is_picture):
     tifffile.imwrite(tmp_path / "x.TIF", cells, **colours, **layout)
     found = storage.read(tmp_path / "x.TIF")
     assert isinstance(found, np.memmap | piecewise.Source)
     np.testing.assert_array_equal(found, cells)
-    np.testing.assert_equal(np.asarray(storage.read_picture(tmp_path / "x.TIF")), picture)
+    assert storage.describe(tmp_path / "x.TIF").metadata.is_picture == is_picture
 
 
 def test_pages_added_one_by_one_are_a_stack(tmp_path):
@@ -142,7 +142,7 @@ def test_a_pyramid_gives_its_finest_level(tmp_path):
     with tifffile.TiffWriter(tmp_path / "x.tif") as file:
         file.write(RGB, tile=(16, 16))
         file.write(RGB[::2, ::2], tile=(16, 16), subfiletype=1)
-    np.testing.assert_array_equal(storage.read_picture(tmp_path / "x.tif"), RGB)
+    np.testing.assert_array_equal(storage.read(tmp_path / "x.tif"), RGB)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -54,10 +54,10 @@ def test_cells_are_those_of_soundfile(tmp_path, suffix, settings, is_portable, c
         assert metadata.header == (16000, file.subtype)
     np.testing.assert_array_equal(np.asarray(cells), expected, strict=True)
     assert (metadata.axes, metadata.spacings) == ("tc"[:channels], {"t": (1 / 16000, "second", 0)})
-    assert hasattr(cells, "_array") == is_portable
+    assert hasattr(cells, "array") == is_portable
     if is_portable:
         box = (slice(4321, 4999), slice(1, 2))[:channels]
-        np.testing.assert_array_equal(pickle.loads(pickle.dumps(cells._array))[box], expected[box])
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(cells.array))[box], expected[box])
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".aiff", ".rf64", ".w64", ".ogg", ".mp3"])
@@ -147,7 +147,7 @@ def test_pickled_copies_write_a_wav_in_any_order(tmp_path, monkeypatch, largest,
     monkeypatch.setattr(writing, "LARGEST_WAV_BYTES", largest)
     path, metadata = tmp_path / "y.wav", of_sound("tb", "DOUBLE")
     with storage.Writer() as writer:
-        array = writer.slot(path, "y", NOISE.shape, NOISE.dtype, metadata)._array
+        array = writer.slot(path, "y", NOISE.shape, NOISE.dtype, metadata).array
         assert array.is_portable
         assert array.chunks == sound.writer(path, metadata).chunks("y", NOISE.shape, NOISE.dtype)
         whole = tuple(slice(0, size) for size in array.shape)

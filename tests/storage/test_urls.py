@@ -53,13 +53,13 @@ def test_an_array_is_read_with_a_signed_query_and_a_missing_chunk_is_filled(serv
     zarr.open_array(server.folder / "x.zarr")[:, 16:] = expected[:, 16:] = 0
     cells = storage.describe(Url(f"{url}/?sig=a%2Fb%3D")).cells
     np.testing.assert_array_equal(cells, expected)
-    np.testing.assert_array_equal(cells._array[16:20], expected[16:20])
+    np.testing.assert_array_equal(cells.array[16:20], expected[16:20])
     assert {served.query for served in server.log} == {"sig=a%2Fb%3D"}
     assert not any((server.folder / served.path).is_dir() for served in server.log)
 
 
 def test_an_array_is_read_in_another_process(server):
-    array = storage.describe(served_array(server, shards=(32, 32))).cells._array
+    array = storage.describe(served_array(server, shards=(32, 32))).cells.array
     assert isinstance(array, zarr.Array)
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)[16:, :16].sum())"
     done = subprocess.run(
@@ -171,7 +171,7 @@ def test_a_server_without_ranges_serves_only_small_files(server, monkeypatch):
     with (url := Url(f"{server.url}/a.tif")).open() as file:
         file.seek(-9, os.SEEK_END)
         assert (file.read(), len(server.log)) == (data[-9:], 1)
-    array = storage.describe(served_array(server, shards=(32, 32))).cells._array
+    array = storage.describe(served_array(server, shards=(32, 32))).cells.array
     np.testing.assert_array_equal(array[16:, 16:], CELLS[16:, 16:])
     monkeypatch.setattr(urls, "WHOLE_BYTES", 50_000)
     with pytest.raises(OSError, match="does not answer range requests"):
@@ -194,7 +194,7 @@ def test_a_wrong_range_or_a_changed_file_is_an_error(server):
 def test_a_stamp_changes_with_the_file(server, is_http):
     served_array(server, shards=(32, 32))
     root = Url(server.url if is_http else server.folder.as_uri())
-    np.testing.assert_array_equal(storage.describe(root / "x.zarr").cells._array[3], CELLS[3])
+    np.testing.assert_array_equal(storage.describe(root / "x.zarr").cells.array[3], CELLS[3])
     (server.folder / "a.tif").write_bytes(b"abc")
     with (root / "a.tif").open() as file:
         assert file.read() == b"abc"

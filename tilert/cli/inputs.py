@@ -39,7 +39,9 @@ class Workload:
         if self.files:
             feed = read_sources(model, assign_files(model.inputs, self.files), options)
         elif scaling != Scaling():
-            raise InputError("--mean, --std, --resize and their like are for files, and none was given")
+            raise InputError(
+                "--mean, --std, --resize and their like are for files, and none was given"
+            )
         else:
             feed = _random_feed(input_shapes(model.inputs, self.shapes or ()))
         for note in feed.notes:

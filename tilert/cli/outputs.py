@@ -24,7 +24,9 @@ def wants_folder(arguments: Sequence[str]) -> bool:
     return not all(map(storage.is_zarr, folders))
 
 
-def for_one_run(model: Model, arguments: Sequence[str], sources: Collection[Location]) -> OutputFiles:
+def for_one_run(
+    model: Model, arguments: Sequence[str], sources: Collection[Location]
+) -> OutputFiles:
     """Files without a name take the outputs in order. One .npz takes them all.
 
     None may be one of the `sources`, or lie inside one.

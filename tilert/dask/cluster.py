@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -28,7 +29,7 @@ from tilert.storage.chunked import Chunks
 CONNECT_SECONDS = 5.0
 
 
-def write_zarr(arrays: Mapping[FileDestination, Any], client: Any, progress: Any = None) -> None:
+def write_zarr(arrays: Mapping[Any, Any], client: Any, progress: Any = None) -> None:
     """Computes the arrays together. `progress` is as for a Session, in chunks written."""
     with writing_zarr(arrays) as writes, reporting(progress) as report:
         futures = futures_of(client.persist(writes))
@@ -90,7 +91,7 @@ def _lazy(name: str, cells: Input) -> Any:
         return cells
     if not (isinstance(cells, Chunks) and hasattr(cells.array, "store")):
         raise InputError(f'--scheduler reads Zarr arrays, and input "{name}" is not one')
-    array = read_chunked(cells.array)
+    array = read_chunked(cells.array, cells.place if isinstance(cells.place, Path) else None)
     array = array[tuple(0 if size == 1 else slice(None) for size in array.shape)]
     return array[tuple(None if size == 1 else slice(None) for size in cells.shape)]
 

@@ -14,8 +14,8 @@ import numpy as np
 from tilert import storage
 from tilert.errors import InputError
 from tilert.ops.base import TensorSpec
-from tilert.session.destinations import FileDestination
 from tilert.region import Array, Shape, round_up
+from tilert.session.destinations import FileDestination
 from tilert.storage.chunked import ChunkSink, folder_of
 from tilert.storage.faults import failing_to
 from tilert.storage.resuming import ResumableSink
@@ -81,10 +81,10 @@ def read_zarr(path: Path, name: str) -> Any:
     return read_chunked(_Folder(path, name, path))
 
 
-def read_chunked(array: Any) -> Any:
+def read_chunked(array: Any, shown: Path | None = None) -> Any:
     """A Dask array of an opened Zarr array, or of another that is sliced like one."""
     if (path := folder_of(array)) is not None:
-        array = _Folder(path, "", path)
+        array = _Folder(path, "", shown or path)
     return da.from_array(
         array,
         chunks=_merged(array.chunks, array.shape, array.dtype.itemsize),
@@ -106,17 +106,25 @@ def _merged(chunk: Shape, shape: Shape, itemsize: int) -> Shape:
 
 
 @contextmanager
-def writing_zarr(arrays: Mapping[FileDestination, Any]) -> Iterator[list[Any]]:
-    """Lazy writes, for the block to compute. The files appear if it succeeds."""
+def writing_zarr(arrays: Mapping[Any, Any]) -> Iterator[list[Any]]:
+    """Lazy writes, for the block to compute. The files appear if it succeeds.
+
+    A key is a path or a FileDestination.
+    """
     with storage.Writer() as writer:
         writes = []
-        for destination, array in arrays.items():
+        for place, array in arrays.items():
+            destination = (
+                place if isinstance(place, FileDestination) else FileDestination(place, "")
+            )
             sink = destination.slot(writer, TensorSpec(array.shape, array.dtype))
             assert isinstance(sink, ChunkSink)
             if array.size:
                 target = _Unfinished(sink)
                 blocks = _writing(array, target)
-                writes += _missing(blocks, array, sink) if isinstance(sink, ResumableSink) else [blocks]
+                writes += (
+                    _missing(blocks, array, sink) if isinstance(sink, ResumableSink) else [blocks]
+                )
         yield writes
         writer.publish()
 
@@ -124,8 +132,12 @@ def writing_zarr(arrays: Mapping[FileDestination, Any]) -> Iterator[list[Any]]:
 def _missing(writes: Any, array: Any, sink: ResumableSink) -> list[Any]:
     """Those of the writing tasks that have a chunk which is not finished."""
     missing = sink.missing()
-    for axis, (size, chunk) in enumerate(zip(_task_sizes(array, sink.chunks), sink.chunks, strict=True)):
-        missing = np.logical_or.reduceat(missing, range(0, missing.shape[axis], size // chunk), axis)
+    for axis, (size, chunk) in enumerate(
+        zip(_task_sizes(array, sink.chunks), sink.chunks, strict=True)
+    ):
+        missing = np.logical_or.reduceat(
+            missing, range(0, missing.shape[axis], size // chunk), axis
+        )
     return list(writes.to_delayed()[missing]) if not missing.all() else [writes]
 
 

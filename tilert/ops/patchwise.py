@@ -108,4 +108,5 @@ def _view(tile: Tile, spans: dict[int, tuple[int, int]]) -> Array:
     box: Any = [slice(None)] * tile.data.ndim
     for axis, (start, size) in spans.items():
         box[axis] = slice(start - tile.origin[axis], start - tile.origin[axis] + size)
-    return tile.data[tuple(box)]
+    cells: Array = tile.data[tuple(box)]
+    return cells

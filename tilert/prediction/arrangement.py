@@ -32,7 +32,9 @@ class Arrangement(NamedTuple):
     """Whether the array has the model's layout. Any planes then lie along its batch."""
 
 
-def arrange(port: Port, shape: Shape, metadata: Metadata, options: Options, *, is_array: bool) -> tuple[Arrangement, Shape]:
+def arrange(
+    port: Port, shape: Shape, metadata: Metadata, options: Options, *, is_array: bool
+) -> tuple[Arrangement, Shape]:
     """The arrangement, and the shape that the source takes for it by adding or dropping ones.
 
     `is_array` says that a format's stacks count as plain arrays if their names do not fit.
@@ -74,7 +76,11 @@ def _axes_like_the_model(port: Port, shape: Shape, options: Options) -> str:
     whole = (1,) * (len(port.shape or shape) - len(shape)) + shape
     model = options.model_axes or layout_for_array(port, whole)
     for axes in (model, model.removeprefix("b")):
-        if "c" in axes and len(axes) == len(shape) and shape[axes.index("c")] == min(shape[-len(axes.removeprefix("b")) :]):
+        if (
+            "c" in axes
+            and len(axes) == len(shape)
+            and shape[axes.index("c")] == min(shape[-len(axes.removeprefix("b")) :])
+        ):
             return axes
     raise InputError(
         f'it has {_shown("", shape)}, and input "{port.name}" has {_shown(model, port.shape)}. '
@@ -82,7 +88,9 @@ def _axes_like_the_model(port: Port, shape: Shape, options: Options) -> str:
     )
 
 
-def _by_position(port: Port, shape: Shape, axes: str, options: Options) -> tuple[Arrangement, Shape, bool]:
+def _by_position(
+    port: Port, shape: Shape, axes: str, options: Options
+) -> tuple[Arrangement, Shape, bool]:
     """Also tells whether the source's names agree with the axes of the model that they land on."""
     fitted = fitted_shape(port, shape)
     model = options.model_axes or layout_for_array(port, fitted)
@@ -103,7 +111,9 @@ def _by_position(port: Port, shape: Shape, axes: str, options: Options) -> tuple
     return Arrangement(model, model, planes, True), fitted, agrees
 
 
-def _by_name(port: Port, shape: Shape, axes: str, options: Options, *, is_picture: bool) -> tuple[Arrangement, Shape]:
+def _by_name(
+    port: Port, shape: Shape, axes: str, options: Options, *, is_picture: bool
+) -> tuple[Arrangement, Shape]:
     sizes = {letter: size for letter, size in zip(axes, shape, strict=True) if letter != UNNAMED}
     channels = len(options.channels) if options.channels else sizes.get("c", 1)
     stored = port.stored_shape or port.shape
@@ -128,7 +138,9 @@ def _by_name(port: Port, shape: Shape, axes: str, options: Options, *, is_pictur
     wanted = dict(zip(model, port.sizes(len(model)), strict=True)).get("c")
     if wanted not in (None, channels) and not (is_picture and wanted <= 4):
         example = ",".join(str(n % sizes.get("c", 1)) for n in range(min(wanted, 8)))
-        each = f", or run on each with --axes {axes.replace('c', 'b')}" * (wanted == 1 and "b" not in axes)
+        each = f", or run on each with --axes {axes.replace('c', 'b')}" * (
+            wanted == 1 and "b" not in axes
+        )
         raise misfit(
             f"The model takes {wanted} channel{'s' * (wanted != 1)}, not {channels}: "
             f"choose with --channels, such as --channels {example}{each}."

@@ -41,7 +41,9 @@ class ResultFile(FileDestination):
             return slot
         assert isinstance(slot, ChunkSink)
         self._cells[:] = [prod(spec.shape)]
-        return ChunkSink(Unflagging(slot.array, writer.enter_context(Served(self._tally))), slot.place)
+        return ChunkSink(
+            Unflagging(slot.array, writer.enter_context(Served(self._tally))), slot.place
+        )
 
     def future_slot(self, spec: TensorSpec) -> FutureSlot:
         plain, stored = self._plain(spec)
@@ -89,7 +91,9 @@ class ResultFile(FileDestination):
             metadata,
             axes=layout.axes,
             grids=grids,
-            is_picture=channels <= 4 and not has_plain_bands and not (self.is_labels and channels > 1),
+            is_picture=channels <= 4
+            and not has_plain_bands
+            and not (self.is_labels and channels > 1),
             is_labels=self.is_labels,
             nodata=nan if steps.is_nan_missing and kind(spec.dtype) == "f" else None,
             colour_profile=None if self.is_labels else metadata.colour_profile,

@@ -76,16 +76,31 @@ def predict(
         settings: Those of a Session, such as `memory_limit` and `any_size`.
     """
     options = Options.checked(
-        axes=axes, model_axes=model_axes, channels=channels, percentiles=percentiles, mean=mean, std=std,
-        resize=resize, patch=patch, overlap=overlap, post=post, dtype=dtype, out_scale=out_scale,
-        keep_alpha=keep_alpha, window=window,
+        axes=axes,
+        model_axes=model_axes,
+        channels=channels,
+        percentiles=percentiles,
+        mean=mean,
+        std=std,
+        resize=resize,
+        patch=patch,
+        overlap=overlap,
+        post=post,
+        dtype=dtype,
+        out_scale=out_scale,
+        keep_alpha=keep_alpha,
+        window=window,
     )
     if unknown := settings.keys() - inspect.signature(Session).parameters.keys():
         raise TypeError(f"predict() got an unexpected keyword argument {min(unknown)!r}")
-    check_choice("unsupported", unsupported := settings.pop("unsupported", "error"), "error", "dummy")
+    check_choice(
+        "unsupported", unsupported := settings.pop("unsupported", "error"), "error", "dummy"
+    )
     reading = settings.pop("any_size", False), settings.pop("custom_ops", None)
     loaded = open_model(model, checked_options(*reading, stand_in=unsupported == "dummy"))
-    loaded = wrapped(loaded, pad=checked_flag("pad", pad), dequantize=checked_flag("dequantize", dequantize))
+    loaded = wrapped(
+        loaded, pad=checked_flag("pad", pad), dequantize=checked_flag("dequantize", dequantize)
+    )
 
     names = [port.name for port in loaded.inputs]
     sources = dict(zip(names, by_port(loaded.inputs, source), strict=True))
@@ -96,7 +111,11 @@ def predict(
     with Predictor(loaded, options, partial(Session, **settings)) as predictor:
         targets = [(name, places.get(name)) for name in wanted]
         job = predictor.prepare(sources, targets, resume=checked_flag("resume", resume))
-        results = job.session.run(job.feed.arrays, into=job.into, timeout=timeout, progress=progress)
+        results = job.session.run(
+            job.feed.arrays, into=job.into, timeout=timeout, progress=progress
+        )
     for file in job.files:
         file.warn_of_losses()
-    return Outputs({name: results[output] for name, output in zip(wanted, job.outputs, strict=True)})
+    return Outputs(
+        {name: results[output] for name, output in zip(wanted, job.outputs, strict=True)}
+    )

@@ -17,7 +17,9 @@ LEAST_CELLS = 16
 """A shorter result may come within a cell of some fraction of its source by chance."""
 
 
-def measure(given: Mapping[str, int], made: Mapping[str, int], longer: Callable[[int], Mapping[str, int]]) -> Grids:
+def measure(
+    given: Mapping[str, int], made: Mapping[str, int], longer: Callable[[int], Mapping[str, int]]
+) -> Grids:
     """`given` has the lengths of the input, `made` those of the output, and `longer` gives the
     latter for an input that is so many cells longer.
 
@@ -31,10 +33,12 @@ def measure(given: Mapping[str, int], made: Mapping[str, int], longer: Callable[
             further = longer(extra)
         except TilertError:
             continue
-        for axis in (x for x, grid in grids.items() if grid is None and further.get(x, 0) > made[x]):
+        for axis in (
+            x for x, grid in grids.items() if grid is None and further.get(x, 0) > made[x]
+        ):
             step = Fraction(extra, further[axis] - made[axis])
             border = (given[axis] - made[axis] * step) / 2
-            is_kept = axis != "t" and abs(border) >= max(step, 1)
+            is_kept = axis != "t" and abs(border) >= max(step, Fraction(1))
             grids[axis] = Grid(border if is_kept else Fraction(0), step)
         break
     return grids
@@ -70,5 +74,8 @@ def resampled(x: Value, axis: int, size: int, grid: Grid | None, *, is_smooth: b
     else:
         divisor = 2 * grid.step.denominator * grid.start.denominator
         line = Line(float(grid.step * divisor), float(grid.first_centre * divisor), float(divisor))
-    smooth, nearest = Interpolation(extent, size, line), Nearest(extent, size, line, "round_prefer_ceil")
+    smooth, nearest = (
+        Interpolation(extent, size, line),
+        Nearest(extent, size, line, "round_prefer_ceil"),
+    )
     return x.graph.add(Resample(axis, smooth if is_smooth else nearest), x)

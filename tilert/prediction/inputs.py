@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import FLOAT64, TEXT, UINT8, DType, kind, type_name
+from tilert.dtypes import FLOAT64, INT8, TEXT, UINT8, DType, kind, type_name
 from tilert.errors import InputError
 from tilert.model.base import Model, Port
 from tilert.model.wrappers import with_free_lengths
@@ -72,7 +72,14 @@ def extra_name(name: str, extra: str) -> str:
     return f"{name}, its {extra}"
 
 
-def read_sources(model: Model, sources: Mapping[str, Any], options: Options, *, is_remote: bool = False, writes_mask: bool = False) -> Feed:
+def read_sources(
+    model: Model,
+    sources: Mapping[str, Any],
+    options: Options,
+    *,
+    is_remote: bool = False,
+    writes_mask: bool = False,
+) -> Feed:
     """Opens a source for each input. If some are pictures, the scaling applies to those alone.
 
     `is_remote` says that a cluster will read them, so this process scans them only if it must.
@@ -113,7 +120,9 @@ def _check_planes(feed: Feed) -> None:
         stacks[name] = prod(sizes)
     if len(set(stacks.values())) > 1:
         counts = ", ".join(f'"{name}" has {count}' for name, count in stacks.items())
-        raise InputError(f"the model runs once for each plane, but its inputs differ in them: {counts}")
+        raise InputError(
+            f"the model runs once for each plane, but its inputs differ in them: {counts}"
+        )
 
 
 class _Reader:
@@ -148,12 +157,32 @@ class _Reader:
         if planes and (named or not is_by_position):
             self.notes.append(f"once for each {' and '.join(planes)}")
         nodata = _held(metadata.nodata, dtype)
-        shifts = metadata.is_picture and not statistics and (dtype, port.dtype) == (UINT8, np.int8)
-        is_converted = not (statistics or metadata.is_picture or nodata) and (is_by_position or kind(dtype) != "f")
-        free = port.shape if is_by_position else tuple(None if x in lengths_of(model) else n for x, n in zip(axes, self.cells.shape, strict=True))
+        shifts = metadata.is_picture and not statistics and (dtype, port.dtype) == (UINT8, INT8)
+        is_converted = not (statistics or metadata.is_picture or nodata) and (
+            is_by_position or kind(dtype) != "f"
+        )
+        free = (
+            port.shape
+            if is_by_position
+            else tuple(
+                None if x in lengths_of(model) else n
+                for x, n in zip(axes, self.cells.shape, strict=True)
+            )
+        )
         if is_converted and not (metadata.is_measured and kind(port.dtype) == "f"):
             dtype = port.dtype  # The Session converts it, and checks that it can.
-        self.steps = Preprocessing(arrangement, dtype, free, axis, options.channels, colours, statistics, (), nodata, shifts)
+        self.steps = Preprocessing(
+            arrangement,
+            dtype,
+            free,
+            axis,
+            options.channels,
+            colours,
+            statistics,
+            (),
+            nodata,
+            shifts,
+        )
 
     def scan(self, *, is_remote: bool, writes_mask: bool) -> None:
         """Adds the extras, and warns of what is lost. Any of that may take a pass over the source."""
@@ -162,13 +191,20 @@ class _Reader:
         writes_mask = writes_mask and source.metadata.is_georeferenced
         measures = "auto" in (steps.statistics or ())
         if mask is not None and options.resize:
-            mask = stretched(np.asarray(mask, bool)[..., None].astype(UINT8), *(self.cells.shape[steps.arrangement.axes.index(x)] for x in "yx"))[..., 0]
+            mask = stretched(
+                np.asarray(mask, bool)[..., None].astype(UINT8),
+                *(self.cells.shape[steps.arrangement.axes.index(x)] for x in "yx"),
+            )[..., 0]
         if not is_remote:
-            scans.warn_of_transparency(source, self.cells, steps, options, None if writes_mask else mask)
+            scans.warn_of_transparency(
+                source, self.cells, steps, options, None if writes_mask else mask
+            )
         if mask is not None and (measures or writes_mask):
             self.extras[MASK] = mask
         if options.percentiles:
-            self.extras[PERCENTILES] = scans.channel_percentiles(source, self.cells, mask, steps, options.percentiles)
+            self.extras[PERCENTILES] = scans.channel_percentiles(
+                source, self.cells, mask, steps, options.percentiles
+            )
         if measures and kind(steps.dtype) == "f" and not steps.is_nan_missing:
             has_gaps = is_remote or scans.check_statistics(source, self.cells, steps)
             steps = replace(steps, finite_only=has_gaps)
@@ -189,16 +225,23 @@ class _Reader:
         if options.resize and not any(map(declared.get, lengths)):
             stored = dict(zip(model, port.stored_shape or (), strict=False))
             cause = ", given --any-size or --pad" * any(map(stored.get, lengths))
-            raise InputError(f'--resize has no size to stretch to: input "{port.name}" takes any{cause}')
+            raise InputError(
+                f'--resize has no size to stretch to: input "{port.name}" takes any{cause}'
+            )
         if all(sizes[axis] == size for axis, size in wanted.items()):
             return
-        own, theirs = ("x".join(str(x[axis]) for axis in reversed(lengths)) for x in (sizes, wanted))
-        may_stretch = self._source.metadata.is_picture and set(lengths) == {"y", "x"} and len(axes) == 3
+        own, theirs = (
+            "x".join(str(x[axis]) for axis in reversed(lengths)) for x in (sizes, wanted)
+        )
+        may_stretch = (
+            self._source.metadata.is_picture and set(lengths) == {"y", "x"} and len(axes) == 3
+        )
         if not (options.resize and may_stretch):
             raise InputError(
                 f"it has axes {self._source.metadata.axes or axes} and is {own}, but input "
                 f'"{port.name}" has axes {model} and takes {theirs}. Pass '
-                + "--resize to stretch it, " * may_stretch
+                + "--resize to stretch it, "
+                * may_stretch
                 + "--pad to mirror its edges if it is smaller, --any-size if the network works at "
                 "other sizes too, or --patch model to run it on patches."
             )
@@ -213,11 +256,15 @@ class _Reader:
         colours = stored.get("c", 1) or (3 if had >= 3 else 1)
         if colours != had:
             if colours in (2, 4):
-                raise InputError(f'input "{port.name}" takes {COLOURS[colours]}, not {COLOURS[had]}')
+                raise InputError(
+                    f'input "{port.name}" takes {COLOURS[colours]}, not {COLOURS[had]}'
+                )
             self.notes.append(f"made {COLOURS[colours]}")
         return colours
 
-    def _statistics(self, dtype: DType, arrangement: Arrangement, channels: int) -> tuple[tuple[Statistic, Statistic] | None, int]:
+    def _statistics(
+        self, dtype: DType, arrangement: Arrangement, channels: int
+    ) -> tuple[tuple[Statistic, Statistic] | None, int]:
         """The mean and the deviation, if the values are scaled, and the axis of the channels."""
         port, options, metadata = self._port, self._options, self._source.metadata
         axis = arrangement.axes.find("c")
@@ -261,13 +308,20 @@ class _Reader:
                 self.notes.append("pixel - 128")
             elif not np.can_cast(dtype, port.dtype) or port.dtype == TEXT:
                 raise InputError(f'an image of {dtype} does not fit in input "{port}"')
-        elif kind(port.dtype) == "f" and kind(dtype) not in "ft" and all(self.cells.shape) and not metadata.is_measured:
+        elif (
+            kind(port.dtype) == "f"
+            and kind(dtype) not in "ft"
+            and all(self.cells.shape)
+            and not metadata.is_measured
+        ):
             raise InputError(
                 f'it holds {dtype.name}, but input "{port.name}" takes {port.dtype}. '
                 "Say how to scale it with --mean and --std, or --percentiles; --std 1 only converts it."
             )
         elif kind(dtype) == "f" != kind(port.dtype) and all(self.cells.shape):
-            raise InputError(f'it is {dtype.name}, but input "{port.name}" takes {type_name(port.dtype)}')
+            raise InputError(
+                f'it is {dtype.name}, but input "{port.name}" takes {type_name(port.dtype)}'
+            )
 
 
 def _held(nodata: float | None, dtype: DType) -> str | None:

@@ -75,7 +75,9 @@ def _checked(name: str, value: Any) -> Any:
     try:
         return parse(value)
     except (TypeError, ValueError, AttributeError):
-        raise InputError(f"--{name.replace('_', '-')} takes {expected}, not {value!s:.80}") from None
+        raise InputError(
+            f"--{name.replace('_', '-')} takes {expected}, not {value!s:.80}"
+        ) from None
 
 
 def _where(value: Parsed, is_valid: object) -> Parsed:
@@ -102,7 +104,9 @@ def _flag(value: Any) -> bool:
 
 
 def _statistic(value: Any) -> Statistic:
-    return "auto" if isinstance(value, str) and value == "auto" else tuple(map(_number, _items(value)))
+    return (
+        "auto" if isinstance(value, str) and value == "auto" else tuple(map(_number, _items(value)))
+    )
 
 
 def _letters(value: Any) -> str:
@@ -130,7 +134,9 @@ def _post(value: Any) -> tuple[Step, ...]:
     for text in [value] if isinstance(value, str) else value:
         name, _, number = text.partition(":")
         is_plain = text in ("sigmoid", "softmax", "argmax")
-        steps.append(Step(text) if is_plain else Step(_where(name, name == "threshold"), _number(number)))
+        steps.append(
+            Step(text) if is_plain else Step(_where(name, name == "threshold"), _number(number))
+        )
     return _where(tuple(steps), not any(step.gives_labels for step in steps[:-1]))
 
 

@@ -33,7 +33,9 @@ def percentiles(values: Values, channels: int, dtype: DType, wanted: Sequence[fl
     return found
 
 
-def _of_group(values: Values, channels: Sequence[int], dtype: DType, wanted: Sequence[float]) -> Iterator[tuple[int, list[float]]]:
+def _of_group(
+    values: Values, channels: Sequence[int], dtype: DType, wanted: Sequence[float]
+) -> Iterator[tuple[int, list[float]]]:
     bits = min(DIGIT_BITS, 8 * dtype.itemsize)
     shifts = range(8 * dtype.itemsize - bits, -1, -bits)
     counts = _histograms(values, {channel: {0} for channel in channels}, shifts[0], bits)
@@ -58,9 +60,13 @@ def _of_group(values: Values, channels: Sequence[int], dtype: DType, wanted: Seq
         yield channel, [low + (high - low) * share for share, low, high in pairs]
 
 
-def _histograms(values: Values, prefixes: dict[int, set[int]], shift: int, bits: int) -> dict[tuple[int, int], Array]:
+def _histograms(
+    values: Values, prefixes: dict[int, set[int]], shift: int, bits: int
+) -> dict[tuple[int, int], Array]:
     """For each channel and prefix, the counts of the digit at `shift` among keys with that prefix."""
-    counts = {(x, prefix): np.zeros(1 << bits, np.int64) for x in prefixes for prefix in prefixes[x]}
+    counts = {
+        (x, prefix): np.zeros(1 << bits, np.int64) for x in prefixes for prefix in prefixes[x]
+    }
     for channel, cells in values(list(prefixes)):
         keys = _keys(cells) >> shift
         for prefix in prefixes[channel]:

@@ -22,7 +22,14 @@ from tilert.sizes import current
 class Pipeline(Wrapper):
     """Takes arrays like those of `feed`, and gives `requests`; by default, the model's outputs."""
 
-    def __init__(self, model: Model, feed: Feed, options: Options, requests: Sequence[Request] = (), window: Window = ()) -> None:
+    def __init__(
+        self,
+        model: Model,
+        feed: Feed,
+        options: Options,
+        requests: Sequence[Request] = (),
+        window: Window = (),
+    ) -> None:
         self._steps, self._options, self._window = feed.preprocessing, options, window
         self._lead, self._traits = feed.lead, feed.traits
         self._declared = {port.name: port for port in model.outputs}
@@ -94,10 +101,19 @@ class Pipeline(Wrapper):
             model = Plane(model, ["b" in layout for layout in layouts])
         if patch:
             axes, (x,) = self._fed_axes, values
-            planes = axes[:1] == "b" and x.shape[0] != (self.inner.inputs[0].sizes(1)[0] or 1 if not self._has_planes else 1)
+            planes = axes[:1] == "b" and x.shape[0] != (
+                self.inner.inputs[0].sizes(1)[0] or 1 if not self._has_planes else 1
+            )
             sizes = self._patch_sizes()
-            return [in_patches(model, x, axes, name, sizes, self._options.overlap, planes=planes) for name in names]
-        return model.on_each(graph, values, names) if isinstance(model, Plane) else model.build(graph, values, names)
+            return [
+                in_patches(model, x, axes, name, sizes, self._options.overlap, planes=planes)
+                for name in names
+            ]
+        return (
+            model.on_each(graph, values, names)
+            if isinstance(model, Plane)
+            else model.build(graph, values, names)
+        )
 
     def _patch_sizes(self) -> Shape:
         (port,), patch = self.inner.inputs, self._options.patch
@@ -106,14 +122,18 @@ class Pipeline(Wrapper):
         if patch == "model":
             stored = [port.sizes(len(axes))[axes.index(axis)] or 0 for axis in lengths]
             if not all(stored):
-                raise InputError(f'--patch model needs fixed sizes, and input "{port}" has free ones: give a size')
+                raise InputError(
+                    f'--patch model needs fixed sizes, and input "{port}" has free ones: give a size'
+                )
             return tuple(stored)
         assert patch
         if len(patch) not in (1, len(lengths)):
             raise InputError(f"--patch has {len(patch)} sizes, but the model has the axes {axes}")
         return patch * (len(lengths) // len(patch))
 
-    def _measure(self, inputs: dict[str, Value], y: Value, request: Request) -> tuple[str, geometry.Grids]:
+    def _measure(
+        self, inputs: dict[str, Value], y: Value, request: Request
+    ) -> tuple[str, geometry.Grids]:
         """The axes of a tensor of the model, and where its cells lie among the source's."""
         options = self._options
         is_needed = request.suffix or options.post or options.keep_alpha or self._window
@@ -130,7 +150,9 @@ class Pipeline(Wrapper):
                 sizes = tuple(map(current, x.shape))
                 if x.rank == len(fed):
                     axis_sizes = zip(fed, sizes, strict=True)
-                    sizes = tuple(n + extra * (at in made and n == given[at]) for at, n in axis_sizes)
+                    sizes = tuple(
+                        n + extra * (at in made and n == given[at]) for at, n in axis_sizes
+                    )
                 grown[name] = graph.input(name, TensorSpec(sizes, x.dtype))
             return dict(zip(axes, self._run(graph, grown, [request.tensor])[0].shape, strict=False))
 

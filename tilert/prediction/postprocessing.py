@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, FLOAT64, INT32, DType, finite_range, kind
+from tilert.dtypes import FLOAT32, FLOAT64, INT32, DType, finite_range
 from tilert.errors import InputError
 from tilert.graph.core import Value, constant_like, elementwise
 from tilert.lowering import compose
@@ -35,7 +35,9 @@ def after_steps(y: Value, axes: str, steps: Sequence[Step], name: str) -> tuple[
         else:
             axis = axes.find("c") % y.rank
             if (classes := int(y.shape[axis])) == 1:
-                raise InputError(f'"{name}" has one channel, so its argmax is always 0: use --post threshold:T')
+                raise InputError(
+                    f'"{name}" has one channel, so its argmax is always 0: use --post threshold:T'
+                )
             y = compose.cast(locate(y, axis, largest=True), np.min_scalar_type(classes - 1))
             axes = axes[:axis] + axes[axis + 1 :]
     return y, axes
@@ -54,7 +56,9 @@ def rounded_to(levels: Value, dtype: DType, *, with_flags: bool) -> Value:
     if not with_flags:
         return compose.cast(where(is_number, clipped, constant_like(levels, 0)), dtype)
     span = high - low + 1
-    fits = elementwise("less_equal", elementwise("abs", rounded - clipped), round(OVERSHOOT * (span - 1)))
+    fits = elementwise(
+        "less_equal", elementwise("abs", rounded - clipped), round(OVERSHOOT * (span - 1))
+    )
     codes = where(fits, clipped, clipped + CLIPPED * span)
     codes = where(is_number, codes, constant_like(levels, NAN * span))
     return compose.cast(codes - low if low else codes, flagged_type(dtype) or INT32)

@@ -48,21 +48,32 @@ class Job(NamedTuple):
 class Predictor(ExitStack):
     """Makes Sessions with `open_session`, and closes them when it is left."""
 
-    def __init__(self, model: Model, options: Options, open_session: Callable[[Model], Session]) -> None:
+    def __init__(
+        self, model: Model, options: Options, open_session: Callable[[Model], Session]
+    ) -> None:
         super().__init__()
         self.model, self._options, self._open_session = model, options, open_session
         self._sessions: dict[object, tuple[Session, Pipeline]] = {}
         self.callback(self._close_sessions, 0)
 
-    def prepare(self, sources: Mapping[str, Any], targets: Targets, *, resume: bool = False, is_remote: bool = False) -> Job:
+    def prepare(
+        self,
+        sources: Mapping[str, Any],
+        targets: Targets,
+        *,
+        resume: bool = False,
+        is_remote: bool = False,
+    ) -> Job:
         """Opens a source for each input. `is_remote` says that a cluster will do the run."""
         paths = [Path(x) if isinstance(x, str | os.PathLike) else None for _, x in targets]
-        for path in filter(None, paths):
-            storage.check_destination(path)
+        for file in filter(None, paths):
+            storage.check_destination(file)
         if resume and not (len(paths) == 1 and paths[0] and storage.is_zarr(paths[0])):
             raise InputError("--resume is for a run with one result, which is a .zarr or .ome.zarr")
         writes_mask = any(storage.format_of(path).has_masks for path in paths if path)
-        feed = read_sources(self.model, sources, self._options, is_remote=is_remote, writes_mask=writes_mask)
+        feed = read_sources(
+            self.model, sources, self._options, is_remote=is_remote, writes_mask=writes_mask
+        )
         _refuse_overwriting(feed, [path for path in paths if path])
 
         copies, places, outputs = Counter[str](), {}, []

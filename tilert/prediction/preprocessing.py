@@ -65,7 +65,11 @@ class Preprocessing:
         x = self._recoloured(x) if self.colours else x
         if self.statistics or self.shifts or self.is_nan_missing:
             x = compose.cast(x, FLOAT64 if FLOAT64 in (self.dtype, port.dtype) else FLOAT32)
-            x = self._scaled(x, source, extras) if self.statistics or self.is_nan_missing else x - 128
+            x = (
+                self._scaled(x, source, extras)
+                if self.statistics or self.is_nan_missing
+                else x - 128
+            )
             if self.statistics and kind(port.dtype) != "f":
                 x = quantise(x, port.scale, port.zero_point, port.dtype)
         x = x if x.dtype == port.dtype and kind(x.dtype) != "f" else compose.convert(x, port.dtype)
@@ -77,7 +81,9 @@ class Preprocessing:
         planes = "b" * ("b" in axes) if is_by_position else planes
         x = in_order(x, axes, planes + (rest := layout.replace("b", "")))
         count = prod(x.shape[: len(planes)])
-        return compose.reshape(x, [count] * bool(planes or rest != layout) + [*x.shape[len(planes) :]])
+        return compose.reshape(
+            x, [count] * bool(planes or rest != layout) + [*x.shape[len(planes) :]]
+        )
 
     def alpha(self, x: Value) -> Value:
         """The last channel, from 0 to 1."""
@@ -123,8 +129,14 @@ class Preprocessing:
 
         def is_counted() -> Value:
             is_finite = elementwise("less", elementwise("abs", x), np.inf)
-            missing = self._missing_cells(source, extras, by_pixel=x.shape != self._chosen(source).shape)
-            return is_finite if missing is None else elementwise("and", is_finite, elementwise("not", missing))
+            missing = self._missing_cells(
+                source, extras, by_pixel=x.shape != self._chosen(source).shape
+            )
+            return (
+                is_finite
+                if missing is None
+                else elementwise("and", is_finite, elementwise("not", missing))
+            )
 
         if PERCENTILES in extras:
             ends = compose.unstack(compose.cast(extras[PERCENTILES], x.dtype), 0)
@@ -137,7 +149,9 @@ class Preprocessing:
         if std == "auto":
             centred = x - average(x)
             spread = elementwise("sqrt", average(centred * centred))
-            y = (x - centre) / compose.clip(spread, np.finfo(x.dtype).tiny)  # A blank image gives 0.
+            y = (x - centre) / compose.clip(
+                spread, np.finfo(x.dtype).tiny
+            )  # A blank image gives 0.
         else:
             y = (x - centre) / given(std)
         return where(_is_nan(x), constant_like(y, 0), y) if self.is_nan_missing else y

@@ -48,7 +48,9 @@ class Plane(Wrapper):
         """The outputs for a stack. As a batch, a plane can be cut, and so may have any size."""
         count = int(inputs[0].shape[0])
         specs = [TensorSpec((1, *map(current, x.shape[1:])), x.dtype) for x in inputs]
-        if all(self._has_batch) and _keeps_planes_apart(batched := _with_any_batch(self.inner), specs, names):
+        if all(self._has_batch) and _keeps_planes_apart(
+            batched := _with_any_batch(self.inner), specs, names
+        ):
             return batched.build(graph, inputs, names)
         with suppress(NeedsData):
             axes = (PatchAxis(0, 0, Patches(count, 1, 1)),)
@@ -61,7 +63,9 @@ class Plane(Wrapper):
         return [Port(x.name, None, x.dtype) for x in self.inner.inputs], self.inner.outputs
 
 
-def in_patches(model: Model, x: Value, axes: str, name: str, sizes: Shape, overlap: float, *, planes: bool) -> Value:
+def in_patches(
+    model: Model, x: Value, axes: str, name: str, sizes: Shape, overlap: float, *, planes: bool
+) -> Value:
     """One output of a model, blended from patches of `sizes` along the lengths among x's `axes`.
 
     With `planes`, the first axis is a stack. An axis that is shorter than a patch is mirrored.
@@ -93,8 +97,14 @@ def in_patches(model: Model, x: Value, axes: str, name: str, sizes: Shape, overl
     widths = dict.fromkeys(axes, (0, 0))
     for axis, size in patch.items():
         step = geometry.settled(grids[axis], size, made[axis]).step
-        unit, target = step.numerator, list(made).index(axis)  # Patches start on whole result cells.
-        stride = max(int(min(made[axis] * step, size) * Fraction(1 - overlap)) // unit, 1) * unit
+        unit, target = (
+            step.numerator,
+            list(made).index(axis),
+        )  # Patches start on whole result cells.
+        stride = (
+            max(int(min(made[axis] * step, Fraction(size)) * Fraction(1 - overlap)) // unit, 1)
+            * unit
+        )
         extent = size + round_up(max(extents[axis] - size, 0), unit)
         widths[axis] = 0, extent - extents[axis]
         cuts.append(PatchAxis(axes.index(axis), target, Patches(extent, size, stride)))
@@ -103,11 +113,15 @@ def in_patches(model: Model, x: Value, axes: str, name: str, sizes: Shape, overl
     y = _patchwise(body, tuple(cuts), [padding.pad(x, list(widths.values()), "reflect")])
     with x.graph.node(f"blend {name}", "Blend", [y]) as node:
         if y.dtype.kind in "iub":
-            raise InputError(f'--patch blends real values, and "{name}" is {y.dtype}: pass --dequantize if it is quantised, or name its scores with -o NAME=FILE')
-        for axis, results, kept in blends:
+            raise InputError(
+                f'--patch blends real values, and "{name}" is {y.dtype}: pass --dequantize if it '
+                "is quantised, or else name the tensor of its scores with -o NAME=FILE"
+            )
+        for target, results, kept in blends:
             if results.count > 1:
-                y = y.graph.add(Resample(axis, Blend(y.shape[axis], results.extent, results)), y)
-            y = compose.sliced(y, {axis: slice(max(kept, 0))})
+                blend = Blend(y.shape[target], results.extent, results)
+                y = y.graph.add(Resample(target, blend), y)
+            y = compose.sliced(y, {target: slice(max(kept, 0))})
         node.outputs = (y,)
     return y
 
@@ -162,6 +176,8 @@ class _AnyBatch(Wrapper):
         def freed(port: Port) -> Port:
             if not port.shape:
                 return port
-            return replace(port, shape=(None, *port.shape[1:]), stored_shape=(1, *port.sizes(0)[1:]))
+            return replace(
+                port, shape=(None, *port.shape[1:]), stored_shape=(1, *port.sizes(0)[1:])
+            )
 
         return list(map(freed, self.inner.inputs)), self.inner.outputs

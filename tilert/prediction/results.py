@@ -82,7 +82,9 @@ class Origin(NamedTuple):
 class Result:
     """A tensor on its way from the model to its destination, with its axes if they are known."""
 
-    def __init__(self, y: Value, axes: str, grids: geometry.Grids, origin: Origin | None, request: Request) -> None:
+    def __init__(
+        self, y: Value, axes: str, grids: geometry.Grids, origin: Origin | None, request: Request
+    ) -> None:
         """With planes, `y` has them along its first axis."""
         self.y, self.axes, self.grids = y, axes, dict(grids)
         self._origin, self._request = origin, request
@@ -104,14 +106,22 @@ class Result:
         if options.keep_alpha and self._origin and self._origin.steps.has_alpha:
             alpha = self._from_source(self._origin.steps.alpha(self._origin.cells), is_smooth=True)
         if dtype and kind(dtype) == "f":
-            self.y = real(self.y) * options.out_scale if options.out_scale and not options.gives_labels else self.y
+            self.y = (
+                real(self.y) * options.out_scale
+                if options.out_scale and not options.gives_labels
+                else self.y
+            )
             self.y = compose.convert(self.y, dtype)
         elif options.gives_labels:
             if not np.can_cast(self.y.dtype, dtype := dtype or self.y.dtype):
                 raise InputError(f"--dtype {dtype} cannot hold labels of {self.y.dtype}")
         elif dtype:
             is_whole = kind(self.y.dtype) != "f" and options.dtype is not None
-            scale = (1 if is_whole else finite_range(dtype)[1]) if options.out_scale is None else options.out_scale
+            scale = (
+                (1 if is_whole else finite_range(dtype)[1])
+                if options.out_scale is None
+                else options.out_scale
+            )
         dtype = dtype or self.y.dtype
         if kind(dtype) in "iu" and (scale is not None or alpha is not None):
             self.y = compose.cast(self.y, FLOAT64) if dtype.itemsize > 2 else real(self.y)
@@ -137,7 +147,9 @@ class Result:
         assert self._origin
         arrangement = self._origin.steps.arrangement
         if not set(lengths := lengths_of(arrangement.model)) <= set(self.axes):
-            raise InputError(f'"{self._request.tensor}" has shape {self.y.shape}, so it has no place for the source\'s alpha or mask')
+            raise InputError(
+                f'"{self._request.tensor}" has shape {self.y.shape}, so it has no place for the source\'s alpha or mask'
+            )
         x = self._origin.steps.stacked(x, "b" + lengths)
         for number, axis in enumerate(lengths, 1):
             size = self.y.shape[self.axes.index(axis)]
@@ -146,14 +158,22 @@ class Result:
 
     def _restore_nan(self) -> None:
         origin = self._origin
-        if origin and origin.steps.is_nan_missing and kind(self.y.dtype) == "f" and self.grids and "c" not in origin.steps.arrangement.planes:
+        if (
+            origin
+            and origin.steps.is_nan_missing
+            and kind(self.y.dtype) == "f"
+            and self.grids
+            and "c" not in origin.steps.arrangement.planes
+        ):
             missing = self._from_source(self._missing_pixels(), is_smooth=False)
             self.y = where(missing, constant_like(self.y, np.nan), self.y)
 
     def _append(self, alpha: Value | None) -> None:
         if alpha is not None:
             axes = self.axes if "c" in self.axes else self.axes + "c"
-            parts = (in_order(x, self.axes, axes) for x in (self.y, compose.cast(alpha, self.y.dtype)))
+            parts = (
+                in_order(x, self.axes, axes) for x in (self.y, compose.cast(alpha, self.y.dtype))
+            )
             self.y, self.axes = compose.concat(list(parts), axes.index("c")), axes
 
     def _unstack_planes(self) -> None:
@@ -169,16 +189,25 @@ class Result:
         if "c" in planes:
             sizes[planes.index("c")] = -1
         self.y = compose.reshape(self.y, [*sizes, *self.y.shape[1:]])
-        self.axes = self.axes and (planes.replace("c", "b") if "c" in self.axes else planes) + self.axes[1:]
+        self.axes = (
+            self.axes and (planes.replace("c", "b") if "c" in self.axes else planes) + self.axes[1:]
+        )
 
     def _keep_window(self, window: Window) -> None:
         for axis, start, stop in window:
             if self._origin is None or axis not in self.axes:
                 known = f"axes {self.axes} and " * bool(self.axes)
-                raise InputError(f'--window cuts axis {axis}, but "{self._request.tensor}" has {known}shape {self.y.shape}')
-            size, fed = current(self.y.shape[self.axes.index(axis)]), self._origin.steps.arrangement.axes
+                raise InputError(
+                    f'--window cuts axis {axis}, but "{self._request.tensor}" has {known}shape {self.y.shape}'
+                )
+            size, fed = (
+                current(self.y.shape[self.axes.index(axis)]),
+                self._origin.steps.arrangement.axes,
+            )
             grid = self.grids.get(axis, Grid())
-            grid = grid or geometry.settled(None, current(self._origin.cells.shape[fed.index(axis)]), size)
+            grid = grid or geometry.settled(
+                None, current(self._origin.cells.shape[fed.index(axis)]), size
+            )
             cells = geometry.cells_under(grid, start, stop, size, axis)
             self.y = compose.sliced(self.y, {self.axes.index(axis): slice(cells.start, cells.stop)})
             self.grids[axis] = grid._replace(start=grid.start + cells.start * grid.step)
@@ -196,18 +225,33 @@ class Result:
             self.axes = next(iter(picture_layouts(shape, shape)), self.axes)
         self._restore_letters()
         sizes = dict(zip(self.axes, shape, strict=False))
-        is_picture = {"y", "x"} <= set(sizes) and sizes.get("c", 1) <= 4 and prod(shape) == sizes.get("c", 1) * sizes["y"] * sizes["x"]
+        is_picture = (
+            {"y", "x"} <= set(sizes)
+            and sizes.get("c", 1) <= 4
+            and prod(shape) == sizes.get("c", 1) * sizes["y"] * sizes["x"]
+        )
         if arrange is None or (request.takes_any_shape and not is_picture):
             self.axes = ""
             return
         if not self.axes:
-            wanted = "an image is one picture of at most 4 channels" if request.is_image else "its axes are not known"
-            raise InputError(f'"{request.tensor}" is {self.y.spec}, but {wanted}. Write it to a .npy file.')
+            wanted = (
+                "an image is one picture of at most 4 channels"
+                if request.is_image
+                else "its axes are not known"
+            )
+            raise InputError(
+                f'"{request.tensor}" is {self.y.spec}, but {wanted}. Write it to a .npy file.'
+            )
         if sizes.get("b") == 1:
             del sizes["b"]
         sizes = {x: 1 for x in (origin.single_axes if origin else "") if x not in sizes} | sizes
         try:
-            wanted = arrange(replace(origin.metadata if origin else Metadata(), axes="".join(sizes)), tuple(sizes.values()))
+            wanted = arrange(
+                replace(origin.metadata if origin else Metadata(), axes="".join(sizes)),
+                tuple(sizes.values()),
+            )
         except InputError as error:
-            raise InputError(f'"{request.tensor}" cannot go in a {request.suffix} file: {error}') from None
+            raise InputError(
+                f'"{request.tensor}" cannot go in a {request.suffix} file: {error}'
+            ) from None
         self.y, self.axes = in_order(self.y, self.axes, wanted), wanted

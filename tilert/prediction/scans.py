@@ -26,7 +26,9 @@ def warn_of_loss(message: str) -> None:
     warnings.warn(message, DataLossWarning, 2)
 
 
-def warn_of_transparency(source: Opened, cells: Input, steps: Preprocessing, options: Options, mask: Input | None) -> None:
+def warn_of_transparency(
+    source: Opened, cells: Input, steps: Preprocessing, options: Options, mask: Input | None
+) -> None:
     """Warns if the source hides pixels of the window, and the result will not."""
     window = {} if options.resize else {axis: slice(*ends) for axis, *ends in options.window}
 
@@ -36,7 +38,11 @@ def warn_of_transparency(source: Opened, cells: Input, steps: Preprocessing, opt
         return (piece for _, piece in pieces_of(array, box))
 
     opaque = finite_range(steps.dtype)[1] if kind(steps.dtype) in "iu" else 1
-    alphas = seen(cells, steps.arrangement.axes, c=slice(-1, None)) if steps.has_alpha and not options.keep_alpha else ()
+    alphas = (
+        seen(cells, steps.arrangement.axes, c=slice(-1, None))
+        if steps.has_alpha and not options.keep_alpha
+        else ()
+    )
     if not all((alpha >= opaque).all() for alpha in alphas):
         dropped = "its last channel is taken for alpha and dropped, though it is not all opaque"
         advice = "pass --keep-alpha to carry it over, or "
@@ -50,12 +56,20 @@ def warn_of_transparency(source: Opened, cells: Input, steps: Preprocessing, opt
     )
 
 
-def channel_percentiles(source: Opened, cells: Input, mask: Input | None, steps: Preprocessing, wanted: Sequence[float]) -> Array:
+def channel_percentiles(
+    source: Opened, cells: Input, mask: Input | None, steps: Preprocessing, wanted: Sequence[float]
+) -> Array:
     """The extra PERCENTILES, of the channels that the model gets. Missing cells do not count."""
     axes = steps.arrangement.axes
     had = cells.shape[axes.index("c")] if "c" in axes else 1
     is_greyed = steps.colours == 1 and had >= 3
-    fed = steps.channels or ([0] * steps.colours if had < 3 and steps.colours != had else range(steps.colours or had)) or range(had)
+    fed = (
+        steps.channels
+        or (
+            [0] * steps.colours if had < 3 and steps.colours != had else range(steps.colours or had)
+        )
+        or range(had)
+    )
     own = sorted(set(fed))
     dtype = UINT8 if kind(steps.dtype) == "b" else FLOAT32 if is_greyed else steps.dtype
     dtype = dtype if dtype.isbuiltin == 1 else working_type(dtype)
@@ -68,7 +82,9 @@ def channel_percentiles(source: Opened, cells: Input, mask: Input | None, steps:
         if mask is not None:
             shown = cells_in(mask, tuple(box[axes.index(x)] for x in "yx")).astype(bool)
             shown = shown.T if axes.index("x") < axes.index("y") else shown
-            keep &= shown.reshape([n if x in "yx" else 1 for x, n in zip(axes, plane.shape, strict=True)])
+            keep &= shown.reshape(
+                [n if x in "yx" else 1 for x, n in zip(axes, plane.shape, strict=True)]
+            )
         return plane[keep]
 
     def values(numbers: Sequence[int]) -> Iterator[tuple[int, Array]]:
@@ -80,7 +96,11 @@ def channel_percentiles(source: Opened, cells: Input, mask: Input | None, steps:
         region[axis] = slice(min(channels, default=0), max(channels, default=0) + 1)
         for box, piece in pieces_of(cells, tuple(region)):
             if is_greyed and box[axis].start == 0:
-                colours = piece if piece.shape[axis] == 3 else cells_in(cells, (*box[:axis], slice(0, 3), *box[axis + 1 :]))
+                colours = (
+                    piece
+                    if piece.shape[axis] == 3
+                    else cells_in(cells, (*box[:axis], slice(0, 3), *box[axis + 1 :]))
+                )
                 planes = np.split(colours.astype(FLOAT32), 3, axis)
                 grey: Any = sum(plane * share for plane, share in zip(planes, LUMA, strict=True))
                 yield 0, counted(grey if kind(steps.dtype) == "f" else grey.round(), box)
@@ -91,7 +111,9 @@ def channel_percentiles(source: Opened, cells: Input, mask: Input | None, steps:
     low, high = percentiles(values, len(own), dtype, wanted)[:, [own.index(x) for x in fed]]
     if np.isnan(low).any():
         raise InputError(f"{source} has a channel with no valid cell, and so no percentiles")
-    return np.array([low, np.where(high > low, high - low, 1)], FLOAT64 if steps.dtype == FLOAT64 else FLOAT32)
+    return np.array(
+        [low, np.where(high > low, high - low, 1)], FLOAT64 if steps.dtype == FLOAT64 else FLOAT32
+    )
 
 
 def check_statistics(source: Opened, cells: Input, steps: Preprocessing) -> bool:

@@ -37,7 +37,9 @@ class Opened(NamedTuple):
     @property
     def is_array(self) -> bool:
         """Whether it is a TIFF or a plain Zarr array, which may be fed as any array is."""
-        return self.place is not None and (storage.is_tiff(self.place) or storage.suffix_of(self.place) in ("", ".zarr"))
+        return self.place is not None and (
+            storage.is_tiff(self.place) or storage.suffix_of(self.place) in ("", ".zarr")
+        )
 
     def with_axes(self, letters: str | None) -> "Opened":
         """The source with the user's names for its axes, which may leave out all of size 1."""
@@ -53,14 +55,18 @@ class Opened(NamedTuple):
         pairs = [(new, old) for new, old in zip(letters, metadata.axes, strict=False) if new != old]
         renamed = {new: old for new, old in pairs if old in "zyx" and new != UNNAMED}
         if metadata.header is not None and renamed.keys() == set(renamed.values()):
-            return self._replace(metadata=replace(metadata, axes=letters), restored=tuple(renamed.items()))
+            return self._replace(
+                metadata=replace(metadata, axes=letters), restored=tuple(renamed.items())
+            )
         lost = {old for new, old in pairs if new != UNNAMED}
         spacings = {axis: x for axis, x in metadata.spacings.items() if axis not in lost}
         metadata = replace(metadata, axes=letters, spacings=spacings)
         if lost.isdisjoint("yx"):
             return self._replace(metadata=metadata)
         if metadata.header is not None:
-            warnings.warn(f"{self} loses its place in space with --axes {letters}", RuntimeWarning, 2)
+            warnings.warn(
+                f"{self} loses its place in space with --axes {letters}", RuntimeWarning, 2
+            )
         return self._replace(metadata=replace(metadata, header=None, is_georeferenced=False))
 
     def identity(self) -> str:
@@ -69,7 +75,11 @@ class Opened(NamedTuple):
         with failing_to("read", self):
             if isinstance(place, Url):
                 return blake2b(f"{place} {place.stamp()}".encode()).hexdigest()
-            if files := cells.files if isinstance(cells, Source) and cells.files else [place] * bool(place):
+            if (
+                files := cells.files
+                if isinstance(cells, Source) and cells.files
+                else [place] * bool(place)
+            ):
                 stamps = [fingerprint(x) if x.is_dir() else Stamp.of(x) for x in files if x]
                 return f"{cells.shape} {cells.dtype} {stamps}"
         digest = blake2b(f"{cells.shape} {cells.dtype}".encode())

@@ -138,7 +138,9 @@ def check_destination(path: Path) -> None:
         if is_zarr(path):
             zarrs.import_zarr()
             if path.exists() and not (path.is_dir() and zarrs.is_replaceable(path)):
-                raise InputError("it exists, and is not a single Zarr array or OME-Zarr image; choose another name")
+                raise InputError(
+                    "it exists, and is not a single Zarr array or OME-Zarr image; choose another name"
+                )
         else:
             format_of(path).writer(path, Metadata())
             if path.exists():

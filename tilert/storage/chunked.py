@@ -28,7 +28,15 @@ from tilert.storage.atomic import uninterrupted
 from tilert.storage.faults import failing_to, imported, warn_if_notable
 from tilert.storage.guard import unchanged
 from tilert.storage.handles import OpenArray
-from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Box, Pieces, Sink, Source, boxes_within
+from tilert.storage.piecewise import (
+    PIECE_BYTES,
+    PIECE_COPIES,
+    Box,
+    Pieces,
+    Sink,
+    Source,
+    boxes_within,
+)
 from tilert.storage.stamps import Stamp
 
 

@@ -79,7 +79,10 @@ class Source(Piecewise, ABC):
             part = tuple(slice(max(x.start, y.start), min(x.stop, y.stop)) for x, y in pairs)
             if all(cut.start < cut.stop for cut in part):
                 full: Any = np.broadcast_to(piece, [cut.stop - cut.start for cut in stored])
-                yield part, full.reshape([x.stop - x.start for x in own])[*_relative(part, own), ...]
+                yield (
+                    part,
+                    full.reshape([x.stop - x.start for x in own])[*_relative(part, own), ...],
+                )
 
     def _pieces_over(self, box: Box) -> Pieces:
         """Pieces that cover a box of the stored shape. What is read in order gives them all."""

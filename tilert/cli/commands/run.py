@@ -31,7 +31,9 @@ class Steps:
 
     patch: Annotated[
         str | None,
-        Option(metavar="SIZE|model", help="Run on patches, such as 256 or 96x96x96, and blend them."),
+        Option(
+            metavar="SIZE|model", help="Run on patches, such as 256 or 96x96x96, and blend them."
+        ),
     ] = None
     overlap: Annotated[
         float | None, Option(help="The share of a patch that the next covers. Default: 0.25.")
@@ -128,8 +130,10 @@ def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> lis
         return []
     found: list[Location] = []
     for path in paths:
-        is_folder = isinstance(path, Path) and storage.is_folder(path)
-        files, others = storage.files_in(Path(str(path))) if is_folder else ([path], [])
+        if not (isinstance(path, Path) and storage.is_folder(path)):
+            found.append(path)
+            continue
+        files, others = storage.files_in(path)
         found += files
         for other in others:
             say(f"passed over {other}: {'a folder' if other.is_dir() else 'of no known format'}")
@@ -139,9 +143,7 @@ def _series(model: Model, arguments: Sequence[str], *, into_folder: bool) -> lis
 class _Runner:
     """Runs a Predictor here or on a cluster, and tells the user what happens."""
 
-    def __init__(
-        self, predictor: Predictor, reporting: Reporting, address: str | None
-    ) -> None:
+    def __init__(self, predictor: Predictor, reporting: Reporting, address: str | None) -> None:
         self._predictor, self._reporting = predictor, reporting
         self._labels = read_labels(reporting.labels) if reporting.labels else None
         self._cluster = None
@@ -168,7 +170,9 @@ class _Runner:
         if skipped:
             raise Exit(FAILED)
 
-    def run(self, sources: Mapping[str, Location], files: OutputFiles, heading: object = None) -> None:
+    def run(
+        self, sources: Mapping[str, Location], files: OutputFiles, heading: object = None
+    ) -> None:
         """One run, from a file for each input. Printed results come under `heading`."""
         printed = self._predictor.model.outputs if self._labels or not files else ()
         targets = [(x, path) for path, names in files.items() for x in dict.fromkeys(names)]

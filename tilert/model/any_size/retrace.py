@@ -123,7 +123,9 @@ class Retrace:
     def refuse(self, what: str) -> NoReturn:
         raise ModelError(
             f"{what} is stored for the size that the model was exported at, and any_size cannot "
-            "tell what it is now. Export the model with free sizes, or at the size that you need."
+            "tell what it is now. Export the model with free sizes, or at the size that you need. "
+            "Or drop any_size, and run it on patches of its own size: --patch model, or "
+            'tilert.predict(..., patch="model").'
         )
 
     def _pair(self, values: Iterable[Value], twins: Iterable[Value]) -> None:
