@@ -74,7 +74,7 @@ class Report:
             self.problems[outcome][what] = str(problem)
             print(f"{what} {outcome}: {problem}")
 
-    def finish(self, draw: Callable[[Any, list[dict[str, Any]]], None], **extras: Any) -> None:
+    def finish(self, draw: Callable[[Any, list[dict[str, Any]]], None] | None, **extras: Any) -> None:
         """`draw` fills a matplotlib Figure from the rows. Exits with 1 if anything failed."""
         from matplotlib.figure import Figure
 
@@ -90,12 +90,12 @@ class Report:
         path = OUT / f"{self.name}.json"
         path.write_text(json.dumps(record, indent=2) + "\n")
         path.with_suffix(".png").unlink(missing_ok=True)
-        if self.rows:
+        if draw and self.rows:
             figure = Figure(layout="constrained")
             draw(figure, self.rows)
             figure.supxlabel(self.machine, fontsize="small", color="dimgray")
             figure.savefig(path.with_suffix(".png"), dpi=120)
-        print(f"\nSaved {path}{' and its plot' * bool(self.rows)}")
+        print(f"\nSaved {path}{' and its plot' * bool(draw and self.rows)}")
         sys.exit(1 if self.problems["failed"] else 0)
 
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 NAMES = {
     "tilert": "Graph InputError MemoryLimitError ModelError RunTimeout Session TilertError "
-    "UnsupportedError WorkerError custom_op load reference",
+    "UnsupportedError WorkerError custom_op load predict reference",
     "tilert.reference": "run",
     "tilert.dask": "run",
     "tilert.onnx_backend": "is_compatible prepare run_model run_node supports_device",
@@ -36,6 +36,10 @@ SIGNATURES = {
     "Session.plan": "inputs=None, *, into=None, pad=False",
     "Session.profile": "inputs, *, runs=10",
     "Session.close": "",
+    "predict": "model, source, destination=None, *, axes=None, model_axes=None, channels=None, "
+    "percentiles=None, mean=None, std=None, resize=False, pad=False, patch=None, overlap=None, "
+    "dequantize=False, post=None, dtype=None, out_scale=None, keep_alpha=False, window=None, "
+    "resume=False, timeout=None, progress=None, **settings",
     "load": "source, *, any_size=False, custom_ops=None",
     "custom_op": "function, *, halo=None, shape=None, dtype=None",
     "reference.run": "model, inputs, *, outputs=None",
@@ -51,18 +55,18 @@ SIGNATURES = {
 METHODS = {
     "Session": "close inputs outputs plan profile run",
     "Graph": "accept apply argmax average_pool2d call cast clip concat conv2d depthwise_conv2d "
-    "dummy input l2_pool2d logistic max max_pool2d mean output pad reduce_join relu relu6 reshape "
-    "resize2d round sigmoid softmax split sqrt std sum tanh to_dot transpose",
+    "dummy input l2_pool2d logistic max max_pool2d mean min output pad reduce_join relu relu6 "
+    "reshape resize2d round sigmoid softmax split sqrt std sum tanh to_dot transpose where",
 }
 
 EXECUTION = (
     "--workers --memory-limit --spill-dir --kernels --winograd --no-winograd --max-tile-elements"
 )
 SETTINGS = f"{EXECUTION} --any-size --unsupported --pad"
-FEEDING = f"{SETTINGS} --mean --std --resize"
+FEEDING = f"{SETTINGS} --mean --std --resize --percentiles --axes --model-axes --channels"
 FLAGS = {
     "run": f"{FEEDING} -o --output --out-format --out-scale --dequantize --labels --top "
-    "--scheduler",
+    "--scheduler --patch --overlap --post --dtype --keep-alpha --window --resume",
     "inspect": f"{SETTINGS} --shape --plan --dot",
     "profile": f"{FEEDING} --shape --runs --json --trace",
     "verify": f"{FEEDING} --shape --tolerance",

@@ -110,3 +110,22 @@ def test_a_bad_layer_is_refused_where_it_is_added(add, message):
     g = tilert.Graph()
     with pytest.raises(tilert.ModelError, match=f"node .*{message}"):
         add(g, g.input("x", X.shape))
+
+
+@pytest.mark.parametrize(
+    "key", [1, -1, np.s_[:, 1:], np.s_[..., ::-2], np.s_[None, 0, ..., None, -3:9], np.s_[:0], ()], ids=str
+)
+def test_basic_indexing_is_that_of_numpy(key):
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(built(lambda g, x: x[key], x), x[key], strict=True)
+
+
+@pytest.mark.parametrize("key", [2, (0, 0, 0), [0], True, (..., ...), np.s_[::0], 0.5], ids=str)
+def test_any_other_index_is_refused(key):
+    with pytest.raises(tilert.ModelError):
+        tilert.Graph().input("x", (2, 3))[key]
+
+
+def test_where_and_min_are_those_of_numpy():
+    found = built(lambda g, x: g.where(x > 4, -1, x) - g.min(x, 2, keepdims=True), X)
+    np.testing.assert_array_equal(found, np.where(X > 4, -1, X) - X.min(2, keepdims=True))

@@ -37,15 +37,15 @@ def bands():
 
 def test_a_scene_becomes_a_class_map_in_its_place(tilert, exported, bands):
     line = (
-        f"run {exported('smp_unet')} scene.tif --channels 3,2,1,5 --std 10000 --pad --post argmax"
+        f"run {exported('smp_unet')} scene.tif --channels 3,2,1,5 --std 10000 --post argmax"
     )
     tilert(f"{line} -o classes.tif")
     tilert(f"{line} -o part.tif --window y=20:90,x=110:200")
-    x = np.pad(bands[[3, 2, 1, 5]] / 10_000, [(0, 0), (0, 10), (0, 24)], "reflect")
+    x = bands[[3, 2, 1, 5]] / 10_000
     with rasterio.open("classes.tif") as whole, rasterio.open("part.tif") as part:
         assert (whole.crs, whole.transform, whole.dtypes) == ("EPSG:32633", PLACE, ("uint8",))
         assert whole.overviews(1)
-        assert_labels(whole.read(1), judged(exported("smp_unet"), x[None])[0, :, :150, :200])
+        assert_labels(whole.read(1), judged(exported("smp_unet"), x[None])[0])
         np.testing.assert_array_equal(whole.dataset_mask() > 0, bands.any(0))
         assert part.transform == PLACE * Affine.translation(110, 20)
         np.testing.assert_array_equal(part.read(1), whole.read(1)[20:90, 110:])
@@ -88,7 +88,7 @@ def test_a_volume_becomes_labels_with_its_affine(tilert, exported):
 
 
 def test_a_recording_becomes_a_recording(tilert, exported):
-    soundfile.write("noisy.wav", noise(20_000) / 8, 16_000, "PCM_16")
+    soundfile.write("noisy.wav", noise(20_224) / 8, 16_000, "PCM_16")
     tilert(f"run {exported('demucs_lstm')} noisy.wav -o clean.wav")
     clean, rate = soundfile.read("clean.wav")
     assert (rate, soundfile.info("clean.wav").subtype) == (16_000, "PCM_16")

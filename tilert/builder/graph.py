@@ -164,6 +164,16 @@ class GraphBuilder:
     ) -> Tensor:
         return self._recorder.one("max", [x], name, axis=axis, keepdims=keepdims)
 
+    def min(
+        self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
+    ) -> Tensor:
+        return self._recorder.one("min", [x], name, axis=axis, keepdims=keepdims)
+
+    def where(self, condition: Operand, x: Operand, y: Operand, *, name: Name = None) -> Tensor:
+        """`x` where the condition holds, and else `y`."""
+        dtype = next((value.dtype for value in (x, y) if isinstance(value, Tensor)), None)
+        return self._recorder.many("where", [condition, x, y], name, [None, dtype, dtype])[0]
+
     def std(
         self, x: Operand, axis: Axes = None, *, keepdims: bool = False, name: Name = None
     ) -> Tensor:

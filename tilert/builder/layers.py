@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilert.builder import nesting
-from tilert.dtypes import FLOAT64, TEXT, DType, kind, working_type
+from tilert.dtypes import BOOL, FLOAT64, TEXT, DType, kind, working_type
 from tilert.errors import ModelError
 from tilert.graph.core import Value, elementwise
 from tilert.kernels.window import Slide, Window
@@ -135,6 +135,36 @@ def clip(x: Value, *bounds: Value, has_low: bool) -> Value:
     return compose.clip(x, *bounds) if has_low else compose.clip(x, None, *bounds)
 
 
+def where(condition: Value, x: Value, y: Value) -> Value:
+    return functions.where(compose.cast(condition, BOOL), x, y)
+
+
+def sliced(x: Value, *, key: Any) -> Value:
+    """NumPy's basic indexing: by integers, slices, None and one ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [place for place, item in enumerate(items) if item is ...]
+    spare = x.rank - sum(item is not None and item is not ... for item in items)
+    require(len(ellipses) <= 1, "an index may have one ellipsis")
+    require(spare >= 0, f"the index has {x.rank - spare} axes, and the value {x.rank}")
+    place = ellipses[0] if ellipses else len(items)
+    items[place : place + 1] = [slice(None)] * spare
+    cuts, kept = dict[int, slice](), list[int | None]()
+    for item in items:
+        if item is None:
+            kept.append(None)
+        elif isinstance(item, slice):
+            kept.append(len(cuts))
+            ends = (n if n is None else integer(n, "a slice's end") for n in (item.start, item.stop, item.step))
+            cuts[len(cuts)] = slice(*ends)
+        else:
+            require(not isinstance(item, bool | np.bool_), "an index may not be a boolean")
+            cell, size = integer(item, "an index"), x.shape[len(cuts)]
+            require(-size <= cell < size, f"index {cell} is out of range for {size} cells")
+            cuts[len(cuts)] = slice(cell, cell + 1 or None)
+    y = compose.sliced(x, cuts)
+    return compose.reshape(y, [1 if axis is None else y.shape[axis] for axis in kept])
+
+
 def split(x: Value, *, num_splits: Any, size_splits: Any, axis: Any) -> list[Value]:
     require(num_splits is not None or size_splits is not None, "it needs num_splits or size_splits")
     axis = integer(axis, "axis")
@@ -232,10 +262,10 @@ _FUNCTIONS = "relu", "tanh", "logistic", "sqrt", "round"
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **{op: partial(arithmetic, function=op) for op in (*_PYTHON_OPERATORS, *_FUNCTIONS)},
-    **{op: partial(reduction, reducer=op) for op in ("sum", "mean", "max")},
+    **{op: partial(reduction, reducer=op) for op in ("sum", "mean", "max", "min")},
     **{f"{pool}_pool2d": partial(pooling, kind=pool) for pool in ("average", "l2", "max")},
     **{lower.__name__: lower for lower in (concat, pad, reshape, split, transpose)},
-    **{lower.__name__: lower for lower in (argmax, clip, custom, divide, dummy, softmax)},
+    **{lower.__name__: lower for lower in (argmax, clip, custom, divide, dummy, softmax, where)},
     "call": nesting.lower,
     "cast": compose.convert,
     "conv2d": convolution,
@@ -243,6 +273,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "reduce_join": reduce_join,
     "relu6": partial(activate, activation="relu6"),
     "resize2d": resize,
+    "slice": sliced,
     "std": deviation,
 }
 """The function that lowers each operator, by the `op` that a visitor sees.

@@ -36,6 +36,12 @@ class Tensor(Arithmetic):
     def __repr__(self) -> str:
         return f"<{self.name}: {TensorSpec(self.shape, self.dtype)}>"
 
+    def __getitem__(self, key: Any) -> "Tensor":
+        return self._recorder.one("slice", [self], None, key=key)
+
+    __iter__ = None
+    """Python would otherwise iterate by indexing, and add a node for each row."""
+
     def __matmul__(self, other: Any) -> "Tensor":
         return self._operate("matmul", self, other)
 

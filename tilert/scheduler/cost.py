@@ -72,11 +72,12 @@ class Budget(NamedTuple):
     """A stored tensor that is larger than this is expected to go to disk."""
     worker: float
     """What each worker may take for its scratch and its kernels' temporaries."""
+    disk_price: float = DISK
 
     def stored_price(self, nbytes: int) -> float:
         """The price of a byte of a stored tensor. About four such tensors are in use at once."""
         if nbytes > self.tensor:
-            return DISK
+            return self.disk_price
         if nbytes >= FRESH_BYTES:
             return FRESH_MEMORY
         return MEMORY if 4 * nbytes > self.shared_cache else SHARED_CACHE

@@ -7,7 +7,7 @@ from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value
 from tilert.scheduler.candidate import SPILL_RESERVE, CandidatePlan
 from tilert.scheduler.chain_search import choose_chains
-from tilert.scheduler.cost import Budget
+from tilert.scheduler.cost import DISK, Budget
 from tilert.scheduler.demand import cropped
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import SchedulingProblem, Target
@@ -16,6 +16,10 @@ MIN_WORKER_BYTES = 1 << 20
 """The least budget that a worker starts with. With less, NumPy's tiles get slow."""
 MIN_CHAIN_BYTES = 1 << 17
 """Near the smallest limit, a budget is halved down to this before all chains are given up."""
+WIDEST_SHARE = 0.9
+DISK_AVERSION = 10
+"""If tensors go to disk, one more candidate gives the workers that share of the limit, and takes
+the disk to be so many times as slow as it is."""
 EARLY_TENSOR_BYTES = 4 << 20
 """A plan that should write early avoids storing a larger tensor as if that went to disk."""
 RETRIES = 3
@@ -53,6 +57,10 @@ def _best(problem: SchedulingProblem) -> CandidatePlan:
     if is_roomy and not first.spill_bytes:
         return first
     best = _quickest([_leanest(problem), *_with_smaller_tensors(first)])
+    if best.spill_bytes:  # Longer chains may store nothing, and then need no room for an arena.
+        share = WIDEST_SHARE * limit / max(problem.workers, 1)
+        wide = first.budget._replace(worker=share, disk_price=DISK_AVERSION * DISK)
+        best = _quickest([best, _candidate(problem, wide)])
     if not best.spill_bytes:
         return best
     candidates = [best, last := _candidate(problem.varied(problem.graph), first.budget)]

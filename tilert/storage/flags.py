@@ -35,4 +35,4 @@ class Unflagging:
         if (flags := codes >> 8 * dtype.itemsize).any():
             counts = [np.count_nonzero(flags == flag) for flag in (CLIPPED, NAN)]
             self._tally[tuple(cut.start for cut in box)] = np.array(counts)
-        self._array[box] = (codes + np.iinfo(dtype).min).astype(dtype)
+        self._array[box] = (codes - abs(np.iinfo(dtype).min)).astype(dtype)
