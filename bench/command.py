@@ -74,7 +74,9 @@ class Report:
             self.problems[outcome][what] = str(problem)
             print(f"{what} {outcome}: {problem}")
 
-    def finish(self, draw: Callable[[Any, list[dict[str, Any]]], None] | None, **extras: Any) -> None:
+    def finish(
+        self, draw: Callable[[Any, list[dict[str, Any]]], None] | None, **extras: Any
+    ) -> None:
         """`draw` fills a matplotlib Figure from the rows. Exits with 1 if anything failed."""
         from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""Zarr to Zarr beside .npy to .npy, a window of a large result, and runs that are killed and resumed."""
+"""Zarr to Zarr beside .npy to .npy, a window of a result, and runs that are killed and resumed."""
 
 import multiprocessing
 import shutil
@@ -40,7 +40,9 @@ class Trial:
         random = np.random.default_rng(0)
         for name, shape in (("x", (1, 3, side, side)), ("tiny", (1, 3, TINY_SIDE, TINY_SIDE))):
             mapped = np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float32, shape)
-            chunked = zarr.create_array(folder / f"{name}.zarr", shape=shape, dtype="f4", chunks=CHUNKS)
+            chunked = zarr.create_array(
+                folder / f"{name}.zarr", shape=shape, dtype="f4", chunks=CHUNKS
+            )
             for box in boxes(shape, 4, CHUNKS):
                 mapped[box] = chunked[box] = random.integers(256, size=mapped[box].shape) / 255
         self.run("tiny.zarr", "warm.zarr")  # This fills the cache of kernels.
@@ -71,7 +73,9 @@ class Trial:
     def check_bits(self, name: str, other: str, corner: int = 0) -> None:
         ours = zarr.open_array(self.folder / name, mode="r")
         path = self.folder / other
-        theirs: Any = np.load(path, "r") if path.suffix == ".npy" else zarr.open_array(path, mode="r")
+        theirs: Any = (
+            np.load(path, "r") if path.suffix == ".npy" else zarr.open_array(path, mode="r")
+        )
         for box in boxes(ours.shape, 4, ours.chunks):
             moved = (*box[:2], *(slice(cut.start + corner, cut.stop + corner) for cut in box[2:]))
             if not np.array_equal(ours[box], theirs[moved]):
@@ -88,9 +92,11 @@ def streaming(trial: Trial, rounds: int) -> dict[str, Any]:
         memory = f"peak {show_memory(peaks[end])} MiB, growth {show_memory(peaks[end] - idle)}"
         print(f"{end} to {end}, {trial.side} a side: {seconds[end]:.1f} s, {memory}")
     corner = trial.side // 2 - WINDOW // 2
-    window, _ = trial.run("x.zarr", "part.zarr", window=dict.fromkeys("yx", slice(corner, corner + WINDOW)))
+    window, _ = trial.run(
+        "x.zarr", "part.zarr", window=dict.fromkeys("yx", slice(corner, corner + WINDOW))
+    )
     trial.check_bits("part.zarr", "y.npy", corner)
-    print(f"Zarr over .npy: {seconds['zarr'] / seconds['npy']:.2f}; a window of {WINDOW}: {window:.1f} s")
+    print(f"Zarr over .npy: {seconds['zarr'] / seconds['npy']:.2f}; a window: {window:.1f} s")
     return {"case": "streaming", "seconds": seconds, "peak_bytes": peaks, "window_seconds": window}
 
 
@@ -107,7 +113,9 @@ def resuming(trial: Trial, rounds: int) -> dict[str, Any]:
     print(f"{trial.side} a side, after {start_up:.1f} s of start-up: whole {whole:.1f} s")
     print(f"killed at three quarters and resumed: {rest:.1f} s, {rest / whole:.2f} of the whole")
     shutil.rmtree(trial.folder / "resumed.zarr")
-    kills = sum(trial.kill(random.uniform(0.5 * start_up, start_up + whole / 4)) for _ in range(KILLS))
+    kills = sum(
+        trial.kill(random.uniform(0.5 * start_up, start_up + whole / 4)) for _ in range(KILLS)
+    )
     last = trial.run("x.zarr", "resumed.zarr", resume=True)[0] - start_up
     trial.check_bits("resumed.zarr", "y.zarr")
     print(f"killed at {kills} random moments: the same bits, and the last run took {last:.1f} s")

@@ -113,7 +113,9 @@ def test_a_bad_layer_is_refused_where_it_is_added(add, message):
 
 
 @pytest.mark.parametrize(
-    "key", [1, -1, np.s_[:, 1:], np.s_[..., ::-2], np.s_[None, 0, ..., None, -3:9], np.s_[:0], ()], ids=str
+    "key",
+    [1, -1, np.s_[:, 1:], np.s_[..., ::-2], np.s_[None, 0, ..., None, -3:9], np.s_[:0], ()],
+    ids=str,
 )
 def test_basic_indexing_is_that_of_numpy(key):
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

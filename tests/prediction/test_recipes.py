@@ -36,9 +36,7 @@ def bands():
 
 
 def test_a_scene_becomes_a_class_map_in_its_place(tilert, exported, bands):
-    line = (
-        f"run {exported('smp_unet')} scene.tif --channels 3,2,1,5 --std 10000 --post argmax"
-    )
+    line = f"run {exported('smp_unet')} scene.tif --channels 3,2,1,5 --std 10000 --post argmax"
     tilert(f"{line} -o classes.tif")
     tilert(f"{line} -o part.tif --window y=20:90,x=110:200")
     x = bands[[3, 2, 1, 5]] / 10_000

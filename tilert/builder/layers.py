@@ -154,7 +154,10 @@ def sliced(x: Value, *, key: Any) -> Value:
             kept.append(None)
         elif isinstance(item, slice):
             kept.append(len(cuts))
-            ends = (n if n is None else integer(n, "a slice's end") for n in (item.start, item.stop, item.step))
+            ends = (
+                n if n is None else integer(n, "a slice's end")
+                for n in (item.start, item.stop, item.step)
+            )
             cuts[len(cuts)] = slice(*ends)
         else:
             require(not isinstance(item, bool | np.bool_), "an index may not be a boolean")

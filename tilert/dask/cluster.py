@@ -86,7 +86,7 @@ class Connection(ExitStack):
 
 
 def _lazy(name: str, cells: Input) -> Any:
-    """A Zarr array as a Dask array in its present shape. A source's percentiles stay as they are."""
+    """A Zarr array as a Dask array in its present shape. Percentiles stay as they are."""
     if isinstance(cells, np.ndarray) and name.endswith(extra_name("", PERCENTILES)):
         return cells
     if not (isinstance(cells, Chunks) and hasattr(cells.array, "store")):

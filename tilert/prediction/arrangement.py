@@ -1,8 +1,8 @@
 """Fits the axes of a source to those of a model's input.
 
 A source that names its axes is fitted by name. An array that names none must have the model's
-layout already, and so is fitted by position. A stack that fits by position too, with nothing against
-that in its names, goes in as it is: three planes may then be the three channels of a model.
+layout already, and so is fitted by position. A stack that fits by position too, with nothing
+against that in its names, goes in as it is: three planes may then be the three channels of a model.
 """
 
 from contextlib import suppress
@@ -25,7 +25,7 @@ class Arrangement(NamedTuple):
     axes: str
     """Those of the array that is fed. Both this and `model` are empty if they are not known."""
     model: str
-    """The model's. A volume keeps the order of its own letters, since it goes in as it is stored."""
+    """The model's. A volume keeps the order of its letters, since it goes in as it is stored."""
     planes: str = ""
     """The source's axes for each index of which the model runs once."""
     is_by_position: bool = False

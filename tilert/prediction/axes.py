@@ -13,9 +13,9 @@ SPATIAL = {2: ("yx",), 3: ("byx", "cyx", "yxc"), 4: ("bcyx", "byxc"), 5: ("bczyx
 TEMPORAL = {1: ("t",), 2: ("bt",), 3: ("bct", "btc")}
 """The usual layouts by rank, the likelier first."""
 FEW_BANDS = 16
-"""An axis that is declared with up to this many cells is likelier to hold channels than a free one."""
+"""An axis of up to this many cells is likelier to hold the channels than a free one."""
 MAX_DISTORTION = 8
-"""An output's axes are not taken for the input's lengths if their scales differ by more than this."""
+"""An output's axes are not the input's lengths if their scales differ by more than this factor."""
 
 
 def lengths_of(axes: str) -> str:
@@ -37,7 +37,7 @@ def picture_layouts(shape: Sizes, stored: Sizes) -> list[str]:
 
 
 def layout_for_source(port: Port, axes: str, channels: int) -> str:
-    """The likeliest axes of an input that is to take a source. It is empty if none suit its rank."""
+    """The likeliest axes of an input for a source, or the empty text if none suit its rank."""
     usual = SPATIAL if set(axes) & set("zyx") else TEMPORAL
     stored = port.sizes(4 if usual is SPATIAL else 3)
 

@@ -57,7 +57,7 @@ def settled(grid: Grid | None, given: int, made: int) -> Grid:
 
 
 def cells_under(grid: Grid, start: Fraction, stop: Fraction, size: int, axis: str) -> range:
-    """Of a result's `size` cells, those that lie over some part of the source's `start` to `stop`."""
+    """Of a result's `size` cells, those over some part of the source's `start` to `stop`."""
     first, last = ((edge - grid.start) / grid.step for edge in (start, stop))
     if not (cells := range(max(floor(first), 0), min(ceil(last), size))):
         raise InputError(f"--window holds no cell of the result along {axis}")
@@ -65,7 +65,7 @@ def cells_under(grid: Grid, start: Fraction, stop: Fraction, size: int, axis: st
 
 
 def resampled(x: Value, axis: int, size: int, grid: Grid | None, *, is_smooth: bool) -> Value:
-    """A tensor on the source's cells, taken at the centres of the result's: linearly, or nearest."""
+    """A tensor on the source's cells, at the centres of the result's: linearly, or nearest."""
     extent = x.shape[axis]
     if grid == Grid() and extent == size:
         return x

@@ -1,4 +1,4 @@
-"""The options of `tilert.predict`. Each may be given as a Python value, or as the text of its flag."""
+"""The options of `tilert.predict`. Each is given as a Python value, or as the text of its flag."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """Finds exact percentiles of a source that does not fit in memory, by radix selection.
 
 Values are read as unsigned keys in the same order. A first pass counts the keys' top 16 bits, which
-tells in which bin each wanted rank lies. Each further pass counts the next 16 bits, of only the keys
-in those bins. So 16-bit values take one pass, float32 two and float64 four.
+tells in which bin each wanted rank lies. Each further pass counts the next 16 bits, of only the
+keys in those bins. So 16-bit values take one pass, float32 two and float64 four.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ Values = Callable[[Sequence[int]], Iterable[tuple[int, Array]]]
 
 
 def percentiles(values: Values, channels: int, dtype: DType, wanted: Sequence[float]) -> Array:
-    """As `numpy.percentile`, of shape (wanted, channels). It is NaN for a channel with no values."""
+    """As `numpy.percentile`, of shape (wanted, channels). A channel with no values gets NaN."""
     found = np.full((len(wanted), channels), np.nan)
     step = KEPT_HISTOGRAMS // (2 * len(wanted))
     for first in range(0, channels, step):
@@ -63,7 +63,7 @@ def _of_group(
 def _histograms(
     values: Values, prefixes: dict[int, set[int]], shift: int, bits: int
 ) -> dict[tuple[int, int], Array]:
-    """For each channel and prefix, the counts of the digit at `shift` among keys with that prefix."""
+    """For each channel and prefix, the counts of the digit at `shift` among such keys."""
     counts = {
         (x, prefix): np.zeros(1 << bits, np.int64) for x in prefixes for prefix in prefixes[x]
     }

@@ -54,7 +54,11 @@ class Pipeline(Wrapper):
             with graph.node(f"finish {request.tensor}", "Finish", [y]) as node:
                 result = Result(y, *self._measure(prepared, y, request), origin, request)
                 port = self._declared.get(request.tensor)
-                y, self.layouts[request.name] = result.finish(port, self._options, self._window)
+                y, self.layouts[request.name] = (
+                    result.as_mask(self._window)
+                    if request.is_mask
+                    else result.finish(port, self._options, self._window)
+                )
                 node.outputs = (y,)
             results.append(y)
         return results
@@ -101,19 +105,14 @@ class Pipeline(Wrapper):
             model = Plane(model, ["b" in layout for layout in layouts])
         if patch:
             axes, (x,) = self._fed_axes, values
-            planes = axes[:1] == "b" and x.shape[0] != (
-                self.inner.inputs[0].sizes(1)[0] or 1 if not self._has_planes else 1
-            )
-            sizes = self._patch_sizes()
-            return [
-                in_patches(model, x, axes, name, sizes, self._options.overlap, planes=planes)
-                for name in names
-            ]
-        return (
-            model.on_each(graph, values, names)
-            if isinstance(model, Plane)
-            else model.build(graph, values, names)
-        )
+            # An array in the model's layout may have a batch, which is then a stack of planes too.
+            batch = 1 if self._has_planes else self.inner.inputs[0].sizes(1)[0] or 1
+            planes = axes[0] == "b" and x.shape[0] != batch
+            sizes, overlap = self._patch_sizes(), self._options.overlap
+            return [in_patches(model, x, axes, y, sizes, overlap, planes=planes) for y in names]
+        if isinstance(model, Plane):
+            return model.on_each(graph, values, names)
+        return model.build(graph, values, names)
 
     def _patch_sizes(self) -> Shape:
         (port,), patch = self.inner.inputs, self._options.patch
@@ -123,7 +122,7 @@ class Pipeline(Wrapper):
             stored = [port.sizes(len(axes))[axes.index(axis)] or 0 for axis in lengths]
             if not all(stored):
                 raise InputError(
-                    f'--patch model needs fixed sizes, and input "{port}" has free ones: give a size'
+                    f'--patch model needs fixed sizes, and "{port}" has free ones: give a size'
                 )
             return tuple(stored)
         assert patch

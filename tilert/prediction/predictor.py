@@ -56,6 +56,10 @@ class Predictor(ExitStack):
         self._sessions: dict[object, tuple[Session, Pipeline]] = {}
         self.callback(self._close_sessions, 0)
 
+    @property
+    def stores_floats(self) -> bool:
+        return self._options.dtype is not None and self._options.dtype.kind == "f"
+
     def prepare(
         self,
         sources: Mapping[str, Any],

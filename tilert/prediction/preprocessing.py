@@ -1,4 +1,4 @@
-"""The nodes that turn a source into a model's input: channels, colours, scaling, type and layout."""
+"""The nodes that turn a source into a model's input: channels, scaling, type and layout."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

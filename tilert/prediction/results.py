@@ -57,11 +57,11 @@ class Layout(NamedTuple):
     """It is empty for a bare array."""
     grids: geometry.Grids
     """Where its cells lie among those of the array that is fed."""
-    stored: DType | None
+    stored: DType | None = None
     """If its values carry flags, their own type."""
-    scale: float | None
-    """The factor by which its real values became integers, if they did."""
-    has_alpha: bool
+    scale: float | None = None
+    """The factor on its real values, if there is one."""
+    has_alpha: bool = False
 
 
 class Origin(NamedTuple):
@@ -89,54 +89,62 @@ class Result:
         self.y, self.axes, self.grids = y, axes, dict(grids)
         self._origin, self._request = origin, request
 
+    def as_mask(self, window: Window) -> tuple[Value, Layout]:
+        """Rows by columns of the result, with 0 where the source's pixel is missing."""
+        missing = self._from_source(self._missing_pixels(), is_smooth=False)
+        self.y = compose.cast(elementwise("not", missing), UINT8)
+        self._keep_window(window)
+        self._restore_letters()
+        return in_order(self.y, self.axes, "yx"), Layout("yx", self.grids)
+
     def finish(self, port: Port | None, options: Options, window: Window) -> tuple[Value, Layout]:
-        request, stored, scale, alpha = self._request, None, None, None
-        if request.is_mask:
-            missing = self._from_source(self._missing_pixels(), is_smooth=False)
-            self.y = compose.cast(elementwise("not", missing), UINT8)
-            self._keep_window(window)
-            self._restore_letters()
-            return in_order(self.y, self.axes, "yx"), Layout("yx", self.grids, None, None, False)
-        dtype = options.dtype or (UINT8 if request.is_image and not options.gives_labels else None)
-        if kind(self.y.dtype) == "t" and (options.post or dtype):
-            raise InputError(f'"{request.tensor}" holds strings. Write it to a .npy file.')
+        """`port` is what the model declares of the tensor, if anything."""
+        name, origin, alpha = self._request.tensor, self._origin, None
+        is_eight_bits = self._request.is_image and not options.gives_labels
+        dtype = options.dtype or (UINT8 if is_eight_bits else None)
+        if (options.post or dtype) and kind(self.y.dtype) == "t":
+            raise InputError(f'"{name}" holds strings. Write it to a .npy file.')
         if (options.post or dtype) and port and port.scale is not None:
             self.y = dequantise(self.y, port.scale, port.zero_point, axis=-1)
-        self.y, self.axes = after_steps(self.y, self.axes, options.post, request.tensor)
-        if options.keep_alpha and self._origin and self._origin.steps.has_alpha:
-            alpha = self._from_source(self._origin.steps.alpha(self._origin.cells), is_smooth=True)
-        if dtype and kind(dtype) == "f":
-            self.y = (
-                real(self.y) * options.out_scale
-                if options.out_scale and not options.gives_labels
-                else self.y
-            )
-            self.y = compose.convert(self.y, dtype)
-        elif options.gives_labels:
-            if not np.can_cast(self.y.dtype, dtype := dtype or self.y.dtype):
-                raise InputError(f"--dtype {dtype} cannot hold labels of {self.y.dtype}")
-        elif dtype:
-            is_whole = kind(self.y.dtype) != "f" and options.dtype is not None
-            scale = (
-                (1 if is_whole else finite_range(dtype)[1])
-                if options.out_scale is None
-                else options.out_scale
-            )
-        dtype = dtype or self.y.dtype
-        if kind(dtype) in "iu" and (scale is not None or alpha is not None):
-            self.y = compose.cast(self.y, FLOAT64) if dtype.itemsize > 2 else real(self.y)
-            self.y = self.y if scale is None else self.y * scale
-            self._append(None if alpha is None else alpha * float(finite_range(dtype)[1]))
-            stored = dtype if request.is_image and flagged_type(dtype) else None
-            self.y = rounded_to(self.y, dtype, with_flags=stored is not None)
-        else:
-            self.y = compose.cast(self.y, dtype)
-            self._restore_nan()
-            self._append(alpha)
+        self.y, self.axes = after_steps(self.y, self.axes, options.post, name)
+        if options.keep_alpha and origin and origin.steps.has_alpha:
+            alpha = self._from_source(origin.steps.alpha(origin.cells), is_smooth=True)
+        scale = self._scale(dtype, options)
+        stored = self._convert(dtype or self.y.dtype, scale, alpha)
         self._unstack_planes()
         self._keep_window(window)
         self._arrange()
         return self.y, Layout(self.axes, self.grids, stored, scale, alpha is not None)
+
+    def _scale(self, dtype: DType | None, options: Options) -> float | None:
+        """The factor on the stored values. Labels, and values that stay as they are, have none."""
+        if dtype is None:
+            return None
+        if options.gives_labels:
+            if not np.can_cast(self.y.dtype, dtype):
+                raise InputError(f"--dtype {dtype} cannot hold labels of {self.y.dtype}")
+            return None
+        if options.out_scale is not None or kind(dtype) == "f":
+            return options.out_scale
+        is_whole = kind(self.y.dtype) != "f" and options.dtype is not None
+        return 1 if is_whole else float(finite_range(dtype)[1])
+
+    def _convert(self, dtype: DType, scale: float | None, alpha: Value | None) -> DType | None:
+        """Gives the values their stored type, and alpha. Returns that type if they carry flags."""
+        is_rounded = kind(dtype) in "iu" and (scale is not None or alpha is not None)
+        if is_rounded or scale is not None:
+            is_wide = is_rounded and dtype.itemsize > 2
+            self.y = compose.cast(self.y, FLOAT64) if is_wide else real(self.y)
+            self.y = self.y if scale is None else self.y * scale
+        if not is_rounded:
+            self.y = self.y if self.y.dtype == dtype else compose.convert(self.y, dtype)
+            self._restore_nan()
+            self._append(alpha)
+            return None
+        self._append(None if alpha is None else alpha * float(finite_range(dtype)[1]))
+        has_flags = self._request.is_image and flagged_type(dtype) is not None
+        self.y = rounded_to(self.y, dtype, with_flags=has_flags)
+        return dtype if has_flags else None
 
     def _missing_pixels(self) -> Value:
         assert self._origin
@@ -148,7 +156,8 @@ class Result:
         arrangement = self._origin.steps.arrangement
         if not set(lengths := lengths_of(arrangement.model)) <= set(self.axes):
             raise InputError(
-                f'"{self._request.tensor}" has shape {self.y.shape}, so it has no place for the source\'s alpha or mask'
+                f'"{self._request.tensor}" has shape {self.y.shape}, so it has no place '
+                "for the source's alpha or mask"
             )
         x = self._origin.steps.stacked(x, "b" + lengths)
         for number, axis in enumerate(lengths, 1):
@@ -177,7 +186,7 @@ class Result:
             self.y, self.axes = compose.concat(list(parts), axes.index("c")), axes
 
     def _unstack_planes(self) -> None:
-        """Gives the planes their own axes again. Channels that ran as planes may become the batch."""
+        """Gives the planes their own axes again. Planes of channels may become the batch."""
         origin = self._origin
         if not (origin and (planes := origin.steps.arrangement.planes)):
             return
@@ -198,7 +207,8 @@ class Result:
             if self._origin is None or axis not in self.axes:
                 known = f"axes {self.axes} and " * bool(self.axes)
                 raise InputError(
-                    f'--window cuts axis {axis}, but "{self._request.tensor}" has {known}shape {self.y.shape}'
+                    f'--window cuts axis {axis}, but "{self._request.tensor}" has '
+                    f"{known}shape {self.y.shape}"
                 )
             size, fed = (
                 current(self.y.shape[self.axes.index(axis)]),
@@ -218,7 +228,7 @@ class Result:
         self.grids = {letters.get(axis, axis): grid for axis, grid in self.grids.items()}
 
     def _arrange(self) -> None:
-        """Puts the axes in the order of the destination's format, or forgets them for a bare array."""
+        """Puts the axes in the order of the destination's format, or else forgets them."""
         request, origin, shape = self._request, self._origin, tuple(map(current, self.y.shape))
         arrange = SUFFIXES[request.suffix].arrange if request.suffix else None
         if request.is_image and not (origin and origin.is_named and {"y", "x"} <= set(self.axes)):

@@ -1,4 +1,4 @@
-"""Goes through a source piece by piece: for its percentiles, and for what preprocessing would lose."""
+"""Reads a source piece by piece: for its percentiles, and for what preprocessing would lose."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -63,13 +63,8 @@ def channel_percentiles(
     axes = steps.arrangement.axes
     had = cells.shape[axes.index("c")] if "c" in axes else 1
     is_greyed = steps.colours == 1 and had >= 3
-    fed = (
-        steps.channels
-        or (
-            [0] * steps.colours if had < 3 and steps.colours != had else range(steps.colours or had)
-        )
-        or range(had)
-    )
+    is_repeated = had < 3 and steps.colours not in (0, had)
+    fed = steps.channels or ([0] * steps.colours if is_repeated else range(steps.colours or had))
     own = sorted(set(fed))
     dtype = UINT8 if kind(steps.dtype) == "b" else FLOAT32 if is_greyed else steps.dtype
     dtype = dtype if dtype.isbuiltin == 1 else working_type(dtype)

@@ -61,7 +61,7 @@ class RunContext:
             self.progress(*program.executable.work_done(int(finished_tiles)))
 
     def shared_out(self, seconds: Sequence[float]) -> list["RunContext"]:
-        """A context for each of several plans that take so long, and report their progress as one."""
+        """A context for each of several plans that take so long. They report as one."""
         edges = [round(1e6 * x) for x in accumulate(seconds, initial=0)]
 
         def report(first: int, last: int, done: int, total: int) -> None:

@@ -89,8 +89,8 @@ class ChainEstimate:
             tile.append(Interval(axis, *ends.reshape(2, *count.shape)))
         self._bounds = BoundsInference(root, tile)
         self._seams = Seams(root, axes, self._axis)
-        aligned = axes[self._axis].grain  # The last grain before an edge reads back the furthest.
-        middle = min(extent // 2 // aligned * aligned + aligned - grain, extent - 1)
+        aligned = axes[self._axis].grain  # A Write reads back to an edge, so it starts between two.
+        middle = min(extent // 2 // aligned * aligned + aligned // 2 // grain * grain, extent - 1)
         self._rows = {root: (middle, middle + 1)}
         """For each pending tensor, the rows that one row in the middle of the output needs."""
         self._steps = -(-tile[self._axis].size // self._step)

@@ -36,6 +36,8 @@ class Target(NamedTuple):
     """The bytes of a core's own cache, and of the shared one."""
     cores: int | None = None
     """How many workers can run at once, if that is known."""
+    streams: bool = False
+    """Whether the graph reads or writes chunks, whose buffers leave its chains short of room."""
     writes_early: bool = False
     """Whether the outputs should be written all along, since a run that is killed keeps no more."""
 

@@ -20,7 +20,7 @@ WIDEST_SHARE = 0.9
 DISK_AVERSION = 10
 """If tensors go to disk, one more candidate gives the workers that share of the limit, and takes
 the disk to be so many times as slow as it is."""
-EARLY_TENSOR_BYTES = 4 << 20
+EARLY_TENSOR_BYTES = 512 << 10
 """A plan that should write early avoids storing a larger tensor as if that went to disk."""
 RETRIES = 3
 """How many tighter budgets are tried when a candidate is short of memory."""
@@ -42,8 +42,11 @@ def first_budget(problem: SchedulingProblem) -> Budget:
     """Half of the limit for the workers, and a quarter for any one tensor."""
     limit = problem.target.memory_limit
     share = max(limit / 2 / max(problem.workers, 1), MIN_WORKER_BYTES)
-    tensor = min(limit / 4, EARLY_TENSOR_BYTES) if problem.target.writes_early else limit / 4
-    return Budget(*problem.target.caches, tensor, share)
+    budget = Budget(*problem.target.caches, limit / 4, share)
+    if problem.target.writes_early:
+        tensor = min(budget.tensor, EARLY_TENSOR_BYTES)
+        return budget._replace(tensor=tensor, disk_price=DISK_AVERSION**2 * DISK)
+    return budget
 
 
 def _best(problem: SchedulingProblem) -> CandidatePlan:
@@ -57,9 +60,11 @@ def _best(problem: SchedulingProblem) -> CandidatePlan:
     if is_roomy and not first.spill_bytes:
         return first
     best = _quickest([_leanest(problem), *_with_smaller_tensors(first)])
-    if best.spill_bytes:  # Longer chains may store nothing, and then need no room for an arena.
+    if best.spill_bytes or problem.target.streams:  # Long chains need no room for an arena.
         share = WIDEST_SHARE * limit / max(problem.workers, 1)
-        wide = first.budget._replace(worker=share, disk_price=DISK_AVERSION * DISK)
+        wide = first.budget._replace(
+            worker=share, disk_price=max(first.budget.disk_price, DISK_AVERSION * DISK)
+        )
         best = _quickest([best, _candidate(problem, wide)])
     if not best.spill_bytes:
         return best

@@ -269,11 +269,15 @@ def _roll(interval: Interval, axis: int, grain: int, extent: int) -> tuple[Inter
     keep = np.minimum(keep, end)
     start = np.maximum(done, keep)
 
-    # A buffer that keeps more rows than a step adds gets as much slack, and so shifts less often.
-    carry = int((done - keep).max())
-    slack = carry if carry > (end - start).max() else 1
-    base = keep // slack * slack
-    shifts = (base != np.roll(base, 1, axis=1)) & (keep < done)
+    def shifting(slack: int) -> tuple[Array, Array]:
+        """The row at the buffer's front, which moves only as rows are added, and when it does."""
+        base = np.maximum.accumulate(np.where(end > done, keep // slack * slack, 0), axis=1)
+        return base, (base != np.roll(base, 1, axis=1)) & (keep < done)
+
+    # A buffer that would shift more rows than it adds gets as much slack as it keeps rows.
+    base, shifts = shifting(1)
+    if ((done - keep) * shifts).sum() > (end - start).sum():
+        base, shifts = shifting(int(((done - keep) * shifts).max()))
     shifted = Interval(interval.axis, keep * shifts, done * shifts)
     return Interval(interval.axis, start, end), _Rolling(axis, base, end, shifted)
 

@@ -172,7 +172,9 @@ class FilePlans:
             libraries = min(target.workers * LIBRARY_BYTES, LIBRARY_SHARE * target.memory_limit)
             reserved = ends.reserved_bytes + int(libraries) * any(ends.streams)
             graph = _streaming(self._plain.graph_at(ends.sizes), ends)
-            found = self._plain.plan_alone(graph, reserved, writes_early=ends.part is not None)
+            found = self._plain.plan_alone(
+                graph, reserved, streams=any(ends.streams), writes_early=ends.part is not None
+            )
             with self._engine.lock:
                 self._plans.put(ends, found)
         return found

@@ -25,7 +25,7 @@ MAX_CUTS = 32
 """The most places along an axis at which a cut is tried."""
 MAX_HALVINGS = 6
 HALVING_COST = 1.06
-"""A box is halved, in order to lose less to a kill, if that takes at most this many times as long."""
+"""A box is halved, so that a kill loses less, if that takes at most this many times as long."""
 
 
 def covering(missing: Array, seconds: Seconds, within: Region | None = None) -> list[Region]:

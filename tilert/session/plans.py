@@ -140,11 +140,12 @@ class GraphPlans:
         sizes.pin_all()
         return [{name: map_sizes(sizes.adopt, x) for name, x in side.items()} for side in specs]
 
-    def plan_alone(
-        self, graph: Graph, reserved_bytes: int = 0, *, writes_early: bool = False
-    ) -> ShapePlan:
-        """A plan for a graph of plain numbers, which keeps `reserved_bytes` of the limit free."""
-        target = self._target._replace(writes_early=writes_early)
+    def plan_alone(self, graph: Graph, reserved_bytes: int = 0, **aims: Any) -> ShapePlan:
+        """A plan for a graph of plain numbers, which keeps `reserved_bytes` of the limit free.
+
+        `aims` are fields of the Target.
+        """
+        target = self._target._replace(**aims)
         with memory_for("planning"):
             plan, recipes = _schedule_with_reserve(graph, target, reserved_bytes)
             if self._placement is Placement.REPEATED and _copies_outweigh_workers(plan):
@@ -240,6 +241,7 @@ def _schedule_with_reserve(
     raise MemoryLimitError(
         f"a memory_limit of {show_bytes(int(target.memory_limit))} is too small: the smallest "
         f"that works is {needed} bytes ({show_bytes(needed)}). Reading and writing chunks "
-        f"takes {show_bytes(reserved_bytes)} of that; a destination with smaller shards takes less.",
+        f"takes {show_bytes(reserved_bytes)} of that; "
+        "a destination with smaller shards takes less.",
         needed,
     )

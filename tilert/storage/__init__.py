@@ -69,7 +69,7 @@ def is_folder(place: Location) -> bool:
 
 
 def files_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """What a folder holds, by name: the files of a known format, and the rest. Hidden ones aside."""
+    """A folder's files of a known format, and the rest: by name, and without hidden ones."""
     with failing_to("read", folder):
         entries = sorted(x for x in folder.iterdir() if x.name[0] != ".")
         if not (found := [x for x in entries if suffix_of(x)]):
@@ -139,7 +139,7 @@ def check_destination(path: Path) -> None:
             zarrs.import_zarr()
             if path.exists() and not (path.is_dir() and zarrs.is_replaceable(path)):
                 raise InputError(
-                    "it exists, and is not a single Zarr array or OME-Zarr image; choose another name"
+                    "it exists, and is not a single Zarr array or image; choose another name"
                 )
         else:
             format_of(path).writer(path, Metadata())

@@ -1,7 +1,8 @@
 """Counts the values that did not fit in an image, while its chunks are written.
 
 The graph gives each value as a wider integer: its distance from the lowest of its type, with a flag
-above that. In uint8, 7.2 gives 7, 300 gives 255 + 256, and NaN 512. So the floats never exist whole.
+above that. In uint8, 7.2 gives 7, 300 gives 255 + 256, and NaN 512. So the floats never exist
+whole.
 """
 
 from typing import Any

@@ -24,7 +24,7 @@ forking.in_child(lambda: _locks.append(threading.Lock()))
 
 
 class Served:
-    """Stands for `array`. Within its `with` block, a pickle of it is a proxy for other processes."""
+    """Stands for `array`. Within its `with` block, its pickle is a proxy for other processes."""
 
     is_portable = True
 

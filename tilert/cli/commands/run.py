@@ -205,8 +205,11 @@ class _Runner:
             show_classes(printed, results, self._labels, self._reporting.top)
         elif printed:
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
-        scales = {file.path: file.layout().scale for file in job.files}
-        for path, scale in scales.items():
-            say(f"wrote {path}" + ("" if scale is None else f", as clip(round(y * {scale:.10g}))"))
+        form = "{}" if self._predictor.stores_floats else "clip(round({}))"
+        for path, scale in {file.path: file.layout().scale for file in job.files}.items():
+            say(
+                f"wrote {path}"
+                + ("" if scale is None else f", as {form.format(f'y * {scale:.10g}')}")
+            )
         for file in job.files:
             file.warn_of_losses()
