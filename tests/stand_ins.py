@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import onnx
 import onnx.parser
+import soundfile
 import tifffile
 import zarr
 from PIL import Image
@@ -20,6 +22,9 @@ _ONNX = {
     "unet.onnx": f"{_GREY} {{ {_POOL} }}",
     "denoiser.onnx": f"{_GREY} {{ y = com.example.Median(x) }}",
     "model.onnx": f"(float[1, 3, H, W] x) => (float[1, 3, H, W] y) {{ {_POOL} }}",
+    "organs.onnx": """(float[1, 1, D, H, W] x) => (float[1, 2, D, H, W] y)
+        { n = Neg(x) y = Concat<axis = 1>(x, n) }""",
+    "speech.onnx": "(float[1, 1, T] x) => (float[1, 1, T] y) { y = Tanh(x) }",
     "espcn_x3.onnx": """(float[1, 1, 8, 8] x) => (float[1, 1, 24, 24] y)
         <float[4] scales = {1, 1, 3, 3}> { y = Resize(x, "", scales) }""",
 }
@@ -42,6 +47,7 @@ def create():
     Path("photos").mkdir()
     for name in ("photo.png", "photos/first.png", "photos/second.jpg"):
         Image.fromarray(photo).save(name)
+    Image.fromarray(np.dstack([photo, photo[..., 0]])).save("logo.webp")
 
     pixels = Tensor(photo[None].astype(np.float32))
     classifier, _ = Operator("MEAN", [pixels, [1, 2]], options("Reducer")).alone()
@@ -52,3 +58,9 @@ def create():
     tifffile.imwrite("slide.tif", slide, tile=(16, 16))
     zarr.create_array("slide.zarr", data=slide.astype(np.uint16), chunks=(32, 32))
     np.save("in.npy", IMAGE)
+
+    bands = np.stack([slide + band for band in range(6)]).astype(np.uint16)
+    tifffile.imwrite("scene.tif", bands, photometric="minisblack", planarconfig="separate")
+    tifffile.imwrite("stack.ome.tif", bands.reshape(3, 2, *slide.shape), metadata={"axes": "ZCYX"})
+    nibabel.save(nibabel.Nifti1Image(bands, np.eye(4)), "scan.nii.gz")
+    soundfile.write("talk.wav", IMAGE.ravel(), 16_000)

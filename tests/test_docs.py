@@ -58,7 +58,9 @@ def on_every_page(find):
 
 def absent(words):
     """Those that name a file or a folder which is not there."""
-    names = (x for x in words if re.fullmatch(r"[\w.]+(\.(json|np[yz]|png|tif|zarr)|/)", x))
+    names = (
+        x for x in words if re.fullmatch(r"[\w.]+(\.(gz|json|np[yz]|png|tif|wav|webp|zarr)|/)", x)
+    )
     return [name for name in names if not Path(name).exists()]
 
 

@@ -88,6 +88,7 @@ def test_a_folder_runs_file_by_file_and_skips_bad_ones(tilert, model, pixels):
     ]
     np.testing.assert_array_equal(Image.open("out/a.bmp.png"), pixels[:5, :, [0, 0, 0]])
     assert "skipped: cannot read in/b.png" in outcome.err
+    assert "passed over in/notes.txt: of no known format" in outcome.err
     assert "ran 3 of 4 files" in outcome.err
     assert "in/a.png:\ny: float32 (1, 3, 6, 8)" in tilert(f"{RUN} in/a.png photo.png").out
 

@@ -58,6 +58,31 @@ def test_the_command_gives_the_same_bits_on_a_cluster(command, address):
     assert_same_bits(zarr.open_array("y.zarr")[:], zarr.open_array("local.zarr")[:])
 
 
+def test_the_steps_around_the_model_run_on_a_cluster_too(command, address):
+    steps = "--axes cyx --channels 2,1,0 --percentiles 1,99 --post sigmoid --dtype uint16"
+    line = f"x.zarr {steps} --window y=30:200,x=100:"
+    Path("local").mkdir()
+    command(f"{line} -o local/y.ome.zarr --workers 0")
+    command(f"{line} -o y.ome.zarr --scheduler {address}")
+    ours, local = (zarr.open_group(f"{name}.ome.zarr") for name in ("y", "local/y"))
+    assert ours.attrs["ome"] == local.attrs["ome"]
+    assert_same_bits(ours["0"][:], local["0"][:])
+
+
+def test_a_cluster_resumes_what_a_local_run_began(command, address, monkeypatch):
+    def fail(_):
+        raise tilert.InputError("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tilert.storage.resuming.ResumingWriter.finish", fail)
+        command("x.zarr -o y.zarr --resume --workers 0", code=2)
+    (chunk,) = (x for x in Path("y.zarr.partial/result/c").rglob("*") if x.is_file())
+    written = chunk.stat().st_mtime_ns, chunk.relative_to("y.zarr.partial/result")
+    command(f"x.zarr -o y.zarr --resume --scheduler {address}")
+    assert ("y.zarr" / written[1]).stat().st_mtime_ns == written[0]
+    assert not Path("y.zarr.partial").exists()
+
+
 def test_a_failed_run_leaves_no_output(command, address):
     Path("x.zarr/c/0/1/1").write_bytes(b"damaged")
     assert "cannot read x.zarr" in command(f"x.zarr -o y.zarr --scheduler {address}", code=2)

@@ -217,3 +217,10 @@ def test_a_dict_names_the_outputs_that_are_wanted():
     results = predict(convolutions(), x, {"r": "r.npy", "y": None}, workers=0)
     assert (list(results), np.load("r.npy").shape) == (["r", "y"], (1, 8, 6, 8))
     assert_matches(results["y"], judged(convolutions(), x))
+
+
+def test_a_result_may_not_replace_the_image_of_which_its_source_is_a_level():
+    cells = predicted(COPY, noise(1, 1, 6, 8), "x.ome.zarr")[:]
+    with pytest.raises(InputError, match="input"):
+        predicted(convolutions(made=1), "x.ome.zarr/0", "x.ome.zarr")
+    assert_same_bits(zarr.open_array("x.ome.zarr/0")[:], cells)

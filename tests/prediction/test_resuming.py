@@ -1,3 +1,5 @@
+import multiprocessing
+import time
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +105,18 @@ def test_a_folder_of_that_name_is_not_touched():
 def test_only_zarr_is_resumed():
     with pytest.raises(InputError, match="--resume is for"):
         resumed("y.tif")
+
+
+def test_a_process_that_is_killed_outright_is_resumed():
+    np.save("x.npy", X)
+    options = {"resume": True, "workers": 2}
+    run = multiprocessing.get_context("spawn").Process(
+        target=predict, args=(MODEL, "x.npy", "y.zarr"), kwargs=options
+    )
+    run.start()
+    while run.is_alive() and not Path("y.zarr.partial/result/c").exists():
+        time.sleep(0.001)
+    run.kill()
+    run.join()
+    y = predict(MODEL, "x.npy", "y.zarr", **options)[0]
+    assert_same_bits(y[:], predict(MODEL, X, workers=0)[0])

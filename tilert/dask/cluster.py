@@ -32,7 +32,7 @@ CONNECT_SECONDS = 5.0
 def write_zarr(arrays: Mapping[Any, Any], client: Any, progress: Any = None) -> None:
     """Computes the arrays together. `progress` is as for a Session, in chunks written."""
     with writing_zarr(arrays) as writes, reporting(progress) as report:
-        futures = futures_of(client.persist(writes))
+        futures = futures_of(client.persist(writes)) if writes else []  # none are missing
         for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
             if future.status != "finished":
                 future.result()
