@@ -60,7 +60,7 @@ def test_new_workers_get_the_constants_whose_descriptors_were_given_up():
         for _ in range(2):
             for length in range(2, 2 + MANY):
                 assert_divides(session, length)
-            POOL._group.stop()
+            POOL._idle.stop()
 
 
 @pytest.mark.parametrize("to_files", [False, True])

@@ -45,9 +45,9 @@ def doom(tmp_path, monkeypatch):
         for number, moment in enumerate(moments):
             (tmp_path / f"{moment}-{number}").touch()
 
-    POOL._group.stop()
+    POOL._idle.stop()
     yield issue
-    POOL._group.stop()
+    POOL._idle.stop()
     assert not list(tmp_path.glob("*-*"))
 
 

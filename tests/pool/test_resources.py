@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from math import inf
 
 import numpy as np
 import psutil
@@ -23,7 +24,7 @@ def test_idle_workers_are_never_woken():
 
     with tilert.Session(model(), workers=2) as session:
         session.run(X)
-        POOL._group.do_or_stop(POOL._group.park)
+        POOL._idle.do_or_stop(POOL._idle.park)
         while any(psutil.Process(pid).status() != psutil.STATUS_SLEEPING for pid in POOL.pids):
             time.sleep(0.01)
         before = switches()
@@ -44,13 +45,13 @@ def test_the_memory_of_a_large_run_is_given_back(monkeypatch):
 def test_a_run_with_much_scratch_memory_counts_as_large(monkeypatch):
     with tilert.Session(soak.network(4), workers=2, any_size=True) as session:
         x = soak.image(256, 256)
-        POOL._shared_arena.clear()
+        POOL.trim(inf)
         session.run(x)
         scratch = session.plan(x).scratch_bytes
         assert scratch
-        monkeypatch.setattr(shared_arena, "HUGE_BYTES", POOL._shared_arena._block.nbytes + scratch)
+        monkeypatch.setattr(shared_arena, "HUGE_BYTES", POOL._runners[0].arena.nbytes + scratch)
         session.run(x)
-        assert [worker.binding for worker in POOL._group.workers[:2]] == [None, None]
+        assert [worker.binding for worker in POOL._idle.workers[:2]] == [None, None]
 
 
 @pytest.mark.parametrize("trial", [lambda: soak.shapes(400), lambda: soak.cycles(4)])
@@ -83,19 +84,8 @@ def test_a_session_may_end_while_a_thread_is_in_a_run(ending):
     assert others or not POOL.pids
 
 
-def test_a_timeout_includes_the_wait_for_another_thread_and_spares_its_run():
-    inside, expired = threading.Event(), threading.Event()
-    with tilert.Session(model(), workers=1) as session, ThreadPoolExecutor(1) as thread:
-        result = thread.submit(session.run, X, progress=lambda *_: (inside.set(), expired.wait()))
-        inside.wait()
-        with pytest.raises(tilert.RunTimeout):
-            session.run(X, timeout=0.05)
-        expired.set()
-        assert (result.result()[0] == X + 1).all()
-
-
 def test_a_timeout_shorter_than_a_worker_s_start_does_not_stop_the_start():
-    POOL._group.stop()
+    POOL._idle.stop()
     with tilert.Session(model(), workers=1) as session:
         started = set()
         for _ in range(1000):

@@ -1,5 +1,6 @@
 """`plan()` foretells the memory and the disk that `run()` takes, for every form of port."""
 
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def used(monkeypatch, tmp_path):
 
     monkeypatch.setattr(Program, "memory_map", recorded)
     monkeypatch.chdir(tmp_path)
-    POOL._shared_arena._reusable.clear()  # Otherwise a run may take an earlier one's layout unseen.
+    POOL.trim(inf)  # Otherwise a run may take an earlier one's layout unseen.
     return found
 
 

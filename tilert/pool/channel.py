@@ -40,6 +40,8 @@ class Forget(NamedTuple):
 
     programs: set[int]
     blocks: set[str]
+    trims_heap: bool = False
+    """Whether it should also give back the freed memory that its allocator keeps."""
 
 
 class Load(NamedTuple):
@@ -77,6 +79,10 @@ class Share(NamedTuple):
 
 class Park(NamedTuple):
     """Asks a worker to answer with Parked, which it does once it has left the run."""
+
+
+class Ready(NamedTuple):
+    """A worker's first message, once it has started."""
 
 
 class Loaded(NamedTuple):

@@ -32,13 +32,15 @@ class Dispatch:
     def __init__(
         self,
         group: WorkerGroup,
+        workers: int,
         uploads: Uploads,
         claims: Claims,
         program: Program,
         transfer: Transfer,
         context: RunContext,
     ) -> None:
-        self._group, self._uploads, self._claims = group, uploads, claims
+        """The group is brought up to so many `workers`, which may be fewer than the plan's."""
+        self._group, self._workers, self._uploads, self._claims = group, workers, uploads, claims
         self._program, self._transfer, self._context = program, transfer, context
         self._first = self._finished = 0
         """The first tile that was not done at the last recovery, and how many tiles were done."""
@@ -91,7 +93,7 @@ class Dispatch:
         Returns a worker's report of a failure, if there is one. Raises WorkerDied if one dies.
         """
         group, program, context = self._group, self._program, self._context
-        workers = group.ensure_workers(program.plan.workers)
+        workers = group.ensure_workers(self._workers)
         control, timed = self._claims.block, context.timed_plans is not None
         shape = program.numbers, program.plan.scratch_bytes
         places = self._transfer.names, self._transfer.starts

@@ -2,6 +2,7 @@
 
 import selectors
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, NamedTuple
 
 from tilert.errors import RunTimeout
@@ -9,7 +10,6 @@ from tilert.pool import channel
 from tilert.pool.process import Death, Worker
 from tilert.runtime.context import RunContext
 from tilert.runtime.executor import Timing
-from tilert.runtime.locks import STARTING_WORKERS
 
 POLL_SECONDS = 0.1
 """The longest that the caller sleeps in one wait, before it checks the timeout again and, during a
@@ -19,6 +19,8 @@ ANSWER_SECONDS = 0.5
 killed, and the next run starts new ones."""
 
 _PARK = channel.encode(channel.Park())
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+"""A kind of selector that holds no descriptor of its own."""
 
 
 class WorkerDied(Exception):
@@ -37,26 +39,47 @@ class ParkResult(NamedTuple):
 
 
 class WorkerGroup:
-    """The living workers. Sending to or receiving from one that has died raises WorkerDied."""
+    """Some living workers. Sending to or receiving from one that has died raises WorkerDied."""
 
     def __init__(self) -> None:
         self.workers: list[Worker] = []
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        """The pool moves workers from one group to another by changing this list."""
+        self._watched: tuple[list[Worker], selectors.BaseSelector] = [], _Selector()
 
     def ensure_workers(self, count: int) -> list[Worker]:
-        """The first `count` workers, after starting any that are missing or died while idle."""
-        for key, _ in self._selector.select(0) if self.workers else ():
-            if not key.data.loading:  # An idle worker's socket is readable only if it has died.
-                self._remove(key.data)
+        """The workers, after starting any that are missing or died while idle."""
+        self.collect()
         while len(self.workers) < count:
-            with STARTING_WORKERS:
-                self.workers.append(worker := Worker())
-            self._selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
-        return self.workers[:count]
+            self.workers.append(Worker())
+        return list(self.workers)
+
+    def are_ready(self, count: int) -> bool:
+        """Whether `count` workers have finished starting. Any that are missing are started."""
+        if len(self.workers) == count and all(worker.ready_since for worker in self.workers):
+            return True
+        return all(worker.ready_since for worker in self.ensure_workers(count))
+
+    def collect(self) -> None:
+        """Reads what idle workers have said, without waiting, and removes the dead and unusable."""
+        while self.workers and (events := self._selector().select(0)):
+            worker = events[0][0].data
+            try:
+                if isinstance(self._read(worker, RunContext(ANSWER_SECONDS)), channel.Failed):
+                    self.remove(worker)
+            except (WorkerDied, RunTimeout):
+                pass
+            except BaseException:  # A message may have broken off.
+                self.stop()
+                raise
+
+    def remove(self, worker: Worker) -> None:
+        worker.process.kill()
+        self.workers.remove(worker)
+        worker.stop()
 
     def stop(self) -> None:
         """Kills all workers. The list is emptied first, so that a Ctrl-C here leaves it valid."""
-        workers, self.workers, self._selector = self.workers, [], type(self._selector)()
+        workers, self.workers = self.workers, []
         for worker in workers:
             worker.process.kill()
         for worker in workers:
@@ -76,7 +99,8 @@ class WorkerGroup:
         self, context: RunContext, idle: Callable[[], None] | None = None
     ) -> tuple[Worker, Any]:
         """The next message from any worker. Until it comes, `idle` is called every POLL_SECONDS."""
-        while not (events := self._selector.select(min(context.remaining() or 1, POLL_SECONDS))):
+        select = self._selector().select
+        while not (events := select(min(context.remaining() or 1, POLL_SECONDS))):
             for worker in self.workers:
                 # A dead worker's socket stays open if a child process of the worker holds it.
                 if worker.process.poll() is not None:
@@ -84,15 +108,7 @@ class WorkerGroup:
             if idle:
                 idle()
         worker = events[0][0].data
-        worker.channel.set_timeout(context.remaining())
-        try:
-            message = worker.channel.receive()
-        except (EOFError, OSError) as error:
-            raise self._remove_broken(worker, error, context) from None
-        if isinstance(message, channel.Loaded):
-            worker.loading.remove(message.program)
-            worker.programs.add(message.program)
-        return worker, message
+        return worker, self._read(worker, context)
 
     def park(self, context: RunContext) -> ParkResult:
         """Waits until every worker has left the run, or has died and been reaped."""
@@ -130,14 +146,31 @@ class WorkerGroup:
             if not isinstance(error, WorkerDied | RunTimeout):
                 raise
 
+    def _selector(self) -> selectors.BaseSelector:
+        """A selector for the sockets of the present workers."""
+        if self._watched[0] != self.workers:
+            selector = _Selector()
+            for worker in self.workers:
+                selector.register(worker.channel.socket, selectors.EVENT_READ, worker)
+            self._watched = list(self.workers), selector
+        return self._watched[1]
+
+    def _read(self, worker: Worker, context: RunContext) -> Any:
+        """A message that has begun to arrive. What it says of the worker is noted."""
+        worker.channel.set_timeout(context.remaining())
+        try:
+            message = worker.channel.receive()
+        except (EOFError, OSError) as error:
+            raise self._remove_broken(worker, error, context) from None
+        if isinstance(message, channel.Loaded):
+            worker.loading.remove(message.program)
+            worker.programs.add(message.program)
+        elif isinstance(message, channel.Ready):
+            worker.ready_since = monotonic()
+        return message
+
     def _remove_broken(self, worker: Worker, error: Exception, context: RunContext) -> Exception:
         """Removes a worker whose message broke off, dead or alive. Returns the error to raise."""
         lost = context.expired() if isinstance(error, TimeoutError) else WorkerDied(worker.death())
-        self._remove(worker)
+        self.remove(worker)
         return lost
-
-    def _remove(self, worker: Worker) -> None:
-        worker.process.kill()
-        self._selector.unregister(worker.channel.socket)
-        self.workers.remove(worker)
-        worker.stop()

@@ -1,26 +1,58 @@
-"""The pool of workers that all Sessions of a process share. It runs one Program at a time."""
+"""The pool of workers that all Sessions of a process share. Each run leases some of them."""
 
 import threading
-from time import perf_counter_ns
+from collections.abc import Callable
+from operator import attrgetter
+from time import monotonic
 from typing import Any
 
 from tilert import forking
 from tilert.errors import InputError
-from tilert.pool.claims import Claims
-from tilert.pool.copier import Copier
-from tilert.pool.dispatch import Dispatch
+from tilert.host import available_memory, usable_cores
+from tilert.pool.admission import Demand, Ticket, admitted
 from tilert.pool.group import POLL_SECONDS, WorkerGroup
-from tilert.pool.shared_arena import SharedArena
+from tilert.pool.process import Worker, disown_workers
+from tilert.pool.runner import WorkerRunner
 from tilert.pool.uploads import Uploads
-from tilert.runtime.context import RunContext, TimedPlan
+from tilert.runtime import idling
+from tilert.runtime.context import RunContext
+from tilert.runtime.inline import InlineRunner
 from tilert.runtime.ports import Inputs, Into
 from tilert.runtime.program import Program
 
+STARTING_SECONDS = 0.3
+"""About how long a worker takes to start. The calling thread does less work than that sooner."""
+
+
+class Lease(Ticket):
+    """A run's ticket and, once that is admitted, its runner and workers."""
+
+    def __init__(self, demand: Demand) -> None:
+        super().__init__(demand)
+        self.thread = threading.get_ident()
+        self.in_force = threading.Lock()
+        """Held by a `with` for as long as the run lasts. That no Ctrl-C can skip, so the pool finds
+        out that the run has ended even if its thread never says so."""
+        self.granted = threading.Lock()
+        """Held until the lease is granted, so that its thread can wait for that."""
+        self.granted.acquire()
+        self.runner: WorkerRunner | None = None
+        self.since = 0.0
+        self.outlasts_a_user = False
+        """Whether a user has left meanwhile, whose weights its workers may still have mapped."""
+
+    def age(self, now: float) -> float:
+        """For how many seconds it has had its workers, all of them started."""
+        workers = self.runner.group.workers if self.runner else []
+        return now - max([self.since, *(x.ready_since or now for x in workers)])
+
 
 class WorkerPool:
-    """Owns the workers and their shared memory, and lets threads take turns with them.
+    """Owns the workers and their shared memory, and lends them to runs as `admission.py` decides.
 
     A user is a number that stands for one Session. Workers stay until every user has left.
+    Whatever moves between lists is taken out of one before it is put in the other. If a Ctrl-C
+    strikes in between, it is garbage, and a worker that is collected ends.
     """
 
     def __init__(self) -> None:
@@ -28,61 +60,77 @@ class WorkerPool:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        """The thread that holds this may use the workers. An RLock knows its owner, so a thread can
-        safely try to release it when a Ctrl-C has left it unsure whether it got it."""
+        """Guards the lists below, and the idle workers. No tile is waited for under it."""
         self._is_busy = False
-        """Whether the lock's owner is using the workers. The lock alone would let that thread in
-        again, from a callback or a finalizer."""
+        """Whether the lock's owner is changing them. The lock alone would let that thread in again,
+        from a finalizer."""
+        self._leases: list[Lease] = []
+        """Those of the running and the waiting runs, in the order they came."""
+        self._idle = WorkerGroup()
+        self._runners: list[WorkerRunner] = []
+        """The idle runners. As with the idle workers, the one that was used last is the first."""
         self._users: set[int] = set()
         self._needs_clean_up = False
         """Whether a user has left since `_clean_up` last did its work."""
-        self._group = WorkerGroup()
-        self._uploads = Uploads(self._group)
-        self._shared_arena = SharedArena(self._uploads)
-        self._claims: Claims | None = None
-        self._copier = Copier()
+        self._cores = usable_cores()
+        self._widest = 0
+        """The most workers that one run has asked for. Idle ones beyond that are retired."""
+        self._settled = 0.0
+        self._warming = threading.Lock()
+        self._timer = idling.IdleTimer(self.trim)
+
+    @property
+    def workers(self) -> list[Worker]:
+        runners = [lease.runner for lease in self._leases]
+        return [
+            *(x for runner in runners if runner for x in runner.group.workers),
+            *self._idle.workers,
+        ]
 
     @property
     def pids(self) -> list[int]:
-        return [worker.process.pid for worker in list(self._group.workers)]
+        return [worker.process.pid for worker in self.workers]
 
     def run(
-        self, user: int, program: Program, inputs: Inputs, context: RunContext, into: Into
+        self,
+        user: int,
+        program: Program,
+        inputs: Inputs,
+        context: RunContext,
+        into: Into,
+        needs_workers: bool = True,
     ) -> list[Any]:
         """Waits for its turn, and runs a program in workers.
 
-        Returns a new array for each output, or else what `into` has for it, filled.
+        Unless it `needs_workers`, a short run does not wait for workers that are still starting,
+        and is done in the calling thread. Returns a new array for each output, or else what `into`
+        has for it, filled.
         """
+        plan, executable = program.plan, program.executable
+        is_rigid = executable.has_custom_op or context.timed_plans is not None
+        demand = Demand.of(executable.seconds, plan.workers, plan.peak_bytes, program, is_rigid)
+        lease = Lease(demand)
         try:
-            while not self._lock.acquire(timeout=min(context.remaining() or 1, POLL_SECONDS)):
-                pass
-            if self._is_busy:
-                raise InputError("a run in workers cannot begin inside another, as in a callback")
-            try:
-                self._is_busy = True
+            with lease.in_force:
                 self._users.add(user)
-                while (outputs := self._run(program, inputs, context, into)) is None:
-                    pass
-                return outputs
-            finally:
-                self._is_busy = False
+                runner = self._await(lease, context)
+                may_stay = not (needs_workers or is_rigid) and executable.seconds < STARTING_SECONDS
+                if may_stay and not runner.group.are_ready(lease.count):
+                    return InlineRunner().run(program, inputs, context, into)
+                return runner.run(program, inputs, context, into, lease.count)
         finally:
-            try:  # noqa: SIM105 - no Python call may come first, or a Ctrl-C could strike in it
-                self._lock.release()
-            except RuntimeError:
-                pass
-            self._clean_up()
+            self._settle()
 
     def warm(self, user: int, workers: int) -> None:
         """Starts workers ahead of a run, so that they import while the caller compiles."""
-        if len(self._group.workers) < workers and not self._is_busy and self._lock.acquire(False):
-            try:
-                self._is_busy = True
+        if len(self.workers) < workers and not self._warming.locked():
+            with self._warming:
                 self._users.add(user)
-                self._group.ensure_workers(workers)
-            finally:
-                self._is_busy = False
-                self._lock.release()
+                self._widest = max(self._widest, workers)
+                while len(self.workers) < workers:
+                    worker = Worker()
+                    with self._lock:
+                        self._idle.workers.append(worker)
 
     def leave(self, user: int) -> None:
         """Notes that a user needs the workers no more.
@@ -91,57 +139,121 @@ class WorkerPool:
         """
         if user in self._users:
             self._users.discard(user)
+            for lease in self._leases:
+                lease.outlasts_a_user = True
             self._needs_clean_up = True
-            self._clean_up()
+            self._settle()
+
+    def trim(self, unused_since: float) -> bool:
+        """Frees the arenas and the scratch memory that no run has used since then, and retires the
+        workers that were needed only under load. Returns whether any more are kept."""
+        self._settle(lambda: self._trim(unused_since))
+        return bool(self._runners or self._leases)
 
     def disown(self) -> None:
         """Empties the pool in a forked child. The workers and their memory stay the parent's."""
-        for worker in self._group.workers:
-            worker.disown()
-            worker.process.returncode = 0  # Only the parent can wait for this process.
+        disown_workers()
         self._reset()
 
-    def _run(
-        self, program: Program, inputs: Inputs, context: RunContext, into: Into
-    ) -> list[Any] | None:
-        """Does one run. Returns None if it must be repeated, since a death spoiled its timings."""
-        started = perf_counter_ns()
-        claims = self._claims = self._claims or Claims()
-        transfer = self._shared_arena.transfer(program, inputs, into, context)
-        try:
-            transfer.copy_in(inputs, into, self._copier)
-            dispatch = Dispatch(self._group, self._uploads, claims, program, transfer, context)
-            dispatch.complete()
-            outputs = transfer.copy_out(into, self._copier)
-            if context.timed_plans is not None:
-                stopped, workers = perf_counter_ns(), self._group.workers[: program.plan.workers]
-                parked = self._group.park(context)
-                if dispatch.recovered or parked.deaths:
-                    return None
-                timings = [parked.timings[worker] for worker in workers]
-                context.timed_plans.append(
-                    TimedPlan(program.whole_plan(), started, stopped, timings)
-                )
-            return outputs
-        finally:
-            self._shared_arena.release(program, transfer)
+    def _await(self, lease: Lease, context: RunContext) -> WorkerRunner:
+        """Queues a lease, and waits until it is granted."""
 
-    def _clean_up(self) -> None:
-        """Frees the memory of users that have left, and stops the workers if no user remains.
+        def enqueue() -> None:
+            if any(x.thread == lease.thread for x in self._leases):
+                raise _nested()
+            self._leases = [*self._leases, lease]
+            self._widest = max(self._widest, lease.demand.most)
 
-        While a run is under way it does nothing, since that run calls it again at its end.
+        if not self._settle(enqueue):
+            raise _nested()
+        while not lease.count:
+            lease.granted.acquire(timeout=min(context.remaining() or 1, POLL_SECONDS))
+            if not lease.count and monotonic() > self._settled + POLL_SECONDS / 2:
+                self._settle()  # A run ahead of this one may have become overdue.
+        assert lease.runner
+        return lease.runner
+
+    def _settle(self, change: Callable[[], None] | None = None) -> bool:
+        """Takes back what ended runs had, makes a `change`, and grants the leases that are due.
+
+        Returns False, having done nothing, if this thread is in the middle of that already.
         """
-        while self._needs_clean_up and not self._is_busy and self._lock.acquire(blocking=False):
+        with self._lock:
+            if self._is_busy:
+                return False
             try:
-                self._is_busy, self._needs_clean_up = True, False
-                if not self._users:
-                    self._group.stop()
-                    self._copier.stop()
-                    self._claims = None
-                self._shared_arena.clear()
+                self._is_busy = True
+                ended = self._take_back()
+                if change:
+                    change()
+                while self._needs_clean_up:
+                    self._clean_up()
+                self._grant(ended)
             finally:
                 self._is_busy = False
-                self._lock.release()
+        return self._settle() if self._needs_clean_up else True
+
+    def _take_back(self) -> int:
+        """Ends the leases that are no longer in force. Returns how many those were."""
+        ended = [lease for lease in self._leases if not lease.in_force.locked()]
+        for lease in ended:
+            self._leases = [x for x in self._leases if x is not lease]
+            self._needs_clean_up |= lease.outlasts_a_user
+            if runner := lease.runner:
+                workers, runner.group.workers = runner.group.workers, []
+                runner.idle_since = now = monotonic()
+                for worker in workers:
+                    worker.idle_since = now
+                self._idle.workers[:0] = workers
+                self._runners.insert(0, runner)
+                held = runner.arena.nbytes + lease.demand.nbytes
+                if held >= idling.NOTICEABLE_BYTES or len(self._idle.workers) > self._widest:
+                    self._timer.start()
+        return len(ended)
+
+    def _grant(self, ended: int) -> None:
+        self._settled = now = monotonic()
+        leases = self._leases
+        if all(lease.count for lease in leases):
+            return
+        for lease in leases:
+            if lease.count:
+                lease.has_lasted(lease.age(now))
+        for position, count in admitted(leases, self._cores, ended, available_memory):
+            lease, idle = leases[position], self._idle
+            runner = lease.runner or (self._runners.pop(0) if self._runners else WorkerRunner())
+            if not all(worker.ready_since for worker in idle.workers[:count]):
+                idle.collect()
+                idle.workers.sort(key=lambda worker: not worker.ready_since)
+            workers, idle.workers = idle.workers[:count], idle.workers[count:]
+            runner.group.workers, lease.runner, lease.since = workers, runner, now
+            lease.count = count
+            lease.granted.release()
+
+    def _clean_up(self) -> None:
+        """Frees the memory of users that have left, and stops the workers if no user remains."""
+        self._needs_clean_up = False
+        while self._runners:
+            self._runners.pop().close()
+        if self._users:
+            Uploads(self._idle).revoke([])
+        else:
+            self._idle.stop()
+            self._timer.stop()
+            self._widest = 0
+
+    def _trim(self, unused_since: float) -> None:
+        while self._runners and self._runners[-1].idle_since <= unused_since:
+            self._runners.pop().close()
+        idle, surplus = self._idle, len(self.workers) - self._widest
+        unused = [x for x in idle.workers if x.idle_since <= unused_since]
+        for worker in sorted(unused, key=attrgetter("idle_since"))[: max(surplus, 0)]:
+            idle.remove(worker)
+        Uploads(idle).rest([x for x in unused if x in idle.workers])
+
+
+def _nested() -> InputError:
+    return InputError("a run in workers cannot begin inside another, as in a callback")
 
 
 POOL = WorkerPool()

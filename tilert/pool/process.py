@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakSet
 
 from tilert.errors import WorkerError
 from tilert.host import fill_standard_descriptors
 from tilert.pool import channel
 from tilert.pool.interpreter import find_interpreter
+from tilert.runtime.locks import STARTING_WORKERS
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -26,6 +28,8 @@ KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": 
 fresh pages for the temporary arrays of each NumPy tile."""
 DYING_SECONDS = 0.5
 """How long the caller waits for the exit status of a worker whose socket has closed."""
+
+_workers: WeakSet["Worker"] = WeakSet()
 
 
 class Death(NamedTuple):
@@ -52,14 +56,18 @@ class Worker:
         """The names of the blocks and files that it has mapped."""
         self.binding: channel.Bind | None = None
         """The Bind that is in force, if any."""
-        self._started = monotonic()
+        self.ready_since: float | None = None
+        """When the caller learnt that it has finished starting, by `time.monotonic`."""
+        self.idle_since = self._started = monotonic()
         try:
-            fill_standard_descriptors()
-            ours, theirs = socket.socketpair()
-            with theirs, ExitStack() as undo:
-                self.channel = channel.Channel(undo.enter_context(ours))
-                self.process = _start(theirs)
-                undo.pop_all()
+            with STARTING_WORKERS:
+                fill_standard_descriptors()
+                ours, theirs = socket.socketpair()
+                with theirs, ExitStack() as undo:
+                    self.channel = channel.Channel(undo.enter_context(ours))
+                    self.process = _start(theirs)
+                    undo.pop_all()
+                _workers.add(self)
         except OSError as error:
             raise WorkerError(f"cannot start a worker ({error}); workers=0 needs none") from error
 
@@ -81,6 +89,13 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(DYING_SECONDS)
         return Death(describe_exit(self.process.returncode), self._started)
+
+
+def disown_workers() -> None:
+    """Lets go of all workers in a forked child, whoever had them at the time."""
+    for worker in list(_workers):
+        worker.disown()
+        worker.process.returncode = 0  # Only the parent can wait for this process.
 
 
 def describe_exit(code: int | None) -> str:

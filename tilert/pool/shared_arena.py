@@ -1,4 +1,4 @@
-"""The block of shared memory that the pool keeps from one run to the next."""
+"""The block of shared memory that a runner keeps from one run to the next."""
 
 from weakref import WeakKeyDictionary
 
@@ -19,6 +19,10 @@ class SharedArena:
         self._reusable: WeakKeyDictionary[Program, Transfer] = WeakKeyDictionary()
         """Each program's Transfer for runs that copy every port through the block, and return new
         arrays. Such runs all have the same layout."""
+
+    @property
+    def nbytes(self) -> int:
+        return self._block.nbytes if self._block else 0
 
     def transfer(
         self, program: Program, inputs: Inputs, into: Into, context: RunContext

@@ -30,7 +30,7 @@ class Transfer:
         reserve: Callable[[int], MemoryBlock],
         context: RunContext,
     ) -> None:
-        """`reserve` gives the block that the pool keeps, with at least so many bytes."""
+        """`reserve` gives the block that the runner keeps, with at least so many bytes."""
         plan, specs, layout = program.plan, program.port_specs, program.memory_map(locations)
         self._plan, self._first_output = plan, len(plan.inputs)
         self._streaming = program.executable.streaming_copy
@@ -39,7 +39,7 @@ class Transfer:
         self._copies = program.port_copies(layout, memory.data, disk.data)
         """The tensors that stand in for copied ports, beside the arena or in the spill file."""
         self.blocks: dict[str, Shared] = {memory.name: memory, disk.name: disk}
-        """All that workers must map, by name. Only the first, the pool's block, outlasts a run."""
+        """All that workers must map, by name. Only the first, the kept block, outlasts a run."""
         names, starts = [memory.name] * len(specs), [0] * len(specs)
         for port, start in layout.in_memory.items():
             starts[port] = start
@@ -66,15 +66,15 @@ class Transfer:
         self.done: Array = memory.data[: plan.tiles]
         """The tiles' done bytes."""
 
-    def copy_in(self, inputs: Inputs, into: Into, copier: Copier) -> None:
+    def copy_in(self, inputs: Inputs, into: Into, copier: Copier, cores: int) -> None:
         """Fills the copies of those inputs that workers cannot read where they lie."""
         copies = self._copies
         pairs = [(value, copies[port]) for port, value in enumerate(inputs) if port in copies]
         for port, place in self._plan.nested:
             pairs.append((inputs[port], nested_view(place, self._buffer(place.buffer, into))))
-        copier.copy(pairs, self._plan.workers, self._streaming)
+        copier.copy(pairs, cores, self._streaming)
 
-    def copy_out(self, into: Into, copier: Copier) -> list[Any]:
+    def copy_out(self, into: Into, copier: Copier, cores: int) -> list[Any]:
         """Returns a new array for each output, or else what `into` has for it, filled."""
         outputs, pairs = list[Any](into or [None] * len(self._plan.outputs)), []
         for number, (name, spec) in enumerate(self._plan.outputs.items()):
@@ -87,7 +87,7 @@ class Transfer:
                 pairs.append((copy, outputs[number]))
             else:
                 copy_out(copy, outputs[number])
-        copier.copy(pairs, self._plan.workers)
+        copier.copy(pairs, cores)
         return outputs
 
     def release(self) -> None:

@@ -1,5 +1,7 @@
 """Sends workers the programs and blocks that they lack, and has them drop those out of use."""
 
+from collections.abc import Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
 from tilert.pool import channel
@@ -9,15 +11,17 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.program import Executable
 from tilert.runtime.user_files import Shared
 
+_programs: WeakValueDictionary[int, Executable] = WeakValueDictionary()
+_blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
+"""What any workers were sent, and the caller still has. The references are weak, so that it shows
+when the caller drops something."""
+
 
 class Uploads:
-    """Tracks what workers have been sent, by weak reference, to notice when the caller drops it."""
+    """Keeps the workers of one group supplied."""
 
     def __init__(self, group: WorkerGroup) -> None:
         self._group = group
-        self._programs: WeakValueDictionary[int, Executable] = WeakValueDictionary()
-        self._blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
-        """The blocks that workers were sent, and that the caller still has."""
 
     def send(
         self,
@@ -35,8 +39,8 @@ class Uploads:
             return None
         load = channel.encode(channel.Load(number, program.pickled, import_paths()))
         blocks = blocks | program.blocks
-        self._programs[number] = program
-        self._blocks.update(blocks)
+        _programs[number] = program
+        _blocks.update(blocks)
         self.prune(context)
         for worker in workers:
             for block in (block for name, block in blocks.items() if name not in worker.blocks):
@@ -54,20 +58,25 @@ class Uploads:
         return None
 
     def revoke(self, names: list[str]) -> None:
-        """Makes the workers unmap these blocks, and waits for that unless one is still loading."""
+        """Makes the workers unmap these blocks, and waits for that unless one is still busy."""
         for name in names:
-            self._blocks.pop(name, None)
+            _blocks.pop(name, None)
         self._group.do_or_stop(self.prune)
-        if not any(worker.loading for worker in self._group.workers):
+        if all(worker.ready_since and not worker.loading for worker in self._group.workers):
             self._group.do_or_stop(self._group.park)
 
-    def prune(self, context: RunContext) -> None:
+    def rest(self, workers: list[Worker]) -> None:
+        """Has some workers give back all the memory that only a run needs."""
+        self._group.do_or_stop(partial(self.prune, resting=workers))
+
+    def prune(self, context: RunContext, resting: Sequence[Worker] = ()) -> None:
         """Sends each worker a Forget for the programs and blocks that the caller no longer has."""
-        programs, blocks = set(self._programs), set(self._blocks)
         for worker in self._group.workers:
-            stale = channel.Forget(worker.programs - programs, worker.blocks - blocks)
-            if stale.programs or stale.blocks:
+            programs = {number for number in worker.programs if number not in _programs}
+            blocks = {name for name in worker.blocks if name not in _blocks}
+            stale = channel.Forget(programs, blocks, worker in resting)
+            if programs or blocks or (stale.trims_heap and worker.binding):
                 self._group.send(worker, channel.encode(stale), context)
-                worker.programs -= stale.programs
-                worker.blocks -= stale.blocks
+                worker.programs -= programs
+                worker.blocks -= blocks
                 worker.binding = None

@@ -11,7 +11,7 @@ from time import perf_counter
 from traceback import format_exc
 
 from tilert.errors import TilertError, WorkerError
-from tilert.host import fill_standard_descriptors
+from tilert.host import fill_standard_descriptors, release_free_memory
 from tilert.pool import channel, watchdog
 from tilert.pool.claims import Claims
 from tilert.runtime.context import explain
@@ -40,6 +40,7 @@ class WorkerLoop:
 
     def serve(self) -> None:
         """Handles messages until the connection closes, and reports any error to the caller."""
+        self._answer(channel.Ready())
         while True:
             message = self._channel.receive()
             try:
@@ -76,11 +77,13 @@ class WorkerLoop:
                 sys.path += [path for path in paths if path not in sys.path]
                 self._executors[program] = Executor(pickled.unpack(self._blocks), self._blocks)
                 self._answer(channel.Loaded(program))
-            case channel.Forget(programs, blocks):
+            case channel.Forget(programs, blocks, trims_heap):
                 self._unbind()
                 self._executors = {n: x for n, x in self._executors.items() if n not in programs}
                 self._blocks = {n: x for n, x in self._blocks.items() if n not in blocks}
                 self._scratch = private_bytes(0)
+                if trims_heap:
+                    release_free_memory()
             case channel.Park():
                 self._answer(channel.Parked(self._timings))
                 self._timings.clear()

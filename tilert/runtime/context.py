@@ -1,6 +1,8 @@
 """What goes with one run besides its data: timeout, progress, timings and errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -18,6 +20,22 @@ from tilert.scheduler.plan import Plan
 
 LONGEST_WAIT = 1e6
 """The most seconds that one wait lasts. System calls take no more than 2**31 milliseconds."""
+
+_is_cancelled: ContextVar[Callable[[], bool] | None] = ContextVar("is_cancelled", default=None)
+
+
+class RunCancelled(RunTimeout):
+    """Another thread has asked for a run to end. It ends as it would at its timeout."""
+
+
+@contextmanager
+def cancelled_when(is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    """Runs that begin in the block ask this function now and then, and may raise RunCancelled."""
+    token = _is_cancelled.set(is_cancelled)
+    try:
+        yield
+    finally:
+        _is_cancelled.reset(token)
 
 
 @dataclass
@@ -46,9 +64,17 @@ class RunContext:
     is running, both in estimated microseconds."""
     spill_dir: Path | None = None
     started: float = field(default_factory=monotonic)
+    is_cancelled: Callable[[], bool] | None = None
+
+    @classmethod
+    def of_caller(cls, timeout: float | None) -> "RunContext":
+        """The context of a run that begins now, and that `cancelled_when` applies to."""
+        return cls(timeout, is_cancelled=_is_cancelled.get())
 
     def remaining(self) -> float | None:
         """The seconds left, or None without a timeout. Raises RunTimeout once they have run out."""
+        if self.is_cancelled and self.is_cancelled():
+            raise RunCancelled("the run was cancelled")
         if self.timeout is None:
             return None
         if (left := self.started + self.timeout - monotonic()) <= 0:

@@ -1,7 +1,7 @@
 """Runs Programs in the calling thread, with no workers, and on the caller's arrays where it can."""
 
-from contextlib import nullcontext
-from time import perf_counter_ns
+from contextlib import nullcontext, suppress
+from time import monotonic, perf_counter_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
+from tilert.runtime import idling
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.context import RunContext, TimedPlan, explain
 from tilert.runtime.copies import copy_in, copy_out, nested_view, new_output
@@ -40,6 +41,11 @@ class InlineRunner:
         self._memory = self._scratch = private_bytes(0)
         self._control = np.zeros(Control.WORDS, np.int64)
         self._executors: WeakKeyDictionary[Executable, Executor] = WeakKeyDictionary()
+        self.idle_since = 0.0
+
+    @property
+    def nbytes(self) -> int:
+        return self._memory.size + self._scratch.size
 
     def run(
         self, program: Program, inputs: Inputs, context: RunContext, into: Into = ()
@@ -78,7 +84,7 @@ class InlineRunner:
             raise explain(failure) from failure.__cause__
         finally:
             executor.unbind(SPILL)
-            if self._memory.size + self._scratch.size >= HUGE_BYTES:
+            if self.nbytes >= HUGE_BYTES:
                 self._reserve(0)
                 self._scratch = self._memory
         if context.timed_plans is not None:
@@ -125,6 +131,45 @@ class InlineRunner:
         self._executors.clear()
         self._memory = private_bytes(0)  # The old memory is freed before the new is taken.
         self._memory = private_bytes(nbytes)
+
+
+class InlineRunners:
+    """The runners that all Sessions share, so that an idle Session holds no memory for runs.
+
+    Threads that run at once each take one.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[InlineRunner] = []
+        """The one that was used last is the last."""
+        self._timer = idling.IdleTimer(self.trim)
+
+    def run(self, program: Program, inputs: Inputs, context: RunContext, into: Into) -> list[Any]:
+        try:
+            runner = self._idle.pop()
+        except IndexError:
+            runner = InlineRunner()
+        try:
+            return runner.run(program, inputs, context, into)
+        finally:
+            runner.idle_since = monotonic()
+            self._idle.append(runner)
+            if runner.nbytes >= idling.NOTICEABLE_BYTES:
+                self._timer.start()
+
+    def trim(self, unused_since: float) -> bool:
+        """Frees the runners that no run has used since then. Returns whether any more are kept."""
+        for runner in [x for x in self._idle.copy() if x.idle_since <= unused_since]:
+            with suppress(ValueError):  # A run has just taken it.
+                self._idle.remove(runner)
+        return bool(self._idle)
+
+    def clear(self) -> None:
+        self._idle.clear()
+        self._timer.stop()
+
+
+RUNNERS = InlineRunners()
 
 
 def _new_output(name: str, spec: TensorSpec) -> Array:

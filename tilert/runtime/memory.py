@@ -149,10 +149,15 @@ class MemoryBlock:
         for first in range(0, spec.nbytes, PRIVATE_COPY_BYTES):
             piece = shared[first : first + PRIVATE_COPY_BYTES]
             private[first : first + piece.size] = piece
-            if sys.platform == "linux":
-                with suppress(OSError):  # Not every file system can free part of a file.
-                    self._mapping.madvise(mmap.MADV_REMOVE, start + first, piece.size)
+            self.discard(start + first, start + first + round_up(piece.size, mmap.PAGESIZE))
         return result
+
+    def discard(self, start: int, stop: int) -> None:
+        """Gives the whole pages among these bytes back to the system, where it can take them."""
+        start, stop = round_up(start, mmap.PAGESIZE), stop - stop % mmap.PAGESIZE
+        if sys.platform == "linux" and start < stop:
+            with suppress(OSError):  # Not every file system can free part of a file.
+                self._mapping.madvise(mmap.MADV_REMOVE, start, stop - start)
 
     def _keep(self, descriptor: int | None) -> None:
         """Makes `descriptor` the block's own, to be closed when the block is collected."""

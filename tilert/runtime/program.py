@@ -75,6 +75,9 @@ class Executable:
         self.worker_program = WorkerProgram(plan, code, extents)
         self.has_driver = bool(code)
         self.uses_numpy = any(call and not call.launch for job in plan.calls for call in job)
+        self.has_custom_op = any(call and call.op.untrusted for job in plan.calls for call in job)
+        self.seconds = sum(x.tiles * x.tile_seconds for x, *_ in plan.jobs)
+        """The estimated work, on one core."""
 
     @cached_property
     def streaming_copy(self) -> Callable[[Any, int], object] | None:

@@ -12,7 +12,7 @@ from tilert.jit.isa import Isa
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.constants import ConstantStore
 from tilert.runtime.context import RunContext
-from tilert.runtime.inline import InlineRunner
+from tilert.runtime.inline import RUNNERS
 from tilert.runtime.locks import STARTING_WORKERS
 from tilert.runtime.memory import memory_for
 from tilert.runtime.ports import Inputs, Into, runs_in_workers
@@ -36,8 +36,6 @@ class Engine:
         self.store = ConstantStore()
         self.lock = threading.RLock()
         """Guards the Session's caches of segments. It is held only for a lookup or an update."""
-        self._idle: list[InlineRunner] = []
-        """The runners that no thread is using. Threads that run at once each take one."""
         self._is_closed = False
         self._keeping_open: set[object] = set()
         """A token for each `kept_open` block that is under way."""
@@ -49,16 +47,10 @@ class Engine:
     ) -> list[Any]:
         """Runs a program. Returns a new array for each output, or else what `into` has for it."""
         try:
-            if runs_in_workers(program.plan):
-                return self._joined_pool().run(id(self), program, inputs, context, into)
-            try:
-                inline = self._idle.pop()
-            except IndexError:
-                inline = InlineRunner()
-            try:
-                return inline.run(program, inputs, context, into)
-            finally:
-                self._idle.append(inline)
+            if not runs_in_workers(program.plan):
+                return RUNNERS.run(program, inputs, context, into)
+            needs_workers = self.target.min_workers is None or context.timeout is not None
+            return self._joined_pool().run(id(self), program, inputs, context, into, needs_workers)
         finally:
             # Another thread may have closed the Session before this run took its memory or workers,
             # so those are given back now.
@@ -90,7 +82,7 @@ class Engine:
     def close(self) -> None:
         """Frees the runners' memory, and leaves the pool."""
         self._is_closed = True
-        self._idle.clear()
+        RUNNERS.clear()
         if self._pool:
             self._pool.leave(id(self))
 

@@ -132,7 +132,7 @@ class Session:
             progress: True for a bar on a terminal, or a function of (done, total).
         """
         check_timeout(timeout)
-        context, segments = RunContext(timeout), self._segments(pad, dequantize)
+        context, segments = RunContext.of_caller(timeout), self._segments(pad, dequantize)
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
             return Outputs(self._run_segments(values, names, context, {}, segments))
