@@ -113,9 +113,12 @@ def resuming(trial: Trial, rounds: int) -> dict[str, Any]:
     print(f"{trial.side} a side, after {start_up:.1f} s of start-up: whole {whole:.1f} s")
     print(f"killed at three quarters and resumed: {rest:.1f} s, {rest / whole:.2f} of the whole")
     shutil.rmtree(trial.folder / "resumed.zarr")
-    kills = sum(
-        trial.kill(random.uniform(0.5 * start_up, start_up + whole / 4)) for _ in range(KILLS)
-    )
+    kills = 0
+    while kills < KILLS:
+        if trial.kill(random.uniform(0.5 * start_up, start_up + whole / 5)):
+            kills += 1
+        else:
+            trial.check_bits("resumed.zarr", "y.zarr")
     last = trial.run("x.zarr", "resumed.zarr", resume=True)[0] - start_up
     trial.check_bits("resumed.zarr", "y.zarr")
     print(f"killed at {kills} random moments: the same bits, and the last run took {last:.1f} s")

@@ -7,8 +7,11 @@ import sys
 import threading
 import time
 from argparse import ArgumentParser
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from math import inf
 from operator import le
 from random import Random
 from typing import NamedTuple
@@ -21,6 +24,8 @@ from bench.command import some_of
 from tilert.pool.pool import POOL
 
 HANG_SECONDS = 240
+KILL_SECONDS = 0.3
+"""The longest pause between two kills. A worker takes about as long to start."""
 SLACK_BYTES = 4 << 20
 """What allocators may add to a footprint that is flat."""
 
@@ -98,6 +103,65 @@ def kills(runs: int = 500) -> Verdict:
     return Verdict(killed >= runs // 2 and not wrong, figures)
 
 
+def server(kills: int = 2000, threads: int = 8) -> Verdict:
+    """Threads send changing shapes to three Sessions, while workers are killed at random.
+
+    A run may fail if the same tile is hit three times, or three new workers in a row are. It is
+    counted, and must say so.
+    """
+    settings = [{"workers": 2, "max_tile_elements": 4096}, {"workers": 1}, {}]
+    sides = [(3 + 5 * n, 140 - 4 * n) for n in range(min(kills, 30))]
+    images = [image(*side, seed) for seed, side in enumerate(sides)]
+    expected = []
+    for layers in range(1, 4):
+        with tilert.Session(network(3 * layers), workers=0, any_size=True) as serial:
+            expected.append([serial.run(x)[0].tobytes() for x in images])
+    outcomes: Counter[str] = Counter()
+
+    def client(seed: int, is_over: threading.Event) -> Counter[str]:
+        random, seen = Random(seed), Counter[str]()
+        while not is_over.is_set():
+            model, shape = random.randrange(len(sessions)), random.randrange(len(images))
+            try:
+                # Without a timeout, the default Session may also run in the calling thread.
+                y = sessions[model].run(images[shape], timeout=random.choice([None, HANG_SECONDS]))
+                seen["right" if y[0].tobytes() == expected[model][shape] else "wrong"] += 1
+            except tilert.WorkerError as error:
+                seen["given up" if "SIGKILL" in str(error) else "wrong"] += 1
+        return seen
+
+    def phase(count: int) -> Footprint:
+        random, is_over = Random(count), threading.Event()
+        clients = [pool.submit(client, random.random(), is_over) for _ in range(threads)]
+        try:
+            while count and not any(x.done() for x in clients):
+                time.sleep(random.uniform(0, KILL_SECONDS))
+                # Most victims have got to work, or else few runs would ever end.
+                victims = [x for x in POOL.workers if x.binding or random.random() < 0.05]
+                with suppress(IndexError, ProcessLookupError):
+                    os.kill(random.choice(victims).process.pid, signal.SIGKILL)
+                    count -= 1
+        finally:
+            is_over.set()
+        for x in clients:
+            outcomes.update(x.result(HANG_SECONDS))
+        POOL._idle.stop()  # How many workers are alive just now is chance.
+        POOL.trim(inf)
+        return Footprint.now()
+
+    with ExitStack() as stack:
+        sessions = [
+            stack.enter_context(tilert.Session(network(3 * layers), any_size=True, **each))
+            for layers, each in enumerate(settings, 1)
+        ]
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        before, after = phase(kills // 2), phase(kills - kills // 2)
+    is_flat = all(map(le, after, before._replace(memory=before.memory + 4 * SLACK_BYTES)))
+    runs = ", ".join(f"{outcomes[x]} {x}" for x in ("right", "wrong", "given up"))
+    figures = f"{kills} kills; runs: {runs}; halfway: {before}; at the end: {after}"
+    return Verdict(bool(outcomes["right"]) and not outcomes["wrong"] and is_flat, figures)
+
+
 def shapes(runs: int = 20_000, distinct: int = 400) -> Verdict:
     """There are more shapes than a Session keeps plans for."""
     random = Random(0)
@@ -139,7 +203,7 @@ def _stays_flat(step: Callable[[], None], steps: int, what: str) -> Verdict:
     return Verdict(holds, f"after {steps // 4} {what}: {before}; after {steps}: {after}")
 
 
-TRIALS = {trial.__name__: trial for trial in (kills, shapes, cycles, mutations)}
+TRIALS = {trial.__name__: trial for trial in (kills, server, shapes, cycles, mutations)}
 
 
 def main() -> None:

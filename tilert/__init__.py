@@ -16,6 +16,7 @@ from tilert.errors import (
     UnsupportedError,
     WorkerError,
 )
+from tilert.garbage import rarely_collected
 from tilert.old_paths import OldModuleFinder
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ sys.meta_path.append(OldModuleFinder())
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return resolve_name(_HOMES[name])
+        with rarely_collected():
+            return resolve_name(_HOMES[name])
     raise AttributeError(f"module 'tilert' has no attribute {name!r}")
 
 

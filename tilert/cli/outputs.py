@@ -11,6 +11,7 @@ from tilert.cli.inputs import split_name
 from tilert.errors import InputError
 from tilert.model.arguments import output_names, quoted
 from tilert.model.base import Model
+from tilert.storage.registry import SUFFIXES
 from tilert.storage.urls import Location
 
 OutputFiles = dict[Path, tuple[str, ...]]
@@ -69,7 +70,7 @@ def for_many_runs(
     found: list[OutputFiles] = [{} for _ in sources]
     for folder, names in folders.items():
         ending = f".{suffix.lstrip('.')}" if suffix else ".npy" if len(names) == 1 else ".npz"
-        if ending.lower() not in storage.SUFFIXES:
+        if ending.lower() not in SUFFIXES:
             raise InputError(f"--out-format must be {storage.USUAL_SUFFIXES}")
         if len(names) > 1 and not storage.is_archive(Path(f"x{ending}")):
             raise InputError(f"a {ending} file holds one of {quoted(names)}: give -o NAME=FOLDER")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from io import DEFAULT_BUFFER_SIZE
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from tilert.builder.custom import checked_operator
 from tilert.builder.graph import GraphBuilder, snapshot
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
 from tilert.formats.identify import describe_stranger, is_tflite
+from tilert.garbage import rarely_collected
 from tilert.host import release_free_memory
 from tilert.model.base import Model, Options
 
@@ -73,6 +75,11 @@ def open_model(source: Any, options: Options | None = None) -> Model:
         return source if merged == had else source.with_options(merged)
     if isinstance(source, GraphBuilder):
         return snapshot(source, options)
+    with rarely_collected():
+        return _read(source, options)
+
+
+def _read(source: Any, options: Options) -> Model:
     if isinstance(source, str | os.PathLike):
         return _open_file(checked_path("the model", source), options)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -89,9 +96,11 @@ def open_model(source: Any, options: Options | None = None) -> Model:
 
 def _open_file(path: Path, options: Options) -> Model:
     try:
-        with path.open("rb") as file:
-            _refuse_stranger(file.peek())  # A wrong file may be too large to read whole.
-            return _parse(file.read(), path, options)
+        with path.open("rb", buffering=0) as file:  # A buffer would cost a second copy.
+            if file.seekable():  # A wrong file may be too large to read whole.
+                _refuse_stranger(file.read(DEFAULT_BUFFER_SIZE))
+                file.seek(0)
+            return _parse(file.readall(), path, options)
     except MemoryError:
         raise MemoryLimitError(f"there is not enough memory to read the model {path}") from None
     except OSError as error:

@@ -67,6 +67,7 @@ class ConstantStore:
             for key, extent in zip(keys, extents, strict=True):
                 if made:
                     pause()
+                block.populate(extent.start, extent.stop)
                 recipes[key].write(typed(block.data[extent.start : extent.stop], recipes[key].spec))
                 made[key] = Stored(block, extent)
             made = TWINS.merged(made)

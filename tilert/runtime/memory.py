@@ -33,6 +33,8 @@ KEPT_DESCRIPTORS = 32
 """The most sealed blocks that keep a descriptor open. macOS allows a process 256 in all."""
 PRIVATE_COPY_BYTES = 2 << 20
 """The bytes that `MemoryBlock.take` copies at a time. This is whole pages on every system."""
+MADV_POPULATE_WRITE = 23
+"""Linux's number for this advice, which the mmap module does not name."""
 
 _sealed: WeakSet["MemoryBlock"] = WeakSet()
 """The blocks on which `seal` was called, and that still have their descriptor."""
@@ -151,6 +153,12 @@ class MemoryBlock:
             private[first : first + piece.size] = piece
             self.discard(start + first, start + first + round_up(piece.size, mmap.PAGESIZE))
         return result
+
+    def populate(self, start: int, stop: int) -> None:
+        """Takes the pages of these bytes at once, in half the time of a fault for each."""
+        if sys.platform == "linux" and (first := start - start % mmap.PAGESIZE) < stop:
+            with suppress(OSError):  # Before Linux 5.14, they are taken as they are written.
+                self._mapping.madvise(MADV_POPULATE_WRITE, first, stop - first)
 
     def discard(self, start: int, stop: int) -> None:
         """Gives the whole pages among these bytes back to the system, where it can take them."""

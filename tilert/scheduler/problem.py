@@ -41,6 +41,16 @@ class Target(NamedTuple):
     writes_early: bool = False
     """Whether the outputs should be written all along, since a run that is killed keeps no more."""
 
+    def workers_for(self, seconds: float) -> int:
+        """As many as the user asked for, or else as many as the work and the memory are worth."""
+        if self.min_workers is None:
+            return self.workers
+        useful = seconds / SECONDS_WORTH_A_WORKER
+        affordable = max(self.memory_limit / BYTES_WORTH_A_WORKER, 1)
+        return max(
+            self.min_workers, int(min(useful, affordable, self.workers)) if useful >= 2 else 0
+        )
+
 
 class SchedulingProblem:
     """A graph and a Target, with what every candidate plan needs to know of them."""
@@ -101,14 +111,8 @@ class SchedulingProblem:
         return any(x.op and x.op.untrusted for x in self.computed)
 
     def _worker_count(self) -> int:
-        """As many as the user asked for, or else as many as the work and the memory are worth."""
-        most, least = self.target.workers, self.target.min_workers
-        if least is None:
-            return most
-        if self._has_custom_op:
-            return most  # Nothing tells how long the user's function takes.
+        """Nothing tells how long a custom operator takes, so that gets all workers."""
+        if self.target.min_workers is None or self._has_custom_op:
+            return self.target.workers
         infos = [self.info(x) for x in self.computed if x.spec.size]
-        seconds = sum(uncut(x).seconds - x.speed.call_seconds for x in infos)
-        useful = seconds / SECONDS_WORTH_A_WORKER
-        affordable = max(self.target.memory_limit / BYTES_WORTH_A_WORKER, 1)
-        return max(least, int(min(useful, affordable, most)) if useful >= 2 else 0)
+        return self.target.workers_for(sum(uncut(x).seconds - x.speed.call_seconds for x in infos))

@@ -39,7 +39,7 @@ class FileDestination:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def slot(self, writer: storage.Writer, spec: TensorSpec) -> Output:
+    def slot(self, writer: "storage.Writer", spec: TensorSpec) -> Output:
         """Makes the output's place in the file. A subclass may convert the output on its way."""
         return writer.slot(self.path, self.name, *spec, self.metadata, self.identity)
 

@@ -74,10 +74,15 @@ class Engine:
     ) -> Executable:
         """Compiles a plan's kernels and makes its constants, while its workers start."""
         if runs_in_workers(plan):
-            self._joined_pool().warm(id(self), plan.workers)
+            self.warm(plan.workers)
         # Further BLAS threads would go on spinning afterwards, on the workers' cores.
         with ONE_BLAS_THREAD, memory_for("the model's constants"):
             return Executable(steps, recipes, self.store, self.isa, context.remaining)
+
+    def warm(self, workers: int) -> None:
+        """Starts so many workers, unless the process has them, and does not wait for them."""
+        if workers:
+            self._joined_pool().warm(id(self), workers)
 
     def close(self) -> None:
         """Frees the runners' memory, and leaves the pool."""

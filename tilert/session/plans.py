@@ -6,13 +6,15 @@ have saved comes to the time that it takes to make. All of them give the same bi
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum, auto
 from typing import Any
 
 from tilert import debug
 from tilert.errors import MemoryLimitError
+from tilert.garbage import rarely_collected
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph
 from tilert.graph.free_sizes import at_sizes, has_free_sizes
@@ -40,6 +42,8 @@ LEAST_SAVING = 0.01
 """Such a plan is taken to save this share of the work even without chains, by its better cuts."""
 NOTICEABLE_SAVING = 0.03
 """A graph's first shape is often its only one. It gets its own plan if that saves this share."""
+SECONDS_SURE_OF_WORKERS = 0.01
+"""A graph that is estimated at this much work, before any plan, will run in workers if it may."""
 KEPT_SHAPES = 64
 """How many shapes keep a plan of their own, and how many their numbers for a flexible one."""
 KEPT_RANGES = 16
@@ -89,7 +93,7 @@ class GraphPlans:
         elif placement is Placement.ISOLATED and engine.target.min_workers is not None:
             self._target = engine.target._replace(min_workers=1)
         self._only: ShapePlan | None = None
-        with memory_for("planning"):
+        with _planning():
             optimise(graph, self._target.isa, winograd=engine.winograd)
             self._target = compile_bodies(graph, self._target, engine.isa, winograd=engine.winograd)
             self.planning_seconds = PLANNING_SECONDS + NODE_PLANNING_SECONDS * len(graph.computed())
@@ -102,11 +106,9 @@ class GraphPlans:
                 else:
                     self._only = self.plan_alone(graph)
                 return
-            assert graph.sizes
-            self._graph, measured = graph, at_sizes(graph, graph.sizes.values, fixed=False)
-            assert measured.sizes
-            figures = prospects(measured, self._target)
-        self._prospects = Evaluator(measured.sizes.fork(graph.sizes.values), figures)
+        assert graph.sizes
+        self._graph, self._traced = graph, tuple(graph.sizes.values)
+        self._estimator: Evaluator | None = None
         self._ranges: list[Scheduled] = []
         """The flexible plans, the latest first."""
         self._own, self._served = Recent(KEPT_SHAPES), Recent(KEPT_SHAPES)
@@ -114,14 +116,14 @@ class GraphPlans:
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The plan that the next run of this shape will use."""
-        return (self._only or self._choose(tuple(values), runs=0)).plan()
+        return (self._only or self._choose(tuple(values), None)).plan()
 
     def program(self, values: Sequence[int], context: RunContext) -> Program:
         """On first use, this compiles a plan's kernels and makes its constants.
 
         A run that is being profiled does not count, so that all runs of a profile use one plan.
         """
-        choice = self._only or self._choose(tuple(values), runs=context.timed_plans is None)
+        choice = self._only or self._choose(tuple(values), context)
         return choice.program(self._engine, context)
 
     def graph_at(self, values: Sequence[int]) -> Graph:
@@ -146,14 +148,14 @@ class GraphPlans:
         `aims` are fields of the Target.
         """
         target = self._target._replace(**aims)
-        with memory_for("planning"):
+        with _planning():
             plan, recipes = _schedule_with_reserve(graph, target, reserved_bytes)
             if self._placement is Placement.REPEATED and _copies_outweigh_workers(plan):
                 plan, recipes = schedule(graph, target._replace(workers=0))
         debug.show(debug.Level.PLANS, lambda: plan)
         return ShapePlan(Scheduled(plan, recipes))
 
-    def _choose(self, shape: tuple[int, ...], runs: int) -> ShapePlan:
+    def _choose(self, shape: tuple[int, ...], run: RunContext | None) -> ShapePlan:
         if self._is_fixed:
             self._only = self.plan_alone(self._graph)
             return self._only
@@ -163,25 +165,42 @@ class GraphPlans:
                 self._own.move_to_end(shape)
                 return choice
             earlier, choice = self._runs.get(shape, 0), self._served.get(shape)
-        with memory_for("planning"):
-            if self._is_worth_a_plan(shape, earlier):
+        with _planning():
+            graph, is_worth_a_plan = None, False
+            if not (self._own or self._ranges):
+                work, saving = prospects(graph := self.graph_at(shape), self._target)
+                is_worth_a_plan = saving >= NOTICEABLE_SAVING * work
+                if run:
+                    self._warm((work - saving) / PER_SECOND)
+            else:
+                work, saving = self._prospects(shape)
+            seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
+            if is_worth_a_plan or (earlier + 1) * seconds >= self.planning_seconds:
                 choice = None
             elif choice is None:
                 choice = self._within_a_range(shape)
             is_own = choice is None
             if choice is None:
-                choice = self.plan_alone(self.graph_at(shape))
+                choice = self.plan_alone(graph or self.graph_at(shape))
         with self._engine.lock:
             (self._own if is_own else self._served).put(shape, choice)
-            self._runs.put(shape, 0 if is_own else earlier + runs)
+            is_counted = run is not None and run.timed_plans is None
+            self._runs.put(shape, 0 if is_own else earlier + is_counted)
         return choice
 
-    def _is_worth_a_plan(self, shape: tuple[int, ...], earlier_runs: int) -> bool:
-        work, saving = self._prospects(shape) or (0, 0)
-        if not (self._own or self._ranges) and saving >= NOTICEABLE_SAVING * work:
-            return True
-        seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
-        return (earlier_runs + 1) * seconds >= self.planning_seconds
+    def _prospects(self, shape: tuple[int, ...]) -> Sequence[int]:
+        """`prospects` by formulas, which a Session with one shape never has to make."""
+        if self._estimator is None:
+            measured = at_sizes(self._graph, self._traced, fixed=False)
+            assert measured.sizes
+            figures = prospects(measured, self._target)
+            self._estimator = Evaluator(measured.sizes.fork(self._traced), figures)
+        return self._estimator(shape) or (0, 0)
+
+    def _warm(self, seconds: float) -> None:
+        """Starts workers while the first plan is made. It errs on the side of too few."""
+        if seconds > SECONDS_SURE_OF_WORKERS and self._placement is not Placement.REPEATED:
+            self._engine.warm(self._target.workers_for(seconds / 2))
 
     def _within_a_range(self, shape: tuple[int, ...]) -> ShapePlan | None:
         """Finds or makes a flexible plan that serves a shape. None if there can be none."""
@@ -206,6 +225,12 @@ class GraphPlans:
         if (found := schedule_flexibly(graph, target)) is None:
             return None
         return ShapePlan.within(Scheduled(*found, graph.sizes), shape, target.memory_limit)
+
+
+@contextmanager
+def _planning() -> Iterator[None]:
+    with memory_for("planning"), rarely_collected():
+        yield
 
 
 def _copies_outweigh_workers(plan: Plan) -> bool:
