@@ -121,7 +121,9 @@ FMA = Dot("fma", 1, FLOAT32, FLOAT32)
 def _call(name: str, dtype: DType, first: Number, *others: Number) -> Number:
     """Calls an intrinsic whose result is as wide as its first operand."""
     lanes, k = first.lanes * first.dtype.itemsize // dtype.itemsize, first.k
-    raw = k.intrinsic(f"llvm.{name}", ir_type(dtype, lanes), *(x.raw for x in (first, *others)))
+    raw = k.pure_intrinsic(
+        f"llvm.{name}", ir_type(dtype, lanes), first.raw, *(x.raw for x in others)
+    )
     return Number(k, raw, dtype, lanes)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilert.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, DType, is_half
 from tilert.jit.isa import Isa
-from tilert.jit.values import Number, ir, ir_type
+from tilert.jit.values import Number, ir_type
 
 UINT16: DType = np.dtype(np.uint16)
 
@@ -33,15 +33,16 @@ def _cpu_converts(isa: Isa, dtype: DType) -> bool:
     return dtype == FLOAT16 and ("f16c" in isa.features or isa.architecture == "aarch64")
 
 
-def _half_type(lanes: int) -> object:
-    return ir.VectorType(ir.HalfType(), lanes) if lanes else ir.HalfType()
+def _through_half(x: Number, first: str, second: str, dtype: DType) -> Number:
+    """Casts `x` to LLVM's `half` with the instruction `first`, and to `dtype` with `second`."""
+    half, target = f"<{x.lanes} x half>" if x.lanes else "half", ir_type(dtype, x.lanes)
+    raw = x.k.ir.pure(half, f"{first} {x.raw} to {half}", x.raw)
+    return Number(x.k, x.k.ir.pure(target, f"{second} {raw} to {target}", raw), dtype, x.lanes)
 
 
 def _widened(x: Number) -> Number:
-    k, lanes = x.k, x.lanes
-    if _cpu_converts(k.isa, x.dtype):
-        raw = k.ir.fpext(k.ir.bitcast(x.raw, _half_type(lanes)), ir_type(FLOAT32, lanes))
-        return Number(k, raw, FLOAT32, lanes)
+    if _cpu_converts(x.k.isa, x.dtype):
+        return _through_half(x, "bitcast", "fpext", FLOAT32)
     bits = x.bits_as(UINT16).to(INT32)
     if x.dtype != FLOAT16:
         # A bfloat16 is the upper half of a float32.
@@ -56,10 +57,8 @@ def _widened(x: Number) -> Number:
 
 def _rounded(x: Number, dtype: DType) -> Number:
     """A float32 as a half."""
-    k, lanes = x.k, x.lanes
-    if _cpu_converts(k.isa, dtype):
-        raw = k.ir.bitcast(k.ir.fptrunc(x.raw, _half_type(lanes)), ir_type(dtype, lanes))
-        return Number(k, raw, dtype, lanes)
+    if _cpu_converts(x.k.isa, dtype):
+        return _through_half(x, "fptrunc", "bitcast", dtype)
     size = x.intrinsic("fabs")
     bits = size.bits_as(INT32)
     if dtype == FLOAT16:

@@ -9,16 +9,17 @@ and branches that run later. This generator doubles a row of float32:
         (out.data + cell).store((x.data + cell).load(k.lanes, mask) * 2, mask)
 """
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tilert.dtypes import INT32, INT64, UINT8, DType, is_half
+from tilert.jit.ir_text import POINTER, VOID, FunctionText, Raw
 from tilert.jit.isa import Isa
-from tilert.jit.values import Number, Operand, Pointer, i32, ir, ir_type
+from tilert.jit.values import Number, Operand, Pointer, i32, ir_type
 
 Held = TypeVar("Held", Number, Pointer)
 
@@ -30,21 +31,23 @@ class Variable(Generic[Held]):
     """
 
     def __init__(self, k: "IrBuilder", initial: Held) -> None:
-        self._k, self._slot = k, k.alloca(initial.raw.type)
+        self._k: IrBuilder = k
+        self._slot: Raw = k.ir.slot(initial.raw.type)
         self._initial: Held = initial
         self.value = initial
 
     @property
     def value(self) -> Held:
         like = self._initial
-        raw = self._k.ir.load(self._slot, typ=like.raw.type)
+        raw = self._k.ir.read(self._slot, like.raw.type)
         if isinstance(like, Pointer):
             return Pointer(self._k, raw, like.dtype)
         return Number(self._k, raw, like.dtype, like.lanes)
 
     @value.setter
     def value(self, value: Held) -> None:
-        self._k.ir.store(value.raw, self._slot)
+        assert value.raw.type == self._initial.raw.type, "a variable keeps its type"
+        self._k.ir.assign(self._slot, value.raw)
 
 
 class TensorArgument(NamedTuple):
@@ -68,23 +71,21 @@ class IrBuilder:
 
     def __init__(self, symbol: str, isa: Isa, architecture: str) -> None:
         self.isa, self.lanes = isa, isa.lanes
-        self._architecture = architecture
-        self._module = ir.Module()
-        self._signature = ir.FunctionType(ir_type(INT64), [ir.PointerType()] * 2)
-        self._function = ir.Function(self._module, self._signature, symbol)
-        self._function.attributes.add("nounwind")
-        self._entry = ir.IRBuilder(self._function.append_basic_block())
-        self._start = self._function.append_basic_block()
-        self.ir = ir.IRBuilder(self._start)
-        self.arguments = Pointer(self, self._function.args[0], INT64)
-        self.workspace = Pointer(self, self._function.args[1], UINT8)
+        self._symbol, self._architecture = symbol, architecture
+        self._functions: dict[str, str] = {}
+        """The declaration or definition of each other function that this one calls, by name."""
+        self.ir = FunctionText([POINTER, POINTER])
+        self.arguments = Pointer(self, self.ir.parameters[0], INT64)
+        self.workspace = Pointer(self, self.ir.parameters[1], UINT8)
         self._read = 0
 
     def finish(self) -> str:
-        """Ends the function with a result of 0, and returns the text of its IR."""
-        self._entry.branch(self._start)
-        self.ir.ret(self.lift(0).raw)
-        return str(self._module)
+        """Ends the function with a result of 0, and returns the text of its IR.
+
+        Its functions have the attributes `#0`, which `llvm.compile_ir` defines.
+        """
+        own = self.ir.definition(f'i64 @"{self._symbol}"', "#0", self.lift(0).raw)
+        return "\n".join([own, *self._functions.values()])
 
     def parameters(self, count: int) -> list[Number]:
         """Reads the next `count` words of the arguments, as int64."""
@@ -104,14 +105,20 @@ class IrBuilder:
         if is_half(dtype):
             bits = np.array(value, dtype).view(np.uint16)
             return self.constant(bits.tolist(), bits.dtype, lanes).bits_as(dtype)
-        plain = float if dtype.kind == "f" else int
-        values = list(map(plain, value if isinstance(value, list) else [value] * max(lanes, 1)))
-        raw = ir.Constant(ir_type(dtype, lanes), values if lanes else values[0])
-        return Number(self, raw, dtype, lanes)
+        element = ir_type(dtype)
+        if isinstance(value, list):
+            text = "<" + ", ".join([f"{element} {_literal(x, element)}" for x in value]) + ">"
+        elif lanes:
+            text = f"splat ({element} {_literal(value, element)})"
+        else:
+            text = _literal(value, element)
+        return Number(self, Raw(ir_type(dtype, lanes), text), dtype, lanes)
 
     def lift(self, value: Operand) -> Number:
         """Turns a Python integer into an int64 constant, and leaves a Number as it is."""
-        return value if isinstance(value, Number) else self.constant(value, INT64)
+        if isinstance(value, Number):
+            return value
+        return Number(self, Raw("i64", str(int(value))), INT64)
 
     def iota(self, lanes: int, dtype: DType = INT64) -> Number:
         """The constant vector (0, 1, 2, ...)."""
@@ -137,7 +144,7 @@ class IrBuilder:
 
     def buffer(self, dtype: DType, count: int) -> Pointer:
         """Reserves `count` elements on the stack, aligned to a cache line."""
-        return Pointer(self, self.alloca(ir.ArrayType(ir_type(dtype), count), 64), dtype)
+        return Pointer(self, self.ir.slot(f"[{count} x {ir_type(dtype)}]", 64), dtype)
 
     @contextmanager
     def loop(self, stop: Operand, *, start: Operand = 0, step: Operand = 1) -> Iterator[Number]:
@@ -145,10 +152,14 @@ class IrBuilder:
         index = self.variable(self.lift(start))
         with self.when(index.value < stop):
             with self.repeat() as again:
-                current = index.value
+                current, stride = index.value, self.lift(step).raw
                 yield current
-                index.value = following = current + step
-                again.append(following < stop)
+                # The promise of no overflow, and an exact end, let LLVM count a loop down, or
+                # compare one of its pointers, in place of the index.
+                raw = self.ir.value("i64", f"add nsw {current.raw}, {stride.name}")
+                index.value = following = Number(self, raw, INT64)
+                is_exact = stride.name == "1" and self.lift(start).raw.name == "0"
+                again.append(following.differs(stop) if is_exact else following < stop)
 
     @contextmanager
     def loops(self, stops: Sequence[Operand]) -> Iterator[list[Number]]:
@@ -162,30 +173,28 @@ class IrBuilder:
 
         If the body appends none, the loop runs until `leave`.
         """
-        body, after = self._function.append_basic_block(), self._function.append_basic_block()
-        self.ir.branch(body)
-        self.ir.position_at_end(body)
+        body, after = self.ir.label(), self.ir.label()
         again: list[Number] = []
-        yield again
-        if again:
-            self.ir.cbranch(again[0].raw, body, after)
-        else:
-            self.ir.branch(body)
-        self.ir.position_at_end(after)
+        with self.ir.scope(body, is_loop=True):
+            yield again
+        self.ir.start_block(after, _branch(again[0], body, after) if again else f"br label %{body}")
 
     @contextmanager
     def when(self, condition: Number) -> Iterator[None]:
         """Emits its body to run only if `condition` holds."""
-        with self.ir.if_then(condition.raw):
+        body, after = self.ir.label(), self.ir.label()
+        with self.ir.scope(body, _branch(condition, body, after)):
             yield
+        self.ir.start_block(after)
 
     def branches(self, condition: Number) -> Iterator[bool]:
         """`for holds in k.branches(c)` emits its body twice: for where c holds, and where not."""
-        with self.ir.if_else(condition.raw) as (yes, no):
-            with yes:
-                yield True
-            with no:
-                yield False
+        yes, no, after = self.ir.label(), self.ir.label(), self.ir.label()
+        with self.ir.scope(yes, _branch(condition, yes, no)):
+            yield True
+        with self.ir.scope(no, f"br label %{after}"):
+            yield False
+        self.ir.start_block(after)
 
     def vectors(
         self, count: Number, lanes: int, *, has_rest: bool = True
@@ -212,15 +221,12 @@ class IrBuilder:
 
     def leave(self, result: Operand = 0) -> None:
         """Emits a return from the function."""
-        self.ir.ret(self.lift(result).raw)
-        self.ir.position_at_end(self._function.append_basic_block())
+        self.ir.start_block(self.ir.label(), f"ret {self.lift(result).raw}")
 
     def call(self, function: Pointer, arguments: Pointer, workspace: Pointer) -> Number:
         """Emits a call of a function that has a kernel's signature, or fewer arguments."""
-        callee = copy(function.raw)
-        # llvmlite reads the signature of a call from the pointer's type.
-        callee.type = ir.PointerType(self._signature)
-        return Number(self, self.ir.call(callee, [arguments.raw, workspace.raw]), INT64)
+        call = f"call i64 {function.raw.name}({arguments.raw}, {workspace.raw})"
+        return Number(self, self.ir.value("i64", call), INT64)
 
     def outlined(self, name: str, body: Callable[..., Number], *arguments: Number) -> Number:
         """Emits a call of a function, which `body` generates the first time that it is named.
@@ -228,21 +234,20 @@ class IrBuilder:
         Its result has the type of its first argument. `body` may emit no loop, branch or variable.
         """
         first, raws = arguments[0], [x.raw for x in arguments]
-        if (function := self._module.globals.get(name)) is None:
-            signature = ir.FunctionType(first.raw.type, [raw.type for raw in raws])
-            function = ir.Function(self._module, signature, name)
-            function.linkage = "internal"
-            function.attributes.add("noinline")
-            caller, self.ir = self.ir, ir.IRBuilder(function.append_basic_block())
-            pairs = zip(function.args, arguments, strict=True)
-            self.ir.ret(body(*(Number(self, raw, x.dtype, x.lanes) for raw, x in pairs)).raw)
+        if name not in self._functions:
+            caller, self.ir = self.ir, FunctionText([raw.type for raw in raws])
+            pairs = zip(self.ir.parameters, arguments, strict=True)
+            result = body(*(Number(self, raw, x.dtype, x.lanes) for raw, x in pairs)).raw
+            head = f'internal {result.type} @"{name}"'
+            self._functions[name] = self.ir.definition(head, "noinline #0", result)
             self.ir = caller
-        return Number(self, self.ir.call(function, raws), first.dtype, first.lanes)
+        raw = self.ir.value(first.raw.type, self._call_of(name, first.raw.type, raws))
+        return Number(self, raw, first.dtype, first.lanes)
 
     def move(self, target: Pointer, source: Pointer, nbytes: Number) -> None:
         """Emits a memmove: a copy of `nbytes` bytes between places that may overlap."""
-        arguments = target.raw, source.raw, nbytes.raw, ir.IntType(1)(0)
-        self.intrinsic("llvm.memmove.p0.p0.i64", ir.VoidType(), *arguments)
+        arguments = target.raw, source.raw, nbytes.raw, Raw("i1", "false")
+        self.intrinsic("llvm.memmove.p0.p0.i64", VOID, *arguments)
 
     def clobber_registers(self) -> None:
         """Makes LLVM give up every vector register, before a loop that needs them all.
@@ -254,7 +259,7 @@ class IrBuilder:
         if self._architecture in ("aarch64", "x86_64"):
             count = 32 if "avx512f" in self.isa.features else count
             clobbers = ",".join(f"~{{{bank}{number}}}" for number in range(count))
-            self.ir.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
+            self.ir.do(f'call void asm sideeffect "", "{clobbers}"()')
 
     def pin(self, vectors: Sequence["Variable[Number]"]) -> None:
         """Forces `vectors` to be computed before any later load. This costs no instruction.
@@ -267,39 +272,51 @@ class IrBuilder:
             return
         for vector in vectors:
             value = vector.value
-            signature = ir.FunctionType(value.raw.type, [value.raw.type])
-            raw = self.ir.asm(
-                signature, "", f"={kind},0,~{{memory}}", [value.raw], side_effect=True
-            )
+            empty = f'asm sideeffect "", "={kind},0,~{{memory}}"'
+            raw = self.ir.value(value.raw.type, f"call {value.raw.type} {empty}({value.raw})")
             vector.value = Number(self, raw, value.dtype, value.lanes)
 
     def fence(self) -> None:
         """Waits until other cores can see all that `Pointer.stream` has stored."""
         if self._architecture == "x86_64":
-            self.intrinsic("llvm.x86.sse.sfence", ir.VoidType())
-        self.ir.fence("release")
+            self.intrinsic("llvm.x86.sse.sfence", VOID)
+        self.ir.do("fence release")
 
     def relax(self) -> None:
         """Emits the hint that tells the CPU that it is in a spin loop."""
         if self._architecture == "x86_64":
-            self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
+            self.intrinsic("llvm.x86.sse2.pause", VOID)
         elif self._architecture == "aarch64":
-            self.intrinsic("llvm.aarch64.hint", ir.VoidType(), i32(1))
+            self.intrinsic("llvm.aarch64.hint", VOID, i32(1))
 
-    def alloca(self, raw_type: Any, align: int | None = None) -> Any:
-        """Reserves a slot on the stack, once for the whole function, and gives its raw address."""
-        slot = self._entry.alloca(raw_type)
-        slot.align, slot.type = align, ir.PointerType()
-        return slot
+    def intrinsic(self, name: str, result: str, *arguments: Raw) -> Raw:
+        """Calls one of LLVM's intrinsics on raw values. `result` is the type that it returns."""
+        call = self._call_of(name, result, arguments)
+        if result != VOID:
+            return self.ir.value(result, call)
+        self.ir.do(call)
+        return Raw(VOID, "")
 
-    def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
-        """Declares one of LLVM's intrinsics if need be, and calls it on raw values."""
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = self._module.globals.get(name) or ir.Function(self._module, signature, name)
-        return self.ir.call(function, arguments)
+    def pure_intrinsic(self, name: str, result: str, *arguments: Raw) -> Raw:
+        """Like `intrinsic`, for one that touches no memory, and so may be shared or moved."""
+        return self.ir.pure(result, self._call_of(name, result, arguments), *arguments)
 
-    def freeze(self, raw: Any) -> Any:
-        """Emits LLVM's `freeze`, which turns an undefined value into an arbitrary fixed one."""
-        instruction = ir.Instruction(self.ir.block, raw.type, "freeze", [raw])
-        self.ir._insert(instruction)
-        return instruction
+    def _call_of(self, name: str, result: str, arguments: Sequence[Raw]) -> str:
+        """The text of a call of a function, which is declared if it is new."""
+        if name not in self._functions:
+            types = ", ".join(argument.type for argument in arguments)
+            self._functions[name] = f'declare {result} @"{name}"({types})'
+        return f'call {result} @"{name}"({", ".join(map(str, arguments))})'
+
+
+def _branch(condition: Number, yes: str, no: str) -> str:
+    return f"br {condition.raw}, label %{yes}, label %{no}"
+
+
+def _literal(value: float, element: str) -> str:
+    """A number as IR spells it. A float of either width is written as the bits of a float64."""
+    if element.startswith("i"):
+        return str(int(value))
+    if element == "float":
+        (value,) = struct.unpack("f", struct.pack("f", value))
+    return "0x" + struct.pack(">d", value).hex()

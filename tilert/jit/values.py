@@ -1,14 +1,15 @@
 """The numbers, vectors and pointers of generated code. An operation on one emits IR.
 
-A "raw" value is llvmlite's own, which these classes wrap.
+They wrap the raw values of `ir_text.py`, which know nothing of signs or of what they point to.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from tilert.dtypes import BOOL, INT64, UINT8, DType, is_half
+from tilert.jit.ir_text import POINTER, VOID, Raw
 
 if TYPE_CHECKING:
     from tilert.jit.ir_builder import IrBuilder
@@ -22,34 +23,22 @@ A vector of conditions selects its true lanes, an integer n the first n, and Non
 """
 
 
-class _LazyIr:
-    """Stands for the module `llvmlite.ir`, and imports it when a kernel is first generated.
-
-    Generators can therefore be imported where llvmlite is missing, and workers that only use NumPy
-    never load it.
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(import_module("llvmlite.ir"), name)
-
-
-ir = _LazyIr()
-
-
-def i32(value: int) -> Any:
+def i32(value: int) -> Raw:
     """A raw int32 constant, as LLVM's intrinsics take for their options."""
-    return ir.Constant(ir.IntType(32), value)
+    return Raw("i32", str(value))
 
 
-def ir_type(dtype: DType, lanes: int = 0) -> Any:
+@cache
+def ir_type(dtype: DType, lanes: int = 0) -> str:
     """The LLVM type of a vector of `dtype`, or of a scalar if `lanes` is 0. A half is an i16."""
     if dtype.kind == "f" and not is_half(dtype):
-        element = {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
+        element = {4: "float", 8: "double"}[dtype.itemsize]
     else:
-        element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
-    return ir.VectorType(element, lanes) if lanes else element
+        element = f"i{1 if dtype == BOOL else 8 * dtype.itemsize}"
+    return f"<{lanes} x {element}>" if lanes else element
 
 
+@cache
 def suffix(dtype: DType, lanes: int) -> str:
     """A type as the name of an intrinsic spells it: "v8f32" for 8 lanes of float32."""
     letter = "f" if dtype.kind == "f" and not is_half(dtype) else "i"
@@ -65,7 +54,7 @@ class Number:
     moved, chosen and converted.
     """
 
-    def __init__(self, k: "IrBuilder", raw: Any, dtype: DType, lanes: int = 0) -> None:
+    def __init__(self, k: "IrBuilder", raw: Raw, dtype: DType, lanes: int = 0) -> None:
         self.k, self.raw, self.dtype, self.lanes = k, raw, dtype, lanes
 
     def __add__(self, other: Operand) -> "Number":
@@ -98,10 +87,10 @@ class Number:
         return self._binary(other, "", "urem")
 
     def __and__(self, other: Operand) -> "Number":
-        return self._binary(other, "", "and_")
+        return self._binary(other, "", "and")
 
     def __or__(self, other: Operand) -> "Number":
-        return self._binary(other, "", "or_")
+        return self._binary(other, "", "or")
 
     def __xor__(self, other: Operand) -> "Number":
         return self._binary(other, "", "xor")
@@ -118,25 +107,25 @@ class Number:
     def __neg__(self) -> "Number":
         if self.dtype.kind != "f":
             return 0 - self
-        return Number(self.k, self.k.ir.fneg(self.raw), self.dtype, self.lanes)
+        return self._derived(f"fneg {self.raw}", self.dtype, self.lanes)
 
     def __lt__(self, other: Operand) -> "Number":
-        return self._compare("<", other)
+        return self._compare("lt", other)
 
     def __le__(self, other: Operand) -> "Number":
-        return self._compare("<=", other)
+        return self._compare("le", other)
 
     def __gt__(self, other: Operand) -> "Number":
-        return self._compare(">", other)
+        return self._compare("gt", other)
 
     def __ge__(self, other: Operand) -> "Number":
-        return self._compare(">=", other)
+        return self._compare("ge", other)
 
     def equals(self, other: Operand) -> "Number":
-        return self._compare("==", other)
+        return self._compare("eq", other)
 
     def differs(self, other: Operand) -> "Number":
-        return ~self.equals(other)
+        return self._compare("ne", other)
 
     def within(self, extent: "Number") -> "Number":
         """Whether 0 <= self < extent. Read as unsigned, a negative number is too large."""
@@ -146,13 +135,13 @@ class Number:
     def all(self) -> "Number":
         """Whether this condition holds in every lane."""
         name = f"llvm.vector.reduce.and.{suffix(BOOL, self.lanes)}"
-        return Number(self.k, self.k.intrinsic(name, ir_type(BOOL), self.raw), BOOL)
+        return Number(self.k, self.k.pure_intrinsic(name, ir_type(BOOL), self.raw), BOOL)
 
     def choose(self, yes: Operand, no: Operand) -> "Number":
         """Selects `yes` in the lanes where this condition holds, and `no` in the others."""
         a, b = yes._match(no) if isinstance(yes, Number) else self.k.lift(no)._match(yes)[::-1]
         a, b = a.splat(self.lanes), b.splat(self.lanes)
-        return Number(self.k, self.k.ir.select(self.raw, a.raw, b.raw), a.dtype, a.lanes)
+        return self._derived(f"select {self.raw}, {a.raw}, {b.raw}", a.dtype, a.lanes, a, b)
 
     def at_least(self, bound: Operand) -> "Number":
         """The maximum of the two, in the form that is one instruction on x86.
@@ -176,13 +165,11 @@ class Number:
     def intrinsic(self, name: str, *others: "Number") -> "Number":
         """Calls one of LLVM's intrinsics whose arguments and result all have this type."""
         full_name = f"llvm.{name}.{suffix(self.dtype, self.lanes)}"
-        raw = self.k.intrinsic(full_name, self.raw.type, self.raw, *(x.raw for x in others))
+        raw = self.k.pure_intrinsic(full_name, self.raw.type, self.raw, *(x.raw for x in others))
         return Number(self.k, raw, self.dtype, self.lanes)
 
     def to(self, dtype: DType) -> "Number":
         """Converts to `dtype` as NumPy does. A float too large for an integer gives any value."""
-        emit, target, kinds = self.k.ir, ir_type(dtype, self.lanes), self.dtype.kind + dtype.kind
-        wider = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
         if dtype == self.dtype:
             return self
         if is_half(dtype) or is_half(self.dtype):
@@ -191,42 +178,42 @@ class Number:
             return halves.converted(self, dtype)
         if dtype == BOOL:
             return self.differs(0)
+        kinds = self.dtype.kind + dtype.kind
+        wider = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
         if kinds == "ff":
-            raw = (emit.fpext if wider else emit.fptrunc)(self.raw, target)
-        elif kinds[1] == "f":
-            raw = (emit.sitofp if kinds[0] == "i" else emit.uitofp)(self.raw, target)
-        elif kinds[0] == "f":
+            return self._cast("fpext" if wider else "fptrunc", dtype, self.lanes)
+        if kinds[1] == "f":
+            return self._cast("sitofp" if kinds[0] == "i" else "uitofp", dtype, self.lanes)
+        if kinds[0] == "f":
             via = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
-            convert = emit.fptosi if via.kind == "i" else emit.fptoui
-            whole = self.k.freeze(convert(self.raw, ir_type(via, self.lanes)))
-            return Number(self.k, whole, via, self.lanes).to(dtype)
-        elif wider:
-            raw = (emit.sext if kinds[0] == "i" else emit.zext)(self.raw, target)
-        else:
-            raw = emit.trunc(self.raw, target)
-        return Number(self.k, raw, dtype, self.lanes)
+            whole = self._cast("fptosi" if via.kind == "i" else "fptoui", via, self.lanes)
+            # `freeze` turns the undefined result of an overflow into an arbitrary fixed one.
+            return whole._derived(f"freeze {whole.raw}", via, self.lanes).to(dtype)
+        if wider:
+            return self._cast("sext" if kinds[0] == "i" else "zext", dtype, self.lanes)
+        return self._cast("trunc", dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> "Number":
         """Reads the same bits as another type. A vector gets as many lanes as they fill."""
-        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
-        return Number(self.k, self.k.ir.bitcast(self.raw, ir_type(dtype, lanes)), dtype, lanes)
+        return self._cast("bitcast", dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
 
     def splat(self, lanes: int) -> "Number":
         """Copies a scalar into every lane of a vector. A vector stays as it is."""
         if self.lanes or not lanes:
             return self
-        blank = ir.Constant(ir_type(self.dtype, 1), None)
-        single = Number(self.k, self.k.ir.insert_element(blank, self.raw, i32(0)), self.dtype, 1)
-        return single.shuffled([0] * lanes)
+        blank = f"{ir_type(self.dtype, lanes)} poison"
+        first = self._derived(f"insertelement {blank}, {self.raw}, i64 0", self.dtype, lanes)
+        everywhere = f"shufflevector {first.raw}, {blank}, <{lanes} x i32> zeroinitializer"
+        return first._derived(everywhere, self.dtype, lanes)
 
     def shuffled(self, picks: list[int], other: "Number | None" = None) -> "Number":
         """A vector of the lanes that `picks` numbers. The lanes of `other` follow this one's."""
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
-        raw = self.k.ir.shuffle_vector(self.raw, (other or self).raw, mask)
-        return Number(self.k, raw, self.dtype, len(picks))
+        other, mask = other or self, ", ".join([f"i32 {pick}" for pick in picks])
+        expression = f"shufflevector {self.raw}, {other.raw}, <{len(picks)} x i32> <{mask}>"
+        return self._derived(expression, self.dtype, len(picks), other)
 
     def lane(self, index: int) -> "Number":
-        return Number(self.k, self.k.ir.extract_element(self.raw, i32(index)), self.dtype)
+        return self._derived(f"extractelement {self.raw}, i64 {index}", self.dtype, 0)
 
     def like(self, other: Operand) -> "Number":
         """Turns a Python number into a constant of this type, and leaves a Number as it is."""
@@ -243,28 +230,47 @@ class Number:
     def _binary(self, other: Operand, for_floats: str, for_integers: str) -> "Number":
         assert not is_half(self.dtype), "a half must be widened first"
         a, b = self._match(other)
-        emit = getattr(self.k.ir, for_floats if self.dtype.kind == "f" else for_integers)
-        return Number(self.k, emit(a.raw, b.raw), a.dtype, a.lanes)
+        operation = for_floats if self.dtype.kind == "f" else for_integers
+        expression = f"{operation} {a.raw}, {b.raw.name}"
+        may_trap = operation in ("udiv", "urem") and (isinstance(other, Number) or not other)
+        raw = self.k.ir.pure(a.raw.type, expression, a.raw, b.raw, may_trap=may_trap)
+        return Number(self.k, raw, a.dtype, a.lanes)
 
     def _compare(self, relation: str, other: Operand) -> "Number":
         assert not is_half(self.dtype), "a half must be widened first"
         a, b = self._match(other)
-        names = {"f": "fcmp_ordered", "i": "icmp_signed"}
-        emit = getattr(self.k.ir, names.get(self.dtype.kind, "icmp_unsigned"))
-        return Number(self.k, emit(relation, a.raw, b.raw), BOOL, a.lanes)
+        if self.dtype.kind == "f":
+            test = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
+        elif relation in ("eq", "ne"):
+            test = f"icmp {relation}"
+        else:
+            test = f"icmp {'s' if self.dtype.kind == 'i' else 'u'}{relation}"
+        return a._derived(f"{test} {a.raw}, {b.raw.name}", BOOL, a.lanes, b)
+
+    def _cast(self, operation: str, dtype: DType, lanes: int) -> "Number":
+        if (target := ir_type(dtype, lanes)) == self.raw.type:
+            return Number(self.k, self.raw, dtype, lanes)
+        return self._derived(f"{operation} {self.raw} to {target}", dtype, lanes)
+
+    def _derived(self, expression: str, dtype: DType, lanes: int, *others: "Number") -> "Number":
+        """The value of an expression in this Number and `others`."""
+        raw = self.k.ir.pure(ir_type(dtype, lanes), expression, self.raw, *[x.raw for x in others])
+        return Number(self.k, raw, dtype, lanes)
 
 
 class Pointer:
     """The address of an element in generated code. Offsets count elements, as in C."""
 
-    def __init__(self, k: "IrBuilder", raw: Any, dtype: DType) -> None:
+    def __init__(self, k: "IrBuilder", raw: Raw, dtype: DType) -> None:
         self.k, self.raw, self.dtype = k, raw, dtype
         self._stored = UINT8 if dtype == BOOL else dtype
 
     def __add__(self, offset: "Number | int") -> "Pointer":
-        index = [self.k.lift(offset).raw]
-        raw = self.k.ir.gep(self.raw, index, source_etype=ir_type(self._stored))
-        return Pointer(self.k, raw, self.dtype)
+        if not isinstance(offset, Number) and offset == 0:
+            return self
+        index = self.k.lift(offset).raw
+        expression = f"getelementptr {ir_type(self._stored)}, {self.raw}, {index}"
+        return Pointer(self.k, self.k.ir.pure(POINTER, expression, self.raw, index), self.dtype)
 
     def __getitem__(self, offset: "Number | int") -> Number:
         return (self + offset).load()
@@ -282,13 +288,12 @@ class Pointer:
 
         Generated code never casts an integer to a pointer.
         """
-        return Number(self.k, self.k.ir.ptrtoint(self.raw, ir_type(INT64)), INT64)
+        return Number(self.k, self.k.ir.pure("i64", f"ptrtoint {self.raw} to i64", self.raw), INT64)
 
     def follow(self, offset: "Number | int" = 0, dtype: DType = INT64) -> "Pointer":
         """Loads the pointer to `dtype` that is stored `offset` entries into this table."""
-        return Pointer(
-            self.k, self.k.ir.load((self + offset).raw, typ=ir.PointerType(), align=8), dtype
-        )
+        raw = self.k.ir.value(POINTER, f"load {POINTER}, {(self + offset).raw}, align 8")
+        return Pointer(self.k, raw, dtype)
 
     def load(self, lanes: int = 0, mask: Mask = None, fill: float = 0) -> Number:
         """Loads a scalar or a vector. Lanes outside `mask` are not read, and get `fill`."""
@@ -296,7 +301,8 @@ class Pointer:
         if isinstance(mask, int):
             mask = self.k.constant([lane < mask for lane in range(lanes)], BOOL, lanes)
         if mask is None:
-            raw = self.k.ir.load(self.raw, typ=ir_type(stored, lanes), align=align)
+            loaded = ir_type(stored, lanes)
+            raw = self.k.ir.value(loaded, f"load {loaded}, {self.raw}, align {align}")
         else:
             name = f"llvm.masked.load.{suffix(stored, lanes)}.p0"
             rest = self.k.constant(fill, stored, lanes)
@@ -308,41 +314,42 @@ class Pointer:
         assert value.dtype == self.dtype, f"{value.dtype} stored as {self.dtype}"
         raw, align = value.to(self._stored).raw, self._stored.itemsize
         if mask is None:
-            self.k.ir.store(raw, self.raw, align=align)
+            self.k.ir.do(f"store {raw}, {self.raw}, align {align}")
         elif isinstance(mask, int):
             # A fixed number of lanes needs no mask: LLVM stores a short vector in plain pieces.
             self.store(value.shuffled([*range(mask)]))
         else:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
-            self.k.intrinsic(name, ir.VoidType(), raw, self.raw, i32(align), mask.raw)
+            self.k.intrinsic(name, VOID, raw, self.raw, i32(align), mask.raw)
 
     def stream(self, value: Number) -> None:
         """Stores a vector past the caches, at a multiple of its size. See `IrBuilder.fence`."""
-        store = self.k.ir.store(value.raw, self.raw, align=value.lanes * value.dtype.itemsize)
-        store.set_metadata("nontemporal", self.k.ir.module.add_metadata([i32(1)]))
+        align = value.lanes * value.dtype.itemsize
+        self.k.ir.do(f"store {value.raw}, {self.raw}, align {align}, !nontemporal !{{i32 1}}")
 
     def prefetch(self, level: int = 1) -> None:
         """Asks for this address to be fetched into a level of cache. A wrong one is harmless."""
         arguments = self.raw, i32(0), i32(4 - level), i32(1)
-        self.k.intrinsic("llvm.prefetch.p0", ir.VoidType(), *arguments)
+        self.k.intrinsic("llvm.prefetch.p0", VOID, *arguments)
 
     def acquire(self) -> Number:
         """An atomic load, which sees all that was written before the matching release."""
-        raw = self.k.ir.load_atomic(
-            self.raw, "acquire", self.dtype.itemsize, typ=ir_type(self.dtype)
-        )
+        loaded, align = ir_type(self.dtype), self.dtype.itemsize
+        raw = self.k.ir.value(loaded, f"load atomic {loaded}, {self.raw} acquire, align {align}")
         return Number(self.k, raw, self.dtype)
 
     def release(self, value: int) -> None:
         """An atomic store, which publishes all earlier writes to the matching `acquire`."""
-        self.k.ir.atomic_rmw("xchg", self.raw, self.k.constant(value, self.dtype).raw, "release")
+        new = self.k.constant(value, self.dtype).raw
+        self.k.ir.value(new.type, f"atomicrmw xchg {self.raw}, {new} release")
 
     def fetch_add(self, amount: int) -> Number:
         """Adds `amount` atomically, and returns the value from before."""
-        raw = self.k.ir.atomic_rmw("add", self.raw, self.k.lift(amount).raw, "acq_rel")
+        raw = self.k.ir.value("i64", f"atomicrmw add {self.raw}, i64 {amount} acq_rel")
         return Number(self.k, raw, self.dtype)
 
     def swap_if(self, expected: Number, new: Number) -> Number:
         """An atomic compare-and-swap. Returns whether it found `expected` and stored `new`."""
-        pair = self.k.ir.cmpxchg(self.raw, expected.raw, new.raw, "acq_rel", "acquire")
-        return Number(self.k, self.k.ir.extract_value(pair, 1), BOOL)
+        swap = f"cmpxchg {self.raw}, {expected.raw}, {new.raw} acq_rel acquire"
+        pair = self.k.ir.value(f"{{ {new.raw.type}, i1 }}", swap)
+        return Number(self.k, self.k.ir.value("i1", f"extractvalue {pair}, 1"), BOOL)

@@ -2,13 +2,14 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tilert.forking import cached_property
-from tilert.jit.compiler import Code, KernelFunction, address_of, compile_kernel
+from tilert.jit.compiler import Code, KernelFunction, address_of, compiling
 from tilert.jit.isa import Isa
 from tilert.jit.kernel import Kernel
 from tilert.kernels.native.streaming import StreamingCopyKernel
@@ -38,13 +39,19 @@ class WorkerProgram(NamedTuple):
     """Where each constant lies, by its key."""
 
 
-def compiled_kernels(
-    plan: WorkerPlan, isa: Isa | None, pause: Pause = lambda: None
-) -> dict[Kernel, Code]:
+def compiled_kernels(plan: WorkerPlan, isa: Isa | None) -> dict[Kernel, Code]:
     """The code of a plan's kernels and of the driver. There is none without an instruction set."""
+    with _compiling_kernels(plan, isa, lambda: None) as code:
+        return code
+
+
+def _compiling_kernels(
+    plan: WorkerPlan, isa: Isa | None, pause: Pause
+) -> AbstractContextManager[dict[Kernel, Code]]:
     own = (x for x in plan.records.targets if isinstance(x, Kernel))
-    kernels = Driver(), Invoke(), StreamingCopyKernel(), *own
-    return {kernel: compile_kernel(kernel, isa, pause) for kernel in kernels} if isa else {}
+    # The short ones come last, so that the threads finish together.
+    kernels = *own, Driver(), Invoke(), StreamingCopyKernel()
+    return compiling(kernels, isa, pause) if isa else nullcontext({})
 
 
 class Executable:
@@ -58,7 +65,7 @@ class Executable:
         isa: Isa | None,
         pause: Pause = lambda: None,
     ) -> None:
-        """Compiles the plan's kernels, and makes the constants that `store` lacks.
+        """Compiles the plan's kernels, and meanwhile makes the constants that `store` lacks.
 
         `isa` is None only where nothing can be compiled, since a plan of NumPy kernels uses the
         native driver too. `pause` is called between kernels, between constants and while
@@ -66,9 +73,9 @@ class Executable:
         """
         self.number = next(_numbers)
         """What messages to workers call it."""
-        code = compiled_kernels(plan, isa, pause)
         fixed = {key: recipe for key, recipe in recipes.items() if key not in plan.size_tensors}
-        self._constants = store.get(fixed, pause)
+        with _compiling_kernels(plan, isa, pause) as code:
+            self._constants = store.get(fixed, pause)
         self.blocks = {stored.block.name: stored.block for stored in self._constants.values()}
         """The blocks that a worker must map in order to load it, by name."""
         extents = {key: stored.extent for key, stored in self._constants.items()}
