@@ -1,7 +1,7 @@
 """Loads an object file for Linux on x86-64 without LLVM, which a worker then need not import.
 
-A kernel's object file is simple: code, constants, and a few places in the code that want the 64-bit
-address of a constant or of a function of the C library. Any other file is left to LLVM's linker.
+A kernel's object file is simple: code, constants, and places in the code that want the distance to
+a constant or to a function of the C library. Any other file is left to LLVM's linker.
 """
 
 import ctypes
@@ -18,8 +18,11 @@ CONTENTS, SYMBOLS, RELOCATIONS = 1, 2, 4
 """Types of section: SHT_PROGBITS, SHT_SYMTAB and SHT_RELA."""
 WRITABLE, LOADED = 1, 2
 """Flags of a section: SHF_WRITE and SHF_ALLOC."""
-ABSOLUTE = 1
-"""The type of relocation that writes a symbol's address plus a number: R_X86_64_64."""
+DISTANCE, CALL = 2, 4
+"""Types of relocation that write a distance in 32 bits: R_X86_64_PC32 and R_X86_64_PLT32."""
+JUMP = b"\xff\x25\0\0\0\0"
+"""The instruction that jumps to the address in the 8 bytes after it. A call goes through one, since
+the C library may be further away than 32 bits reach."""
 
 
 class _Section(NamedTuple):
@@ -47,13 +50,11 @@ class _Symbol(NamedTuple):
 
 
 class _Image(NamedTuple):
-    """A file's sections as they lie in memory, but for the addresses that depend on where."""
+    """A file's sections as they lie in memory. They work at any address that starts a page."""
 
     contents: bytearray
     entry: int
     """The offset of the function."""
-    pointers: list[tuple[int, int]]
-    """Pairs of offsets: the word at the first gets the address of the second."""
 
 
 def load(file: bytes, symbol: str) -> int | None:
@@ -72,8 +73,6 @@ def load(file: bytes, symbol: str) -> int | None:
     start: int = libc.mmap(None, size, mmap.PROT_WRITE, private, -1, ctypes.c_int64(0))
     if start == -1:
         return None
-    for place, target in image.pointers:
-        struct.pack_into("<Q", image.contents, place, start + target)
     ctypes.memmove(start, bytes(image.contents), size.value)
     if libc.mprotect(ctypes.c_void_p(start), size, mmap.PROT_READ | mmap.PROT_EXEC):
         libc.munmap(ctypes.c_void_p(start), size)
@@ -96,22 +95,22 @@ def _laid_out(file: bytes, function: bytes, libc: ctypes.CDLL) -> _Image | None:
             starts[number] = len(contents)
             contents += _bytes_of(section, file)
 
-    symbols, pointers = _symbols(sections, file), []
+    symbols = _symbols(sections, file)
     for section in sections:
         if section.type != RELOCATIONS or section.info not in starts:
             continue
         for offset, kind, index, addend in struct.iter_unpack("<QIIq", _bytes_of(section, file)):
-            place, target = starts[section.info] + offset, symbols[index]
-            if kind != ABSOLUTE:
-                return None
-            if target.section in starts:
-                pointers.append((place, starts[target.section] + target.offset + addend))
-            elif address := _library_address(target, libc):
-                struct.pack_into("<Q", contents, place, address + addend)
+            place, symbol = starts[section.info] + offset, symbols[index]
+            if kind in (DISTANCE, CALL) and symbol.section in starts:
+                target = starts[symbol.section] + symbol.offset
+            elif kind == CALL and (address := _library_address(symbol, libc)):
+                target = len(contents)
+                contents += JUMP + struct.pack("<Q", address)
             else:
                 return None
+            struct.pack_into("<i", contents, place, target + addend - place)
     (own,) = (symbol for symbol in symbols if symbol.name == function)
-    return _Image(contents, starts[own.section] + own.offset, pointers)
+    return _Image(contents, starts[own.section] + own.offset)
 
 
 def _symbols(sections: list[_Section], file: bytes) -> list[_Symbol]:

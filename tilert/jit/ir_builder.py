@@ -276,6 +276,18 @@ class IrBuilder:
             raw = self.ir.value(value.raw.type, f"call {value.raw.type} {empty}({value.raw})")
             vector.value = Number(self, raw, value.dtype, value.lanes)
 
+    def advance(self, pointer: "Variable[Pointer]", step: Number) -> None:
+        """`pointer.value += step`, as one addition in place.
+
+        In unrolled code LLVM would otherwise keep several sums and multiples at once, and x86 has
+        too few registers for that.
+        """
+        moved = pointer.value + step
+        if self._architecture == "x86_64":
+            raw = self.ir.value(POINTER, f'call {POINTER} asm "", "=r,0"({moved.raw})')
+            moved = Pointer(self, raw, moved.dtype)
+        pointer.value = moved
+
     def fence(self) -> None:
         """Waits until other cores can see all that `Pointer.stream` has stored."""
         if self._architecture == "x86_64":

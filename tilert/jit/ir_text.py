@@ -26,12 +26,14 @@ VOID = "void"
 class Raw:
     """A value of LLVM's, which prints with its type: `i64 %v7`."""
 
-    __slots__ = ("depth", "name", "type")
+    __slots__ = ("depth", "name", "terms", "type")
 
     def __init__(self, type: str, name: str, depth: int = 0) -> None:
         self.type, self.name = type, name
         self.depth = depth
         """How many scopes lie around its definition. It is 0 for a constant."""
+        self.terms: tuple[Raw, ...] = ()
+        """For a sum of two integers that are computed, those two, the outer one first."""
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

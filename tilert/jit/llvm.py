@@ -209,7 +209,11 @@ def _register_targets() -> None:
 
 
 def _new_machine(triple: str, cpu: str, features: str) -> Any:
-    return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
+    """Where `elf.py` loads the code, its constants lie close by, and need no register to reach."""
+    is_near = triple.startswith("x86_64") and "linux" in triple
+    model = {"reloc": "pic", "codemodel": "small"} if is_near else {}
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=2, jit=True, **model)
 
 
 @cache

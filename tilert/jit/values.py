@@ -3,7 +3,7 @@
 They wrap the raw values of `ir_text.py`, which know nothing of signs or of what they point to.
 """
 
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -58,7 +58,11 @@ class Number:
         self.k, self.raw, self.dtype, self.lanes = k, raw, dtype, lanes
 
     def __add__(self, other: Operand) -> "Number":
-        return self._binary(other, "fadd", "add")
+        total = self._binary(other, "fadd", "add")
+        if isinstance(other, Number) and total.raw.type == "i64":
+            if self.raw.name[0] == other.raw.name[0] == "%":
+                total.raw.terms = tuple(sorted([self.raw, other.raw], key=lambda x: x.depth))
+        return total
 
     __radd__ = __add__
 
@@ -268,9 +272,14 @@ class Pointer:
     def __add__(self, offset: "Number | int") -> "Pointer":
         if not isinstance(offset, Number) and offset == 0:
             return self
-        index = self.k.lift(offset).raw
-        expression = f"getelementptr {ir_type(self._stored)}, {self.raw}, {index}"
-        return Pointer(self.k, self.k.ir.pure(POINTER, expression, self.raw, index), self.dtype)
+        return Pointer(self.k, self._moved(self.raw, self.k.lift(offset).raw), self.dtype)
+
+    def _moved(self, start: Raw, offset: Raw) -> Raw:
+        """Adds a sum term by term, so that those which a loop does not change stay out of it."""
+        if offset.terms:
+            return reduce(self._moved, offset.terms, start)
+        expression = f"getelementptr {ir_type(self._stored)}, {start}, {offset}"
+        return self.k.ir.pure(POINTER, expression, start, offset)
 
     def __getitem__(self, offset: "Number | int") -> Number:
         return (self + offset).load()

@@ -99,17 +99,10 @@ class BlockProductKernel(WindowKernel):
         block: Number,
         results: Pointer,
     ) -> None:
-        """Emits the totals of one register tile. They stay in `results`, for lack of registers."""
-        tile, lanes = self.tile, self.tile.lanes
-        totals = [
-            [results + (n * tile.width + at) for at in range(0, tile.width, lanes)]
-            for n in range(len(rows))
-        ]
-        for total in (total for row in totals for total in row):
-            total.store(k.constant(0, FLOAT32, lanes))
+        """Emits the totals of one register tile, and stores them in `results`."""
+        tile = self.tile
         codes, run_bytes = weights.codes.at([block]), tile.width * self.run // self.storage.fields
-        k.clobber_registers()
-        with k.loop(depth // self.run) as run:
+        with tile.sums(k, results, len(rows)) as totals, k.loop(depth // self.run) as run:
             fetch_ahead(source := codes + run * run_bytes, run_bytes)
             sums = self._run_sums(k, [row + run * self.run for row in rows], source)
             index = [block, run // (self.block // self.run)]
@@ -123,7 +116,7 @@ class BlockProductKernel(WindowKernel):
                     steps = self.dot.widened(row_sums[number].value).to(FLOAT32)
                     steps = zeros[number].fma(facts[1], steps) if zeros else steps
                     total = row_totals[number]
-                    total.store(steps.fma(scale * facts[0], total.load(lanes)))
+                    total.value = steps.fma(scale * facts[0], total.value)
 
     def _run_sums(
         self, k: IrBuilder, rows: list[Pointer], codes: Pointer

@@ -77,17 +77,14 @@ def multiply(
     The `depth` channels are taken in order, so a sum does not depend on the register tile's shape.
     """
     lanes, vectors = sums[0][0].value.lanes, len(sums[0])
-    # The loop has a cursor of its own. One that outlived it would cost a register and a move.
-    cursor = k.variable(weights.cursor.value)
-    weights.cursor.value += depth // dot.terms * weights.stride
     with k.loop(depth, step=unroll * dot.terms) as channel:
         for offset in range(0, unroll * dot.terms, dot.terms):
             for _ in range(vectors // VECTORS_PER_PREFETCH):
                 weights.ahead.value.prefetch(2)
-                weights.ahead.value += weights.pace
-            sources = (cursor.value + n * lanes * dot.terms for n in range(vectors))
+                k.advance(weights.ahead, weights.pace)
+            sources = (weights.cursor.value + n * lanes * dot.terms for n in range(vectors))
             row = [dot.load_weights(source, lanes) for source in sources]
-            cursor.value += weights.stride
+            k.advance(weights.cursor, weights.stride)
             for pixel, totals in zip(pixels, sums, strict=True):
                 cells = dot.load_cells(pixel + channel + offset, lanes)
                 for total, weight in zip(totals, row, strict=True):
