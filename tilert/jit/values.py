@@ -59,9 +59,9 @@ class Number:
 
     def __add__(self, other: Operand) -> "Number":
         total = self._binary(other, "fadd", "add")
-        if isinstance(other, Number) and total.raw.type == "i64":
-            if self.raw.name[0] == other.raw.name[0] == "%":
-                total.raw.terms = tuple(sorted([self.raw, other.raw], key=lambda x: x.depth))
+        terms = [x.raw for x in (self, other) if isinstance(x, Number) and x.raw.name[0] == "%"]
+        if total.raw.type == "i64" and len(terms) == 2:
+            total.raw.terms = tuple(sorted(terms, key=lambda term: term.depth))
         return total
 
     __radd__ = __add__
