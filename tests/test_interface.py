@@ -30,7 +30,8 @@ WINDOW = "*, stride=None, padding='valid', activation=None, name=None"
 FILTER = "x, filter, bias=None, *, stride=1, padding='valid', dilation=1"
 SIGNATURES = {
     "Session": "model, *, workers=None, memory_limit=None, kernels='auto', winograd=True, "
-    "max_tile_elements=None, any_size=False, custom_ops=None, unsupported='error', spill_dir=None",
+    "max_tile_elements=None, any_size=False, custom_ops=None, unsupported='error', spill_dir=None, "
+    "seed=None",
     "Session.run": "inputs, *, outputs=None, into=None, pad=False, dequantize=False, "
     "timeout=None, progress=None",
     "Session.plan": "inputs=None, *, into=None, pad=False",
@@ -42,7 +43,7 @@ SIGNATURES = {
     "resume=False, timeout=None, progress=None, **settings",
     "load": "source, *, any_size=False, custom_ops=None",
     "custom_op": "function, *, halo=None, shape=None, dtype=None",
-    "reference.run": "model, inputs, *, outputs=None",
+    "reference.run": "model, inputs, *, outputs=None, seed=None",
     "dask.run": "session, inputs, *, outputs=None, pad=False, dequantize=False",
     "Graph.conv2d": f"{FILTER}, groups=1, activation=None, name=None",
     "Graph.depthwise_conv2d": f"{FILTER}, activation=None, name=None",
@@ -60,7 +61,8 @@ METHODS = {
 }
 
 EXECUTION = (
-    "--workers --memory-limit --spill-dir --kernels --winograd --no-winograd --max-tile-elements"
+    "--workers --memory-limit --spill-dir --kernels --winograd --no-winograd --max-tile-elements "
+    "--seed"
 )
 SETTINGS = f"{EXECUTION} --any-size --unsupported --pad"
 FEEDING = f"{SETTINGS} --mean --std --resize --percentiles --axes --model-axes --channels"

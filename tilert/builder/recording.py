@@ -78,6 +78,7 @@ class Recording(SizedModel):
         self._declared = tuple(inputs), tuple(outputs)
         self._calls = tuple(calls)
         self._tensors = tensors
+        self.is_random = any(x.op == "call" and x.settings["model"].is_random for x in calls)
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         tensors = {port.name: value for port, value in zip(self.inputs, inputs, strict=True)}

@@ -10,6 +10,7 @@ from tilert.cli.console import counted
 from tilert.dtypes import kind
 from tilert.errors import ModelError, UnsupportedError
 from tilert.graph.core import Value, ancestors
+from tilert.graph.draws import run_key
 from tilert.model.arguments import input_arrays
 from tilert.model.base import Model
 from tilert.ops.base import TensorSpec
@@ -17,6 +18,7 @@ from tilert.reference.interpreter import Interpreter, apply
 from tilert.region import Array
 from tilert.runtime.ports import Input
 from tilert.session import Session
+from tilert.session.session import restart_count
 
 NARROW_TOLERANCE = 2**-6
 """The least tolerance for floats of 16 bits, as a share of the largest value: 2 bfloat16 steps."""
@@ -52,23 +54,29 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Difference:
 
 
 def explain(
-    model: Model, session: Session, inputs: Mapping[str, Input], tolerance: float
+    model: Model, session: Session, inputs: Mapping[str, Input], tolerance: float, seed: int = 0
 ) -> tuple[bool, str]:
     """Whether a difference in the outputs is a fault, and where it starts.
 
     Quantising turns the smallest error into a whole step, which later nodes amplify. So each node
-    is held against its definition on the very inputs that it got.
+    is held against its definition on the very inputs that it got. `seed` is the Session's.
     """
-    arrays = dict(zip((x.name for x in model.inputs), input_arrays(model, inputs), strict=True))
+
+    def run(outputs: list[str] | None = None) -> Mapping[str, Array]:
+        restart_count(session)
+        return session.run(inputs, outputs=outputs)
+
+    arrays = input_arrays(model, inputs)
+    specs = [TensorSpec(x.shape, x.dtype) for x in arrays]
+    arrays += [run_key(seed, 0)] * model.is_random
     names = list(dict.fromkeys([*model.tensor_names(), *(port.name for port in model.outputs)]))
-    interpreter = Interpreter(list(arrays.values()))
+    interpreter = Interpreter(arrays)
     try:
-        specs = [TensorSpec(x.shape, x.dtype) for x in arrays.values()]
         graph = model.trace(specs, interpreter.evaluate, names, interpreter.repeat)
     except (ModelError, UnsupportedError) as error:
         return True, f"The first node that differs cannot be found: {error}"
     tensors = dict(sorted(graph.outputs.items(), key=lambda item: item[1].serial))
-    unfused = session.run(inputs, outputs=names)
+    unfused = run(names)
 
     def first(other: Callable[[str], Array]) -> tuple[str, Difference] | None:
         found = ((name, compare(other(name), unfused[name], tolerance)) for name in tensors)
@@ -78,18 +86,18 @@ def explain(
         nodes = [f'node "{node.name}" ({node.op})' for node in tensors[name].nodes]
         return f"The first to differ is {', '.join(nodes) or 'a constant'}: {difference.words}."
 
-    known = {value: arrays[name] for name, value in graph.inputs.items()} | interpreter.loop_results
+    known = dict(zip(graph.inputs.values(), arrays, strict=True)) | interpreter.loop_results
     for name, value in tensors.items():
         difference = compare(unfused[name], _defined(value, known), tolerance)
         if difference.is_wrong and not difference.is_one_step:
             return True, blame(name, difference)
         known[value] = unfused[name]
-    fused = session.run(inputs)
+    fused = run()
     if any(compare(fused[name], unfused[name], tolerance).is_wrong for name in fused):
-        start = first(lambda name: session.run(inputs, outputs=[name])[name])
+        start = first(lambda name: run([name])[name])
         cause = "It differs only when it is fused with the nodes before it."
     else:
-        start = first(reference.run(model, inputs, outputs=names).__getitem__)
+        start = first(reference.run(model, inputs, outputs=names, seed=seed).__getitem__)
         cause = "It matches on the inputs that it got, so smaller errors before it have added up."
     if start and start[1].is_one_step:
         return False, (

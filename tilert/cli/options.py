@@ -62,6 +62,10 @@ class Execution:
         bool, Option(help="Without it, convolution is direct: slower, and a little more exact.")
     ] = True
     max_tile_elements: Annotated[int | None, Option(min=1, help="Caps a tile's output.")] = None
+    seed: Annotated[
+        int | None,
+        Option(help="Seeds the model's random operators. Default: other numbers each run."),
+    ] = None
 
     def __post_init__(self) -> None:
         """A wrong setting is a bad call, and must not be taken for a fault of each file."""

@@ -30,12 +30,12 @@ from tilert.dask.worker import Order, forget
 from tilert.dtypes import TEXT
 from tilert.errors import InputError, UnsupportedError
 from tilert.graph.core import Value
-from tilert.model.arguments import by_port, output_names, planned_inputs
+from tilert.model.arguments import by_port, fed_options, output_names, planned_inputs
 from tilert.model.base import Port
 from tilert.model.wrappers import wrapped
 from tilert.region import Shape
 from tilert.scheduler.plan import show_bytes
-from tilert.session.session import Session, model_and_settings
+from tilert.session.session import Session, model_and_settings, next_key
 from tilert.storage.chunked import is_chunked
 
 _parcels: WeakKeyDictionary[Session, Parcel] = WeakKeyDictionary()
@@ -61,12 +61,16 @@ def run(
     if not isinstance(session, Session):
         raise InputError(f"the first argument must be a Session, not {type(session).__name__}")
     model, settings = model_and_settings(session)
-    given = list(map(_lazy, model.inputs, by_port(model.inputs, inputs)))
+    fed = fed_options(model, inputs)
+    variant = wrapped(model, pad=pad, dequantize=dequantize, fed=fed)
+    given = list(map(_lazy, variant.inputs, by_port(variant.inputs, inputs)))
     blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in given)
-    planned = planned_inputs(wrapped(model, pad=pad, dequantize=dequantize), blanks)
+    planned = planned_inputs(variant, blanks)
     specs, names = tuple(spec for spec, _ in planned), output_names(model, outputs)
-    request = TraceRequest(specs, names, bool(pad), bool(dequantize))
+    request = TraceRequest(specs, names, bool(pad), bool(dequantize), fed)
     trace, parcel = SharedTrace(model, settings, request), _parcel_of(session)
+    if model.is_random:
+        given.append(da.asarray(next_key(session)))
 
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
     chunks = {value: tuple(map(max, array.chunks)) for value, array in arrays.items()}

@@ -13,6 +13,7 @@ Which kind a loop is shows in a rehearsal: a trace of it into a graph that is th
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tilert.dtypes import INT64
@@ -20,7 +21,8 @@ from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.graph.constant import SMALL, Literal
 from tilert.graph.core import SHORT_LOOP_NODES, Graph, NeedsData, Value, ancestors
-from tilert.graph.loops import Loop, Walk
+from tilert.graph.draws import in_step
+from tilert.graph.loops import Loop, LoopBody, Walk
 from tilert.graph.size_tensors import SizeTensor
 from tilert.lowering import compose
 from tilert.lowering.functions import read_condition
@@ -40,6 +42,9 @@ class _TooLong(NeedsData):
 
 def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     """The last state and the gathered outputs of `loop`."""
+    if draws := graph.draws:  # The key is one more value that the body captures.
+        loop = replace(loop, body=partial(_step_with_key, loop.body, draws.next_stream()))
+        operands = [*operands, draws.key]
     if graph.sizes and graph.has_symbols:  # Whether to unroll is worked out in plain numbers.
         graph.sizes.pin_all()
         for x in (x for x in operands if isinstance(x, Value)):
@@ -59,6 +64,12 @@ def add_loop(graph: Graph, loop: Loop, operands: Sequence[Any]) -> list[Any]:
     results = graph.repeat(graph, replace(loop, constants=constants), computed)
     stacks = zip(results[loop.carried :], loop.gathered, strict=True)
     return results[: loop.carried] + [_laid_along(x, output.walk) for x, output in stacks]
+
+
+def _step_with_key(body: LoopBody, stream: int, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    """Adds a step whose random numbers are its own. The last input is the key around the loop."""
+    with in_step(inputs[-1], stream, inputs[0]):
+        return body(graph, inputs[:-1])
 
 
 def _replace_pinned_sizes(x: Value) -> None:

@@ -29,6 +29,7 @@ from tilert.region import Array, Shape
 from tilert.sizes import SizeTracker, formula_key, holds_sizes, is_free, map_sizes
 
 if TYPE_CHECKING:
+    from tilert.graph.draws import Draws
     from tilert.graph.loops import Loop
 
 Evaluate: TypeAlias = Callable[["Graph", Sequence["Value"]], list[Array]]
@@ -141,6 +142,8 @@ class Graph:
         """How many more nodes loops may be unrolled into, before the trace ends with NeedsData."""
         self.is_loop_body = False
         """Whether the graph is one step of a loop, whose plans should serve the other steps too."""
+        self.draws: Draws | None = None
+        """What random nodes draw from now. Only a graph of a random model that is to run has it."""
         self.repeat = repeat
         self._evaluate = evaluate
         self._results: dict[Hashable, tuple[TensorSpec, Constant | None]] = {}

@@ -111,6 +111,15 @@ def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]
     return values
 
 
+def fed_options(model: Model, given: Any) -> tuple[str, ...]:
+    """Returns the names of the optional inputs that are `given`, in the model's order."""
+    if not model.optional_inputs or not isinstance(given, Mapping):
+        return ()
+    if len(given) == len(model.inputs) and all(port.name in given for port in model.inputs):
+        return ()  # A file may list hundreds of weights as inputs.
+    return tuple(port.name for port in model.optional_inputs if port.name in given)
+
+
 def input_values(model: Model, given: Any) -> list[Array | Source]:
     """Returns the inputs in the model's order, with its ranks, and types that convert to its own.
 

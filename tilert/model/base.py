@@ -13,6 +13,7 @@ from tilert.dtypes import TEXT, DType, type_name
 from tilert.errors import InputError, ModelError, TilertError
 from tilert.forking import cached_property
 from tilert.graph.core import SHORT_LOOP_NODES, Evaluate, Graph, NeedsData, Repeat, Value
+from tilert.graph.draws import add_key_input
 from tilert.graph.free_sizes import Declared
 from tilert.model.size_search import SizeSearch
 from tilert.ops.base import TensorSpec
@@ -102,10 +103,23 @@ class Options:
 class Model(ABC):
     """A file or a built graph. It never changes, and can be pickled."""
 
-    def __init__(self, inputs: Sequence[Port], outputs: Sequence[Port], options: Options) -> None:
+    is_random = False
+    """Whether it may draw random numbers. Its traces then have a last input for the run's key."""
+    optional_inputs: tuple[Port, ...] = ()
+    """The inputs that have a default, which are not among `inputs`. See `feeding`."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        options: Options,
+        optional_inputs: Sequence[Port] = (),
+    ) -> None:
         self.options = options
-        self.inputs = tuple(port.without_sizes() if options.any_size else port for port in inputs)
-        self.outputs = tuple(port.without_sizes() if options.any_size else port for port in outputs)
+        self.inputs, self.outputs, self.optional_inputs = (
+            tuple(port.without_sizes() if options.any_size else port for port in ports)
+            for ports in (inputs, outputs, optional_inputs)
+        )
 
     @abstractmethod
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
@@ -118,6 +132,15 @@ class Model(ABC):
     @abstractmethod
     def with_options(self, options: Options) -> Self:
         """The same model, read with other options."""
+
+    def feeding(self, names: Sequence[str]) -> Self:
+        """The same model, with these of its `optional_inputs` added to the end of its `inputs`."""
+        raise AssertionError("a model with optional inputs must define how they are fed")
+
+    def _redeclare(self, inputs: Sequence[Port], optional_inputs: Sequence[Port]) -> None:
+        """Gives a copy of a model other inputs."""
+        self.inputs, self.optional_inputs = tuple(inputs), tuple(optional_inputs)
+        vars(self).pop("declared_shapes", None)
 
     @cached_property
     def declared_shapes(self) -> Declared | None:
@@ -140,6 +163,8 @@ class Model(ABC):
         self, graph: Graph, specs: Sequence[TensorSpec], names: Sequence[str] | None = None
     ) -> Graph:
         inputs = [graph.input(p.name, spec) for p, spec in zip(self.inputs, specs, strict=True)]
+        if self.is_random:
+            add_key_input(graph)
         names = [port.name for port in self.outputs] if names is None else names
         try:
             graph.outputs = dict(zip(names, self.build(graph, inputs, names), strict=True))

@@ -47,7 +47,7 @@ class Wrapper(Model):
         self.inner = model
         vars(self).pop("declared_shapes", None)  # A copy has the original's.
         super().__init__(*self._ports(), Options())
-        self.options = model.options
+        self.options, self.is_random = model.options, model.is_random
 
 
 class Dequantised(Wrapper):
@@ -116,7 +116,9 @@ class Padded(Wrapper):
         return type(self), (self.inner,)
 
 
-def wrapped(model: Model, *, pad: bool, dequantize: bool) -> Model:
+def wrapped(model: Model, *, pad: bool, dequantize: bool, fed: Sequence[str] = ()) -> Model:
+    """The model as one run sees it. `fed` names the optional inputs that the run gives."""
+    model = model.feeding(fed) if fed else model
     model = Dequantised(model) if dequantize else model
     return Padded(model) if pad else model
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from tilert.kernels.patches import Patches
 from tilert.ops.base import WHOLE, Op, TensorSpec
 from tilert.ops.footprint import Follow, Footprint
@@ -44,6 +46,8 @@ class Patchwise(Op):
     """Lays the results of the patches side by side, without overlap.
 
     Its first `arity` inputs are cut into patches. Any others are the constants of a compiled body.
+    A random body has the key as the last of those `arity`. That is not cut, but made each patch's
+    own, as a loop's key is made each step's.
     """
 
     foldable: ClassVar[bool] = False
@@ -52,6 +56,12 @@ class Patchwise(Op):
     axes: tuple[PatchAxis, ...]
     arity: int
     is_untrusted: bool = False
+    stream: int | None = None
+    """For a random body, the stream of this operator. See `graph/draws.py`."""
+
+    @property
+    def cut_count(self) -> int:
+        return self.arity - (self.stream is not None)
 
     @property
     def untrusted(self) -> bool:  # type: ignore[override]
@@ -74,8 +84,8 @@ class Patchwise(Op):
             return Follow(axis.target, reach)
 
         follows = {axis.source: follow(axis) for axis in self.axes}
-        cut = (Footprint(map(follows.get, range(x.rank))) for x in inputs[: self.arity])
-        return *cut, *(Footprint.whole(x.rank) for x in inputs[self.arity :])
+        cut = (Footprint(map(follows.get, range(x.rank))) for x in inputs[: self.cut_count])
+        return *cut, *(Footprint.whole(x.rank) for x in inputs[self.cut_count :])
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
         targets = {axis.target for axis in self.axes}
@@ -100,7 +110,16 @@ class Patchwise(Op):
             placed = list(zip(self.axes, numbers, sizes, strict=True))
             made = {axis.target: (number * size, size) for axis, number, size in placed}
             read = {x.source: (int(x.patches.start(n)), x.patches.size) for x, n, _ in placed}
-            yield _view(out, made), [_view(x, read) for x in inputs]
+            cut, keys = inputs[: self.cut_count], inputs[self.cut_count :]
+            views = [_view(x, read) for x in cut] + [self._own_key(x.data, numbers) for x in keys]
+            yield _view(out, made), views
+
+    def _own_key(self, key: Array, numbers: Shape) -> Array:
+        """The key of the patch with these numbers along the axes."""
+        counts = [axis.patches.count for axis in self.axes]
+        number = np.ravel_multi_index(numbers, counts)
+        own: Array = key + np.array([0, self.stream], key.dtype) * (number + 1)
+        return own
 
 
 def _view(tile: Tile, spans: dict[int, tuple[int, int]]) -> Array:

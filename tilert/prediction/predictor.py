@@ -20,7 +20,7 @@ from tilert.prediction.pipeline import Pipeline
 from tilert.prediction.preprocessing import MASK
 from tilert.prediction.results import Request, Window
 from tilert.session import Session
-from tilert.session.session import arithmetic
+from tilert.session.session import arithmetic, model_and_settings, restart_count
 from tilert.storage.format import MASK as MASK_SLOT
 from tilert.storage.overlap import find_overlap
 
@@ -119,12 +119,22 @@ class Predictor(ExitStack):
     def _identity(self, session: Session, feed: Feed, tensor: str) -> dict[str, str]:
         import cloudpickle
 
-        return {
+        identity = {
             "model": blake2b(cloudpickle.dumps(self.model)).hexdigest(),
             "source": repr([source.identity() for source in feed.sources.values()]),
             "choice of options": repr((tensor, self._options)),
             "arithmetic (tilert's version, kernels or CPU)": f"{__version__} {arithmetic(session)}",
         }
+        if self.model.is_random:
+            if (seed := model_and_settings(session)[1].seed) is None:
+                raise InputError(
+                    "the model draws random numbers, so --resume needs --seed: without one, "
+                    "the parts of the result would not fit together"
+                )
+            # The numbers must not depend on how many files were run before this one.
+            restart_count(session)
+            identity["seed"] = str(seed)
+        return identity
 
 
 def _requests(tensor: str, path: Path | None, feed: Feed) -> list[Request]:

@@ -8,6 +8,7 @@ from math import ceil
 
 from tilert.errors import InputError, ModelError, TilertError, UnsupportedError
 from tilert.graph.core import Graph, NeedsData, Value
+from tilert.graph.draws import add_key_input, draws_of
 from tilert.graph.subgraphs import refuse_stand_ins, stand_ins
 from tilert.kernels.patches import Blend, Patches
 from tilert.lowering import compose, padding
@@ -15,6 +16,7 @@ from tilert.model.base import Model, Port, show_sizes
 from tilert.model.wrappers import Padded, Wrapper
 from tilert.ops.base import TensorSpec, replace_at
 from tilert.ops.patchwise import Body, PatchAxis, Patchwise
+from tilert.ops.random import Random
 from tilert.ops.resampling import Resample
 from tilert.prediction import geometry
 from tilert.prediction.axes import lengths_of, output_layout
@@ -129,10 +131,18 @@ def in_patches(
 def _traced(model: Model, specs: Sequence[TensorSpec], names: Sequence[str]) -> Graph:
     graph = Graph()
     inputs = [graph.input(port.name, x) for port, x in zip(model.inputs, specs, strict=True)]
+    if model.is_random:
+        add_key_input(graph)
     graph.outputs = dict(zip(names, model.build(graph, inputs, names), strict=True))
+    if graph.draws and not _noise_in(graph):  # These outputs do not need the key.
+        del graph.inputs[graph.draws.key.name]
     if holds_text(graph):
         raise NeedsData("the lengths of its strings depend on the data")
     return graph
+
+
+def _noise_in(graph: Graph) -> list[Value]:
+    return [x for x in graph.computed() if isinstance(x.op, Random)]
 
 
 def _patchwise(body: Graph, axes: tuple[PatchAxis, ...], inputs: Sequence[Value]) -> Value:
@@ -142,7 +152,11 @@ def _patchwise(body: Graph, axes: tuple[PatchAxis, ...], inputs: Sequence[Value]
     refuse_stand_ins(stand_ins(body.computed()))
     is_untrusted = any(x.op and x.op.untrusted for x in body.computed())
     with graph.node(f"each patch of {name}", "Patchwise", inputs) as node:
-        op = Patchwise(Body(y.spec, body), axes, len(inputs), is_untrusted)
+        stream = None
+        if _noise_in(body):
+            draws = draws_of(graph)
+            inputs, stream = [*inputs, draws.key], draws.next_stream()
+        op = Patchwise(Body(y.spec, body), axes, len(inputs), is_untrusted, stream)
         node.outputs = (result := graph.add(op, *inputs),)
     return result
 
@@ -158,9 +172,12 @@ def _keeps_planes_apart(model: Model, specs: Sequence[TensorSpec], names: Sequen
     for one, y in zip(single.outputs.values(), outputs.values(), strict=True):
         if one.shape[:1] != (1,) or y.shape != (PROBE_PLANES, *one.shape[1:]):
             return False
+    if any(x.shape[0] != PROBE_PLANES for x in _noise_in(graph)):
+        return False  # The planes would share their random numbers.
     graph.outputs = {name: compose.sliced(y, {0: slice(1, 2)}) for name, y in outputs.items()}
     demands = input_demands(SchedulingProblem(graph, Target(0)))
-    return all(box[0] == (1, 2) for box in demands.values())
+    key = graph.draws and graph.draws.key
+    return all(box[0] == (1, 2) for x, box in demands.items() if x is not key)
 
 
 def _with_any_batch(model: Model) -> Model:

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilert.formats import open_model
-from tilert.model.arguments import Outputs, input_arrays, output_names, spelled_like
+from tilert.graph.draws import check_seed, run_key
+from tilert.model.arguments import Outputs, fed_options, input_arrays, output_names, spelled_like
+from tilert.model.wrappers import wrapped
 from tilert.ops.base import TensorSpec
 from tilert.reference.interpreter import Interpreter
 from tilert.storage.guard import guarding
@@ -17,11 +19,18 @@ from tilert.storage.guard import guarding
 __all__ = ["run"]
 
 
-def run(model: Any, inputs: Any, *, outputs: Sequence[str] | None = None) -> Outputs:
-    """Takes the model and inputs that a Session does, and gives outputs of the same form."""
+def run(
+    model: Any, inputs: Any, *, outputs: Sequence[str] | None = None, seed: int | None = None
+) -> Outputs:
+    """Takes the model and inputs that a Session does, and gives outputs of the same form.
+
+    With a `seed`, it draws the random numbers of the first run of a Session with that seed.
+    """
+    check_seed(seed)
     loaded = open_model(model)
+    loaded = wrapped(loaded, pad=False, dequantize=False, fed=fed_options(loaded, inputs))
     arrays = input_arrays(loaded, inputs)
-    interpreter = Interpreter(arrays)
+    interpreter = Interpreter(arrays + [run_key(seed, 0)] * loaded.is_random)
     specs = [TensorSpec(array.shape, array.dtype) for array in arrays]
     with guarding(arrays):
         names = output_names(loaded, outputs)

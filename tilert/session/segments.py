@@ -141,6 +141,7 @@ class SegmentCache(Generic[Traced]):
         """Returns the model's outputs. It follows cached segments, and traces if one is missing.
 
         `declared` tells which sizes are free. If it is None, not even those read from data are.
+        For a random model, `inputs` end with the run's key, of which the signature says nothing.
         """
         declared = None if signature in self._plain else declared
         state = _RunState(signature, declared, list(inputs), execute)
@@ -174,8 +175,9 @@ class SegmentCache(Generic[Traced]):
         def stop(segment: Segment, values: list[int], _: list[Input]) -> list[Array]:
             raise _FirstSegmentFound(segment, values)
 
+        has_key = isinstance(self.model, Model) and self.model.is_random
         try:
-            self.run(signature, [np.empty(0)] * len(signature.specs), stop, declared)
+            self.run(signature, [np.empty(0)] * (len(signature.specs) + has_key), stop, declared)
         except _FirstSegmentFound as stopped:
             segment, values = stopped.args
         return segment, values
@@ -228,6 +230,7 @@ class _RunState:
             masked, self.values = without_free_sizes(signature.specs, declared)
             signature = RunSignature(masked, *signature[1:])
         self.signature, self.arrays, self._execute = signature, arrays, execute
+        self.input_count = len(arrays)
         self.key: Hashable = signature, self.has_free_sizes
         """The key under which the next segment is cached."""
         self.done = 0
@@ -279,7 +282,7 @@ class _SegmentTracer:
         """The values that are kept only as inputs of later segments, and so may be freed. A value
         that the trace has read is not among them, since a replay needs it again. Nor is a
         loop's result, which no later segment could compute again."""
-        self._array_count = len(state.signature.specs)
+        self._array_count = state.input_count
         self._sizes = SizeTracker() if state.has_free_sizes else None
 
     def finish(self) -> list[Array]:

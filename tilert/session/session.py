@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from html import escape
-from itertools import starmap
+from itertools import count, starmap
 from os import PathLike
 from typing import Any, Self
 
@@ -12,10 +12,12 @@ import numpy as np
 
 from tilert.errors import InputError
 from tilert.formats import checked_options, open_model
+from tilert.graph.draws import run_key
 from tilert.graph.subgraphs import refuse_stand_ins
 from tilert.model.arguments import (
     Outputs,
     by_port,
+    fed_options,
     input_values,
     output_names,
     planned_inputs,
@@ -26,6 +28,7 @@ from tilert.model.wrappers import wrapped
 from tilert.ops.base import TensorSpec
 from tilert.pickling import reduced
 from tilert.profile import Profile, measure
+from tilert.region import Array
 from tilert.runtime.context import RunContext
 from tilert.runtime.copies import copy_out
 from tilert.runtime.ports import Destination, Input, PortValue, with_copies
@@ -63,6 +66,8 @@ class Session:
         unsupported: "dummy" stands dummy nodes in for unknown operators, so that the rest can be
             planned and profiled.
         spill_dir: Where tensors go that exceed the limit; by default a temporary folder on disk.
+        seed: Seeds the random operators: the n-th run then has the same bits however it is cut.
+            With None, each run draws other numbers.
     """
 
     def __init__(
@@ -78,6 +83,7 @@ class Session:
         custom_ops: Mapping[str, Any] | None = None,
         unsupported: str = "error",
         spill_dir: str | PathLike[str] | None = None,
+        seed: int | None = None,
     ) -> None:
         self._settings = Settings(
             workers,
@@ -86,14 +92,16 @@ class Session:
             winograd,
             max_tile_elements,
             folder_setting("spill_dir", spill_dir),
+            seed,
         )
         check_choice("unsupported", unsupported, "error", "dummy")
         options = checked_options(any_size, custom_ops, stand_in=unsupported == "dummy")
         self._model = open_model(model, options)
         self._engine = Engine(*self._settings.resolve(), winograd=bool(winograd))
-        self._variants: dict[tuple[bool, bool], SegmentCache[Model]] = {}
-        """A cache for each pair of `pad` and `dequantize`, which wrap the model in further
-        nodes."""
+        self._variants: dict[tuple[bool, bool, tuple[str, ...]], SegmentCache[Model]] = {}
+        """A cache for each choice of `pad` and `dequantize`, which wrap the model in further
+        nodes, and of the optional inputs that are fed."""
+        self._run_numbers = count()
         self._closed = False
 
     @property
@@ -122,7 +130,8 @@ class Session:
         Args:
             inputs: A dict, a tuple in the model's order, or one value for a model with one input.
                 A value is an array, a list, the `Path` of a file, or any object with a `shape`, a
-                `dtype` and slicing, such as a Zarr array.
+                `dtype` and slicing, such as a Zarr array. A dict may also name inputs that have a
+                default.
             outputs: The names to compute, intermediate tensors too.
             into: Where results go, in the forms of `inputs`. A file appears only when the run has
                 succeeded, and is returned opened: a .npy file as a memmap, Zarr as a Zarr array.
@@ -132,15 +141,16 @@ class Session:
             progress: True for a bar on a terminal, or a function of (done, total).
         """
         check_timeout(timeout)
-        context, segments = RunContext.of_caller(timeout), self._segments(pad, dequantize)
+        context = RunContext.of_caller(timeout)
+        segments = self._segments(pad, dequantize, fed_options(self._model, inputs))
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
-            return Outputs(self._run_segments(values, names, context, {}, segments))
-        destinations = self._destinations(into, names, inputs, values)
+            return Outputs(self._run_segments(segments, values, names, context))
+        destinations = self._destinations(segments.model, into, names, inputs, values)
         with reporting(progress) as context.progress:
             with destinations.opened(lambda _: context.remaining()) as targets:
                 results = self._run_segments(
-                    values, names, context, targets, segments, destinations.has_files
+                    segments, values, names, context, targets, destinations.has_files
                 )
                 # The mappings are dropped, since Windows cannot rename a file that is mapped.
                 results |= dict.fromkeys(targets)
@@ -151,14 +161,16 @@ class Session:
 
         Its figures count the copies that these very inputs and destinations need.
         """
-        segments, names = self._segments(pad), output_names(self._model, None)
+        segments = self._segments(pad, fed=fed_options(self._model, inputs))
+        names = output_names(self._model, None)
         given = planned_inputs(self._model if inputs is None else segments.model, inputs)
         values = [value for _, value in given]
-        destinations = self._destinations(into, names, tuple(values), values)
+        destinations = self._destinations(segments.model, into, names, tuple(values), values)
         specs = tuple(spec for spec, _ in given)
         has_files = destinations.has_files or _has_chunks(values)
         signature = RunSignature(specs, names, Placement.USUAL, has_files)
         segment, sizes = segments.first(signature, segments.model.declared_shapes)
+        values += [run_key(0, 0)] * self._model.is_random
 
         def ports(outputs: Mapping[str, TensorSpec]) -> list[PortValue]:
             written = outputs.items() if segment.final else ()
@@ -175,8 +187,10 @@ class Session:
 
     def profile(self, inputs: Any, *, runs: int = 10) -> Profile:
         """Warms up, then times every kernel call of `runs` runs of the plan that `run` uses."""
-        values, names = input_values(self._model, inputs), output_names(self._model, None)
-        return measure(partial(self._run_segments, values, names), runs)
+        segments = self._segments(fed=fed_options(self._model, inputs))
+        values, names = input_values(segments.model, inputs), output_names(self._model, None)
+        key = run_key(self._settings.seed, 0)  # These runs do not count.
+        return measure(partial(self._run_segments, segments, values, names, key=key), runs)
 
     def close(self) -> None:
         """Frees the model's memory, and stops the workers if no other Session uses them."""
@@ -192,7 +206,10 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("session", self._model, **asdict(self._settings))
+        settings = asdict(self._settings)
+        if settings["seed"] is None:  # Earlier releases can then read the pickle too.
+            del settings["seed"]
+        return reduced("session", self._model, **settings)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in asdict(self._settings).items())
@@ -203,24 +220,31 @@ class Session:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
-    def _segments(self, pad: bool = False, dequantize: bool = False) -> SegmentCache[Model]:
+    def _segments(
+        self, pad: bool = False, dequantize: bool = False, fed: tuple[str, ...] = ()
+    ) -> SegmentCache[Model]:
         """The cache for the model with these wrappers. Raises InputError once it is closed."""
         if self._closed:
             raise InputError("this Session is closed; make a new one")
-        if (key := (bool(pad), bool(dequantize))) not in self._variants:
-            model = wrapped(self._model, pad=pad, dequantize=dequantize)
+        if (key := (bool(pad), bool(dequantize), fed)) not in self._variants:
+            model = wrapped(self._model, pad=pad, dequantize=dequantize, fed=fed)
             self._variants[key] = SegmentCache(model, self._engine, plan_segment)
         return self._variants[key]
 
     def _destinations(
-        self, into: Any, names: Sequence[str], inputs: Any, opened: Sequence[Input | None]
+        self,
+        model: Model,
+        into: Any,
+        names: Sequence[str],
+        inputs: Any,
+        opened: Sequence[Input | None],
     ) -> Destinations:
         """Checks `into`, also against the inputs, so that a run cannot write over one of them.
 
         `inputs` are as the caller gave them. `opened` are the same after opening, which alone shows
         whether an input is spread over several files.
         """
-        ports = zip(self.inputs, by_port(self.inputs, inputs), opened, strict=True)
+        ports = zip(model.inputs, by_port(model.inputs, inputs), opened, strict=True)
         return Destinations(
             into,
             names,
@@ -232,16 +256,20 @@ class Session:
 
     def _run_segments(
         self,
+        segments: SegmentCache[Model],
         values: list[Input],
         names: tuple[str, ...],
         context: RunContext,
         into: Mapping[str, Destination] | None = None,
-        segments: SegmentCache[Model] | None = None,
         has_files: bool = False,
+        key: Array | None = None,
     ) -> dict[str, Any]:
-        """Runs the model on checked input values, and returns the outputs in `names`, by name."""
+        """Runs the model on checked input values, and returns the outputs in `names`, by name.
+
+        A random model takes the next run's key, unless it is given one.
+        """
         context.spill_dir = self._settings.spill_dir
-        ports = zip(values, self.inputs, strict=True)
+        ports = zip(values, segments.model.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if context.timeout is not None:
             values = [_interruptible(value, context) for value in values]
@@ -249,8 +277,9 @@ class Session:
         signature = RunSignature(specs, names, placement, has_files or _has_chunks(values))
         pending = dict(into or {})
         execute = partial(self._execute, context, pending)
+        if self._model.is_random:
+            values = [*values, next_key(self) if key is None else key]
         with guarding(values):
-            segments = segments or self._segments()
             arrays = segments.run(signature, values, execute, segments.model.declared_shapes)
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         # The outputs of a segment with strings are held whole, and are written only now.
@@ -298,6 +327,16 @@ def model_and_settings(session: Session) -> tuple[Model, Settings]:
     """
     kernels = "native" if session._engine.target.isa else "numpy"
     return session._segments().model, replace(session._settings, kernels=kernels, spill_dir=None)
+
+
+def next_key(session: Session) -> Array:
+    """Counts one more run of a Session, and gives the key of its random numbers."""
+    return run_key(session._settings.seed, next(session._run_numbers))
+
+
+def restart_count(session: Session) -> None:
+    """Makes a Session's next run count as its first. With a seed, that draws the same numbers."""
+    session._run_numbers = count()
 
 
 def arithmetic(session: Session) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilert.errors import InputError, UnsupportedError
 from tilert.formats import checked_flag, checked_path
+from tilert.graph.draws import check_seed
 from tilert.host import available_memory, cache_sizes, usable_cores
 from tilert.jit.compiler import host_isa
 from tilert.jit.isa import Isa
@@ -30,10 +31,12 @@ class Settings:
     winograd: bool
     max_tile_elements: int | None
     spill_dir: Path | None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         _check_count("workers", self.workers, 0, MAX_WORKERS)
         _check_count("max_tile_elements", self.max_tile_elements, 1, None)
+        check_seed(self.seed)
         check_choice("kernels", self.kernels, "auto", "native", "numpy")
         checked_flag("winograd", self.winograd)
         if self.memory_limit is not None:

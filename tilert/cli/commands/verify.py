@@ -1,6 +1,7 @@
 """`tilert verify`: compares a tiled run with the serial reference."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Exit, Option
@@ -42,16 +43,17 @@ def check(
     model: Model, inputs: Mapping[str, Input], execution: Execution, tolerance: float = TOLERANCE
 ) -> None:
     """Prints the verdict, and exits if it is bad."""
-    with execution.session(model) as session:
+    seed = execution.seed or 0  # Both must draw the same random numbers.
+    with replace(execution, seed=seed).session(model) as session:
         actual, plan = session.run(inputs), session.plan(inputs)
         show(f"{counted(plan.tiles, 'tile')}, computed by {describe_executor(plan)}")
-        expected = reference.run(model, inputs)
+        expected = reference.run(model, inputs, seed=seed)
         found = {name: compare(actual[name], expected[name], tolerance) for name in expected}
         for name, difference in found.items():
             verdict = "differs from" if difference.is_wrong else "matches"
             show(f'"{name}" {verdict} the reference: {difference.words}')
         if any(difference.is_wrong for difference in found.values()):
-            is_fault, explanation = explain(model, session, inputs, tolerance)
+            is_fault, explanation = explain(model, session, inputs, tolerance, seed)
             show(explanation)
             if is_fault:
                 raise Exit(FAILED)

@@ -1,6 +1,8 @@
 """An ONNX file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +23,9 @@ from tilert.model.any_size.model import SizedModel
 from tilert.model.base import Options, Port
 from tilert.ops.base import require
 from tilert.pickling import reduced
+
+FIRST_IR_WITH_DEFAULTS = 4
+"""Files of earlier IR versions had to list every weight as an input, so theirs are constants."""
 
 
 class OnnxModel(SizedModel):
@@ -59,7 +64,8 @@ class OnnxModel(SizedModel):
                 outputs[position] = replace(port, name=unused_name(port.name, taken))
                 self._repeated[outputs[position].name] = port.name
             listed.add(port.name)
-        super().__init__(inputs, outputs, options)
+        self.is_random = reader.is_random
+        super().__init__(inputs, outputs, options, self._with_defaults())
 
     @classmethod
     def from_bytes(
@@ -97,6 +103,27 @@ class OnnxModel(SizedModel):
             if not isinstance(result, Value):
                 raise UnsupportedError(f'"{name}" is not a tensor, so it cannot be an output')
         return results
+
+    def feeding(self, names: Sequence[str]) -> Self:
+        """The variant has this model's very weights, so their plans share them in memory."""
+        variant, body = copy(self), self._body
+        ports = {port.name: port for port in self.optional_inputs}
+        variant._redeclare([*self.inputs, *map(ports.pop, names)], list(ports.values()))
+        kept = {name: x for name, x in body.constants.items() if name not in names}
+        variant._body = replace(body, inputs=(*body.inputs, *names), constants=kept)
+        return variant
+
+    def _with_defaults(self) -> list[Port]:
+        """The inputs that have an initializer. One with no valid type has its initializer's."""
+        ports = {}
+        for info in (
+            self.proto.graph.input if self.proto.ir_version >= FIRST_IR_WITH_DEFAULTS else ()
+        ):
+            if default := self._body.constants.get(info.name):
+                ports[info.name] = Port(info.name, *default.spec)
+                with suppress(ModelError, UnsupportedError):
+                    ports[info.name] = port_of(info)
+        return list(ports.values())
 
     def tensor_names(self) -> Sequence[str]:
         made = [name for step in self._body.steps for name in step.outputs if name]

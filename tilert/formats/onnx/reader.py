@@ -9,13 +9,13 @@ import onnx
 from onnx import helper
 from onnx.defs import OpSchema
 
-import tilert.formats.onnx.operators  # noqa: F401
 from tilert.builder.custom import CustomOperator, checked_operator
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx import functions, schemas, stand_ins
 from tilert.formats.onnx.body import Body, BodyNode
 from tilert.formats.onnx.external import ExternalWeights
+from tilert.formats.onnx.operators.random import may_draw
 from tilert.formats.onnx.registry import IMPORTERS, Context, OnnxImporter
 from tilert.formats.onnx.tensors import constant_of, dtype_of, port_of, sparse_constant_of, text_of
 from tilert.graph.constant import Constant
@@ -57,6 +57,8 @@ class Reader:
         self._calling: list[tuple[str, str]] = []
         self._missing: set[str] = set()
         self._depth = self._nodes = 0
+        self.is_random = False
+        """Whether any node so far may draw random numbers."""
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -107,6 +109,9 @@ class Reader:
         require(len(constants) == len(stored), "two weights have the same name")
         inputs = tuple(text_of(info.name) for info in graph.input if info.name not in weights)
         outputs = tuple(text_of(info.name) for info in graph.output)
+        listed = {info.name for info in graph.input}
+        fixed = {name: x for name, x in constants.items() if name not in listed}
+        self.is_random |= any(may_draw(step, fixed) for step in steps)
         return Body(inputs, outputs, constants, steps, declared)
 
     def _step(self, node: onnx.NodeProto, opsets: Opsets, declared: dict[str, Port]) -> BodyNode:

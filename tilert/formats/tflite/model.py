@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-import tilert.formats.tflite.operators  # noqa: F401
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats.names import unused_name
 from tilert.formats.tflite.complex_numbers import without_complex
+from tilert.formats.tflite.operators.random import RANDOM_OPERATORS
 from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs
 from tilert.formats.tflite.registry import IMPORTERS
 from tilert.formats.tflite.tensors import TensorRecord
@@ -28,7 +28,10 @@ class TfliteModel(SizedModel):
         """`data` is a file's bytes, or the stash that another model has made of them."""
         self._data = data if isinstance(data, Mapping) else stash([(0, data)], len(data)) or data
         self._subgraphs = [without_complex(subgraph) for subgraph in read_subgraphs(self._data)]
-        _refuse_missing(_reachable(self._subgraphs), options)
+        reachable = _reachable(self._subgraphs)
+        _refuse_missing(reachable, options)
+        kinds = {operator.kind for subgraph in reachable for operator in subgraph.operators}
+        self.is_random = not RANDOM_OPERATORS.isdisjoint(kinds - options.custom_ops.keys())
         main = self._subgraphs[0]
         self._tensors = {x.name: x for operator in main.operators for x in operator.outputs}
         outputs, taken = [], {x.name for x in main.tensors} - {x.name for x in main.outputs}

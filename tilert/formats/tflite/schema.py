@@ -152,6 +152,7 @@ OPTIONS: dict[int, tuple[Field, ...]] = {
         Field("dilation_d", default=1),
         *_DILATIONS,
     ),
+    114: (Field("seed", "q"), Field("seed2", "q")),
     116: (_flag("approximate"),),
 }
 """The fields of each member of the union BuiltinOptions, by slot."""

@@ -1,9 +1,7 @@
-"""Activations, and Dropout."""
+"""Activations."""
 
 from collections.abc import Callable
 
-from tilert.dtypes import BOOL
-from tilert.errors import UnsupportedError
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value
 from tilert.lowering import activations, compose
@@ -70,21 +68,3 @@ def shrink(_: Context, x: Value, *, bias: float = 0, lambd: float = 0.5) -> Valu
     wide = real(x)
     above = where(wide <= lambd, 0, wide - bias)
     return compose.cast(where(wide < -lambd, wide + bias, above), x.dtype)
-
-
-@imports("Dropout")
-def dropout(
-    context: Context,
-    x: Value,
-    rate: Value | None = None,
-    training: Value | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-) -> tuple[Value, Value]:
-    """Outside training it drops nothing, whatever the ratio and the seed."""
-    graph = context.graph
-    trains = training is not None and graph.read(training)[0].any()
-    if trains and (rate is None or graph.read(rate)[0].any()):
-        raise UnsupportedError("Dropout in training mode; export the model for inference")
-    return x, compose.full(graph, x.shape, 1, BOOL if context.opset >= 10 else x.dtype)
