@@ -10,7 +10,7 @@ only builtins, NumPy's arrays and dtypes, paths, and further objects of these ki
 | "onnx" | the file's bytes, its path, options, the fingerprints of its external weights |
 | "tflite" | the file's bytes, options |
 | "graph" | input ports, output ports, calls, the tensors that a run may ask for, options |
-| "port" | name, shape, dtype, scale, zero point, the shape that `any_size` dropped |
+| "port" | name, shape, dtype, scale, zero point, the shape that `any_size` dropped, any aliases |
 | "call" | the node's name, its operator's name, arguments (tensors' names or arrays), settings |
 | "options" | `any_size`, `custom_ops`, whether dummy nodes replace unknown operators |
 | "custom_op" | the function, halo, the shape function, dtype |

@@ -76,3 +76,10 @@ def test_what_counts_as_a_difference(actual, expected, is_wrong):
 def test_a_mistake_about_random_inputs_is_explained(tilert, model, flags, message):
     model(FLOATS, CHAIN)
     assert message in tilert(f"{VERIFY} {flags}", code=2).err
+
+
+def test_a_random_model_is_held_to_the_same_numbers(tilert, model, monkeypatch):
+    model(FLOATS, 'n = RandomNormalLike(x) ["first"] a = Abs(n) ["second"] y = Sqrt(a)')
+    assert '"y" matches the reference' in tilert(VERIFY).out
+    spoil(monkeypatch, "sqrt", np.cbrt)
+    assert 'first to differ is node "second"' in tilert(f"{VERIFY} --seed 3", code=1).out

@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from tests.matching import assert_same_bits
-from tests.prediction.judging import convolutions, noise
+from tests.prediction.judging import convolutions, network, noise
 from tilert import InputError, predict
 from tilert.storage.handles import OpenArray
 
@@ -120,3 +120,15 @@ def test_a_process_that_is_killed_outright_is_resumed():
     run.join()
     y = predict(MODEL, "x.npy", "y.zarr", **options)[0]
     assert_same_bits(y[:], predict(MODEL, X, workers=0)[0])
+
+
+def test_a_random_model_is_resumed_with_its_seed_and_refused_without(writes):
+    nodes = "h = Conv(x, a) n = RandomUniformLike(h) s = Add(h, n) y = Conv<pads=[1,1,1,1]>(s, b)"
+    ports = "(float[1,1,H,W] x) => (float[1,1,H,W] y)"
+    model = network(ports, nodes, a=(8, 1, 1, 1), b=(1, 8, 3, 3))
+    with pytest.raises(InputError, match="--resume needs --seed"):
+        resumed(model=model)
+    kept = killed(writes, model=model, seed=1)
+    y = resumed(model=model, seed=1)
+    assert sum(writes) == X.size - kept < X.size
+    assert_same_bits(y[...].reshape(X.shape), predict(model, X, workers=0, seed=1)[0])

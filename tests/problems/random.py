@@ -13,7 +13,9 @@ WORDS = st.integers(-(2**63), 2**63 - 1)
 
 @problems_for(Random)
 def random_numbers(draw):
-    spec = TensorSpec((*draw(shapes(max_rank=2)), draw(channels())), draw(dtypes("float64")))
+    spec = TensorSpec(
+        (*draw(shapes(min_rank=2, max_rank=2)), draw(channels())), draw(dtypes("float64"))
+    )
     distribution = draw(st.sampled_from(get_args(Distribution)))
     op = Random(spec, distribution, draw(WORDS), draw(st.none() | WORDS))
     return Problem(op, [np.array([draw(WORDS), draw(WORDS)], np.int64)])

@@ -12,7 +12,7 @@ from tilert.cli.console import counted, say
 from tilert.cli.options import Files, Loading, ModelPath, Scaling, Shapes
 from tilert.dtypes import TEXT, kind, type_name
 from tilert.errors import InputError
-from tilert.model.arguments import by_port, fitted_shape, quoted
+from tilert.model.arguments import by_port, fitted_shape, quoted, renamed
 from tilert.model.base import Model, Port
 from tilert.prediction.inputs import Feed, read_sources
 from tilert.prediction.options import Options
@@ -75,6 +75,7 @@ def assign_files(ports: Sequence[Port], arguments: Sequence[str]) -> dict[str, L
     files = {name: path for name, path in pairs if name is not None}
     if len(files) + len(unnamed) < len(pairs):
         raise InputError("an input is given twice")
+    files = renamed(files, [port.name for port in ports], ports)
     remaining = [port.name for port in ports if port.name not in files]
     if len(unnamed) == 1 and isinstance(unnamed[0], Path) and storage.is_archive(unnamed[0]):
         if len(remaining) > 1:
@@ -101,7 +102,8 @@ def input_shapes(
         if not all(map(str.isdecimal, sizes)) or not (name or len(ports) == 1):
             raise InputError(f"--shape takes NAME=1x3x512x512, not {argument}")
         given[name or ports[0].name] = tuple(map(int, sizes))
-    shapes = by_port(ports, {port.name: None for port in ports} | given)
+    unset = dict.fromkeys(port.name for port in ports)
+    shapes = by_port(ports, unset | renamed(given, unset, ports))
     return [
         (port, _saved_shape(port, free) if shape is None else fitted_shape(port, shape))
         for port, shape in zip(ports, shapes, strict=True)

@@ -27,5 +27,7 @@ def describe_stranger(data: bytes) -> str | None:
     """What a file is, if it is one that people mistake for a model."""
     if not data:
         return "the file is empty"
+    if data[4:8] == b"ORTM":
+        return "it is in ONNX Runtime's own .ort format; load the .onnx file that it was made from"
     start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return next((what for magic, what in STRANGERS.items() if start.startswith(magic)), None)

@@ -142,6 +142,9 @@ class Graph:
         """How many more nodes loops may be unrolled into, before the trace ends with NeedsData."""
         self.is_loop_body = False
         """Whether the graph is one step of a loop, whose plans should serve the other steps too."""
+        self.windows_must_fit = False
+        """Whether a pool whose window exceeds its input is an error, even if its format allows it.
+        So it is in a search for the sizes that a model is meant for."""
         self.draws: Draws | None = None
         """What random nodes draw from now. Only a graph of a random model that is to run has it."""
         self.repeat = repeat

@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from itertools import combinations
@@ -15,7 +15,7 @@ from tilert import storage
 from tilert.dtypes import TEXT, DType, finite_range, kind, type_name, working_type
 from tilert.errors import InputError, TilertError
 from tilert.kernels.strings import is_binary, spelled
-from tilert.model.base import Model, Port, show_sizes
+from tilert.model.base import Model, Port, by_any_name, show_sizes
 from tilert.model.size_search import fits, length_axes
 from tilert.ops.base import TensorSpec
 from tilert.region import Array, Shape, Sizes
@@ -30,18 +30,22 @@ LISTED_NAMES = 20
 class Outputs(Mapping[str, Array]):
     """The arrays that a run gives, by name or by position, in the model's order."""
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = arrays
+    _ports: Sequence[Port] = ()
+    """Results that an earlier release pickled have none."""
+
+    def __init__(self, arrays: dict[str, Array], ports: Sequence[Port] = ()) -> None:
+        """An array of one of `ports` is found by any of that port's names."""
+        self._arrays, self._ports = arrays, ports
 
     def __getitem__(self, key: str | int) -> Array:
         if isinstance(key, int | np.integer):
             return list(self._arrays.values())[key]
-        if key not in self._arrays:
+        if (name := name_among(self._arrays, key, self._ports)) not in self._arrays:
             raise KeyError(f"no output is called {key!r}; there are {quoted(list(self._arrays))}")
-        return self._arrays[key]
+        return self._arrays[name]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._arrays
+        return name_among(self._arrays, key, self._ports) in self._arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -51,6 +55,24 @@ class Outputs(Mapping[str, Array]):
 
     def __repr__(self) -> str:
         return repr(self._arrays)
+
+
+def name_among(known: Container[str], name: Any, ports: Sequence[Port]) -> Any:
+    """Returns `name`, or if only another name of the same port is `known`, that one."""
+    if name in known or (port := by_any_name(ports).get(name)) is None:
+        return name
+    return next((other for other in port.names if other in known), name)
+
+
+def renamed(
+    given: Mapping[Any, Any], known: Container[str], ports: Sequence[Port]
+) -> dict[Any, Any]:
+    """Returns `given` with each key as `name_among` finds it. No port may be named twice."""
+    keys: dict[Any, Any] = {}
+    for key in given:
+        if (first := keys.setdefault(name_among(known, key, ports), key)) != key:
+            raise InputError(f'"{first}" and "{key}" are two names for one tensor: give only one')
+    return {name: given[key] for name, key in keys.items()}
 
 
 def quoted(names: Sequence[Any]) -> str:
@@ -73,6 +95,7 @@ def output_names(model: Model, wanted: str | Sequence[str] | None) -> tuple[str,
             raise InputError(
                 f'the model has no tensor called "{name}". Its outputs are {quoted(declared)}'
                 + (f"; it also has {quoted(inner)}." if inner else ".")
+                + model.naming_note
             )
     return names
 
@@ -92,13 +115,21 @@ def listed_names(wanted: Any) -> list[str]:
     return names
 
 
-def by_port(ports: Sequence[Port], given: Any, role: str = "input") -> list[Any]:
-    """Returns a value for each port, from a dict, a tuple in order, or the only port's value."""
+def by_port(ports: Sequence[Port], given: Any, role: str = "input", note: str = "") -> list[Any]:
+    """Returns a value for each port, from a dict, a tuple in order, or the only port's value.
+
+    `note` ends the error for a name that no port has.
+    """
     names = [port.name for port in ports]
     if isinstance(given, Mapping):
         known = set(names)
-        if unknown := [name for name in given if name not in known]:
-            raise InputError(f"the model has no {role} {quoted(unknown)}; it has {quoted(names)}")
+        if not known.issuperset(given):
+            given = renamed(given, known, ports)
+            if unknown := [name for name in given if name not in known]:
+                has = ", ".join(" or ".join(quoted([x]) for x in port.names) for port in ports)
+                raise InputError(
+                    f"the model has no {role} {quoted(unknown)}; it has {has or 'none'}{note}"
+                )
         if missing := [name for name in names if name not in given]:
             raise InputError(f"{role} {quoted(missing)} is missing; the model has {quoted(names)}")
         return [given[name] for name in names]
@@ -125,7 +156,7 @@ def input_values(model: Model, given: Any) -> list[Array | Source]:
 
     Nothing large is read or copied. Integers that might not fit are checked piece by piece.
     """
-    values = zip(model.inputs, by_port(model.inputs, given), strict=True)
+    values = zip(model.inputs, by_port(model.inputs, given, note=model.naming_note), strict=True)
     return [x if port.takes(x) else _range_checked(port, _fitted(port, x)) for port, x in values]
 
 

@@ -1,7 +1,7 @@
 """The Model interface: declared inputs and outputs, and a way to trace a Graph for given shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -35,14 +35,22 @@ class Port:
     zero_point: Any = None
     stored_shape: Sizes | None = field(default=None, repr=False, compare=False)
     """The shape that `any_size` dropped."""
+    aliases: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Further names that it answers to: those of a TFLite file's signatures."""
 
     def __str__(self) -> str:
         shape = "(any shape)" if self.shape is None else show_sizes(self.shape)
-        return f"{self.name}: {type_name(self.dtype)} {shape}"
+        also = f" (or {', '.join(self.aliases)})" if self.aliases else ""
+        return f"{self.name}{also}: {type_name(self.dtype)} {shape}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         quantisation = self.scale, self.zero_point
-        return reduced("port", self.name, self.shape, self.dtype, *quantisation, self.stored_shape)
+        fields = self.name, self.shape, self.dtype, *quantisation, self.stored_shape
+        return reduced("port", *fields, *[self.aliases] * bool(self.aliases))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
     def without_sizes(self) -> "Port":
         if self.shape is None:
@@ -77,6 +85,10 @@ class Port:
         return TensorSpec(tuple(size or 0 for size in self.shape), self.dtype)
 
 
+def by_any_name(ports: Iterable[Port]) -> dict[str, Port]:
+    return {name: port for port in ports for name in port.names}
+
+
 def refusal(inputs: Sequence[Value], error: ModelError) -> str:
     """The message for inputs at whose shapes a trace raised `error`."""
     given = ", ".join(f'"{x.name}" of shape {x.shape}' if x.name else str(x.shape) for x in inputs)
@@ -105,6 +117,8 @@ class Model(ABC):
 
     is_random = False
     """Whether it may draw random numbers. Its traces then have a last input for the run's key."""
+    naming_note = ""
+    """What an error adds when the caller uses a name that the model does not have."""
     optional_inputs: tuple[Port, ...] = ()
     """The inputs that have a default, which are not among `inputs`. See `feeding`."""
 
@@ -180,6 +194,7 @@ class Model(ABC):
 
         def trace(shapes: list[Shape]) -> list[Shape] | None:
             graph, inputs = Graph(), []
+            graph.windows_must_fit = True
             for port, spec, shape in zip(self.inputs, specs, shapes, strict=True):
                 inputs.append(graph.input(port.name, spec._replace(shape=shape)))
             try:

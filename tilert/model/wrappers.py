@@ -16,7 +16,7 @@ from tilert.graph.core import Graph, Value
 from tilert.lowering import compose, padding
 from tilert.lowering.quantisation import dequantise
 from tilert.model.arguments import fitted_shape
-from tilert.model.base import Model, Options, Port, refusal
+from tilert.model.base import Model, Options, Port, by_any_name, refusal
 from tilert.model.size_search import SizeSearch, length_axes
 from tilert.ops.base import TensorSpec
 from tilert.region import Shape
@@ -48,13 +48,14 @@ class Wrapper(Model):
         vars(self).pop("declared_shapes", None)  # A copy has the original's.
         super().__init__(*self._ports(), Options())
         self.options, self.is_random = model.options, model.is_random
+        self.naming_note = model.naming_note
 
 
 class Dequantised(Wrapper):
     """Gives real values for the quantised outputs."""
 
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
-        ports = {port.name: port for port in self.inner.outputs if port.scale is not None}
+        ports = by_any_name(port for port in self.inner.outputs if port.scale is not None)
         results = self.inner.build(graph, inputs, names)
         return [
             _dequantised(y, ports[name]) if name in ports else y

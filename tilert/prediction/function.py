@@ -117,5 +117,6 @@ def predict(
     for file in job.files:
         file.warn_of_losses()
     return Outputs(
-        {name: results[output] for name, output in zip(wanted, job.outputs, strict=True)}
+        {name: results[output] for name, output in zip(wanted, job.outputs, strict=True)},
+        loaded.outputs,
     )

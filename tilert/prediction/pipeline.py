@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilert.dtypes import UINT8
 from tilert.errors import InputError
 from tilert.graph.core import Graph, Value
-from tilert.model.base import Model, Port
+from tilert.model.base import Model, Port, by_any_name
 from tilert.model.wrappers import Wrapper
 from tilert.ops.base import TensorSpec
 from tilert.prediction import geometry
@@ -32,8 +32,9 @@ class Pipeline(Wrapper):
     ) -> None:
         self._steps, self._options, self._window = feed.preprocessing, options, window
         self._lead, self._traits = feed.lead, feed.traits
-        self._declared = {port.name: port for port in model.outputs}
-        self._requests = {x.name: x for x in requests or map(Request, self._declared)}
+        self._declared = by_any_name(model.outputs)
+        requests = requests or [Request(port.name) for port in model.outputs]
+        self._requests = {x.name: x for x in requests}
         self.layouts: dict[str, Layout] = {}
         """What the latest trace has found out about each output."""
         super().__init__(model)
@@ -73,8 +74,10 @@ class Pipeline(Wrapper):
             inputs.append(Port(port.name, steps.shape, steps.dtype, stored_shape=stored))
             inputs += (replace(x, name=extra_name(port.name, x.name)) for x in steps.extras)
         # Only a trace tells the type of a tensor that the model does not declare.
-        outputs = [self._declared.get(name, Port(name, None, UINT8)) for name in self._requests]
-        return inputs, outputs
+        declared = (
+            (name, self._declared.get(name, Port(name, None, UINT8))) for name in self._requests
+        )
+        return inputs, [replace(port, name=name, aliases=()) for name, port in declared]
 
     def _extras(self, given: dict[str, Value], name: str) -> dict[str, Value]:
         return {x.name: given[extra_name(name, x.name)] for x in self._steps[name].extras}

@@ -36,4 +36,6 @@ def run(
         names = output_names(loaded, outputs)
         graph = loaded.trace(specs, interpreter.evaluate, names, interpreter.repeat)
         results = spelled_like(arrays, interpreter.evaluate(graph, list(graph.outputs.values())))
-        return Outputs({name: x.copy() for name, x in zip(graph.outputs, results, strict=True)})
+        return Outputs(
+            {name: x.copy() for name, x in zip(graph.outputs, results, strict=True)}, loaded.outputs
+        )

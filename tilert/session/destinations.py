@@ -13,7 +13,8 @@ import numpy as np
 from tilert import storage
 from tilert.dtypes import kind, type_name
 from tilert.errors import InputError
-from tilert.model.arguments import quoted
+from tilert.model.arguments import quoted, renamed
+from tilert.model.base import Port
 from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.runtime.ports import Destination, FutureSlot, Output
@@ -56,8 +57,14 @@ class Destinations:
     Making one checks all that can be known without the outputs' shapes, and creates no file.
     """
 
-    def __init__(self, into: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> None:
-        """`names` are those of the outputs. `inputs` are needed to refuse writing over one."""
+    def __init__(
+        self, into: Any, names: Sequence[str], inputs: Mapping[str, Any], ports: Sequence[Port] = ()
+    ) -> None:
+        """`names` are those of the outputs. `inputs` are needed to refuse writing over one.
+
+        `into` may call an output by any name of its port among `ports`.
+        """
+        into = renamed(into, names, ports) if isinstance(into, Mapping) else into
         self._given = {name: _checked(name, x) for name, x in by_name(into, names).items()}
         _refuse_overlap(self._given, inputs)
         self.has_files = not all(isinstance(x, np.ndarray) for x in self._given.values())

@@ -145,7 +145,7 @@ class Session:
         segments = self._segments(pad, dequantize, fed_options(self._model, inputs))
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
-            return Outputs(self._run_segments(segments, values, names, context))
+            return Outputs(self._run_segments(segments, values, names, context), self.outputs)
         destinations = self._destinations(segments.model, into, names, inputs, values)
         with reporting(progress) as context.progress:
             with destinations.opened(lambda _: context.remaining()) as targets:
@@ -154,7 +154,7 @@ class Session:
                 )
                 # The mappings are dropped, since Windows cannot rename a file that is mapped.
                 results |= dict.fromkeys(targets)
-        return Outputs(results | destinations.results())
+        return Outputs(results | destinations.results(), self.outputs)
 
     def plan(self, inputs: Any = None, *, into: Any = None, pad: bool = False) -> Plan:
         """The plan for inputs or their shapes, or for the declared shapes. It runs nothing.
@@ -252,6 +252,7 @@ class Session:
                 port.name: value if isinstance(value, Source) and value.other_files else given
                 for port, given, value in ports
             },
+            self.outputs,
         )
 
     def _run_segments(

@@ -24,7 +24,22 @@ def is_the_input(actual, _, inputs):
     np.testing.assert_array_equal(actual, inputs["x"], strict=True)
 
 
+def is_a_coin_for_each_cell(actual, case, inputs):
+    """`operators/test_random.py` checks the chances."""
+    ((_, (expected,)),) = case.data_sets
+    assert (actual.shape, actual.dtype) == (inputs["x"].shape, expected.dtype)
+    assert set(actual) <= {0, 1}
+
+
+def is_dropped_or_scaled(actual, _, inputs):
+    x, kept = inputs["x"], actual != 0
+    np.testing.assert_allclose(actual, np.where(kept, x / (1 - inputs["r"]), 0), 1e-6, strict=True)
+    assert 0 < kept.sum() < x.size
+
+
 CHECKS = {
+    "bernoulli": is_a_coin_for_each_cell,
+    "training": is_dropped_or_scaled,
     "averagepool": is_as_onnx_runtime,
     "dft": is_the_inverse_transform_in_float64,
     "logsoftmax": is_the_input,
@@ -39,5 +54,4 @@ def test_a_disputed_case_gives_its_stated_value(name):
     ports = (port.name for port in case.model.graph.input)
     inputs = dict(zip(ports, map(suite.as_array, arrays), strict=True))
     for execute in suite.EXECUTORS.values():
-        (actual,) = execute(case.model, inputs).values()
-        check(actual, case, inputs)
+        check(execute(case.model, inputs)[0], case, inputs)

@@ -118,3 +118,11 @@ def test_an_empty_sequence_gives_an_empty_result():
 def test_an_invalid_model_is_refused_at_load(operator, message):
     with pytest.raises(ModelError, match=message):
         load(operator.alone()[0])
+
+
+def test_resource_variables_are_refused_with_advice():
+    handle, y = computed(type=13), computed()
+    operators = [Operator("VAR_HANDLE", [], outputs=[handle])]
+    operators.append(Operator("READ_VARIABLE", [handle], outputs=[y]))
+    with pytest.raises(UnsupportedError, match=r"(?s)READ_VARIABLE.*state as inputs and outputs"):
+        load(write(([], operators, [y])))

@@ -13,6 +13,7 @@ from tilert.formats.tflite.registry import IMPORTERS
 TESTED_BY_NAME = {
     *("IF", "WHILE", "STABLEHLO_COMPOSITE", "RFFT2D", "COMPLEX_ABS", "REAL", "IMAG"),
     *("QUANTIZE", "DENSIFY", "Convolution2DTransposeBias"),
+    *("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"),
 }
 
 

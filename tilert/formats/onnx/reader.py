@@ -27,6 +27,12 @@ from tilert.sizes import map_sizes
 Opsets: TypeAlias = dict[str, int]
 Lower: TypeAlias = Callable[..., Any]
 
+CLASSICAL_ADVICE = (
+    "\nThe domain ai.onnx.ml is for classical machine learning, such as scikit-learn's trees and "
+    "encoders, which tilert leaves out. Run the model with ONNX Runtime itself, or convert it to "
+    "tensor operators, as Hummingbird does."
+)
+
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else text_of(name)
@@ -75,6 +81,8 @@ class Reader:
             message = f"tilert does not support {', '.join(sorted(self._missing))}"
             if any(item.startswith("operator") for item in self._missing):
                 message += ". Supply an operator with custom_ops=, or export the model without it."
+            if any(item.startswith("operator ai.onnx.ml::") for item in self._missing):
+                message += CLASSICAL_ADVICE
             raise UnsupportedError(message)
 
     def body(self, graph: onnx.GraphProto, opsets: Opsets) -> Body:
@@ -173,6 +181,8 @@ class Reader:
             allowed = schema.attributes.keys()
             if op_type == "Cast":
                 dtype_of(attributes["to"])
+        if importer and (defaults := importer.only_at):
+            attributes = {k: v for k, v in attributes.items() if v != defaults.get(k)}
         unread = attributes.keys() - (importer.attributes if importer else ())
         if importer and not unread:
             for name in attributes.keys() - allowed if allowed is not None else ():

@@ -8,7 +8,7 @@ Importers that share attributes take them as `**`, and name their source with `i
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tilert.formats.importer import Function, attributes_of
@@ -48,16 +48,21 @@ class OnnxImporter(NamedTuple):
     function: Callable[..., Any]
     signature: inspect.Signature
     attributes: frozenset[str]
+    only_at: Mapping[str, Any]
+    """The attributes for features that it lacks, each with the default that leaves its feature off.
+    A node may spell that value out, and is refused with any other."""
 
 
 IMPORTERS: dict[str, OnnxImporter] = {}
 """By "OpType", or "domain::OpType" outside the default domain."""
 
 
-def imports(*op_types: str) -> Callable[[Function], Function]:
+def imports(
+    *op_types: str, only_at: Mapping[str, Any] | None = None
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         attributes = frozenset(attributes_of(function))
-        importer = OnnxImporter(function, inspect.signature(function), attributes)
+        importer = OnnxImporter(function, inspect.signature(function), attributes, only_at or {})
         IMPORTERS.update(dict.fromkeys(op_types, importer))
         return function
 

@@ -36,13 +36,16 @@ OLDEST_OPSETS = {
 EARLY_OPERATORS = {"LayerNormalization": 17}
 """ONNX Runtime's optimiser writes these into models that are older than their opset."""
 
+ONCE_EXPERIMENTAL = {"MeanVarianceNormalization": 9, "ThresholdedRelu": 10}
+"""Before these opsets they were experimental operators, whose schemas ONNX has dropped."""
+
 Option = OpSchema.FormalParameterOption
 
 
 @lru_cache(maxsize=4096)
 def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
     """None for an operator that ONNX does not define."""
-    if not defs.has(op_type, domain):
+    if not defs.has(op_type, domain) or 0 < opset < ONCE_EXPERIMENTAL.get(op_type, 0):
         return None
     if not domain and opset > defs.onnx_opset_version():
         raise UnsupportedError(f"opset {opset}")

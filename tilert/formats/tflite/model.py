@@ -1,6 +1,7 @@
 """A TFLite file as a Model: it reads the ports at load, and traces the nodes for each shape."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from tilert.formats.tflite.complex_numbers import without_complex
 from tilert.formats.tflite.operators.random import RANDOM_OPERATORS
 from tilert.formats.tflite.records import Operator, Subgraph, read_subgraphs
 from tilert.formats.tflite.registry import IMPORTERS
+from tilert.formats.tflite.signatures import aliases, note_on_others, read_signatures
 from tilert.formats.tflite.tensors import TensorRecord
 from tilert.formats.tflite.tracer import TfliteTracer
 from tilert.graph.core import Graph, Value
@@ -21,6 +23,12 @@ from tilert.pickling import reduced
 from tilert.region import Sizes
 from tilert.storage.mapping import Mapping
 from tilert.storage.stash import borrowed, give_back, stash
+
+RESOURCE_OPERATORS = frozenset({"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"})
+RESOURCE_ADVICE = (
+    ".\nThe model has resource variables, which keep state from one run to the next, and a Session "
+    "keeps none. Convert it with its state as inputs and outputs, or with its variables frozen."
+)
 
 
 class TfliteModel(SizedModel):
@@ -39,9 +47,28 @@ class TfliteModel(SizedModel):
             outputs.append(_port(tensor, unused_name(tensor.name, taken), tensor.signature))
             self._tensors[outputs[-1].name] = tensor
         inputs = [_port(tensor, tensor.name, tensor.signature or ()) for tensor in main.inputs]
-        super().__init__(inputs, outputs, options)
+        super().__init__(*self._with_signatures(inputs, outputs), options)
         if isinstance(self._data, Mapping):
             give_back(self._data)
+
+    def _with_signatures(
+        self, inputs: list[Port], outputs: list[Port]
+    ) -> tuple[list[Port], list[Port]]:
+        """Gives the ports their names in the main subgraph's signatures. A tensor's name wins."""
+        main, signatures = self._subgraphs[0], read_signatures(self._data)
+        self.naming_note = note_on_others(signatures)
+        own = [signature for signature in signatures if signature.subgraph == 0]
+        taken = aliases([x.inputs for x in own], main.tensors, {port.name for port in inputs})
+        given = aliases([x.outputs for x in own], main.tensors, self._tensors)
+        self._tensors |= {name: tensor for tensor, names in given.items() for name in names}
+
+        def named(port: Port, names: tuple[str, ...]) -> Port:
+            return replace(port, aliases=names)
+
+        return (
+            list(map(named, inputs, (taken.pop(x, ()) for x in main.inputs))),
+            list(map(named, outputs, (given.pop(x, ()) for x in main.outputs))),
+        )
 
     def lower(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
         tracer = TfliteTracer(self._subgraphs, self.options)
@@ -89,7 +116,9 @@ def _refuse_missing(subgraphs: Sequence[Subgraph], options: Options) -> None:
         for operator in subgraph.operators:
             missing.update(_missing(operator, options))
     if missing:
-        raise UnsupportedError("tilert does not support " + ", ".join(sorted(missing)))
+        has_state = any(x.kind in RESOURCE_OPERATORS for y in subgraphs for x in y.operators)
+        advice = RESOURCE_ADVICE if has_state else ""
+        raise UnsupportedError(f"tilert does not support {', '.join(sorted(missing))}{advice}")
 
 
 def _missing(operator: Operator, options: Options) -> Iterator[str]:

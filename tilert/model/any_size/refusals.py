@@ -23,6 +23,7 @@ INDEXING = ("gather", "scatter", "gridsample")
 STRETCHING = ("expand", "broadcastto", "tile")
 GIVEN_A_SHAPE = {"affinegrid": 1, "centercroppad": 1, "col2im": 1, "maxunpool": 2}
 """The input that holds the output's size."""
+NOISE_OF_A_SHAPE = ("randomnormal", "randomuniform", "randomstandardnormal")
 WITH_INTEGER_BIAS = ("conv", "fullyconnected", "gemm")
 CONTROL_FLOW = ("if", "loop", "scan", "while", "call")
 """The nodes inside them are checked one by one."""
@@ -41,6 +42,8 @@ class Refusals:
 
     def check(self, trace: Retrace, node: Node, twin: Node) -> None:
         name = node.op.rpartition(":")[2].lower().replace("_", "")
+        if name in NOISE_OF_A_SHAPE:
+            _check_noise(trace, node, twin)
         if name in CONTROL_FLOW or not node.inputs or not node.outputs:
             return
         _check_broadcast(trace, node, twin)
@@ -171,6 +174,17 @@ def _check_stretching(trace: Retrace, node: Node, twin: Node) -> None:
     for axis, size in enumerate(y.shape):
         is_kept = sizes[axis] == 1 < size == was.shape[axis] and not is_computed[axis]
         if is_kept and size in trace.stale[y.rank, axis]:
+            trace.refuse(f"its size {size}")
+
+
+def _check_noise(trace: Retrace, node: Node, twin: Node) -> None:
+    """An exporter that knows every size stores the shape of noise that is like some tensor."""
+    y, was = node.outputs[0], twin.outputs[0]
+    for axis, size in enumerate(y.shape):
+        changed = {
+            old for (_, a), (old, new) in trace.input_sizes.items() if a == axis and old != new
+        }
+        if size == was.shape[axis] > SMALL_COUNT and size in changed | trace.stale[y.rank, axis]:
             trace.refuse(f"its size {size}")
 
 

@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from tests.formats.onnx.calls import Call, Stored, floats, noise
 from tests.matching import assert_matches, assert_same_bits
-from tilert import InputError, ModelError, UnsupportedError
+from tilert import InputError, ModelError
 
 ACTIVATIONS = [
     ("Relu", {}),
@@ -127,7 +127,6 @@ def test_dividing_an_integer_by_zero_is_an_error():
         (Call("PRelu", noise(3), noise(2, 3)), ModelError, "slope"),
         (Call("Gelu", noise(3), approximate="fast"), ModelError, "fast"),
         (Call("BitCast", noise(3), to=TensorProto.INT64, opset=26), ModelError, "bits"),
-        (Call("Dropout", noise(3), np.float32(0.5), True), UnsupportedError, "training"),
     ],
 )
 def test_bad_nodes_are_refused(call, error, message):

@@ -3,8 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.onnx.calls import Call, Stored, counting, floats, ints
+import tilert
+from tests.formats.onnx.calls import (
+    Call,
+    Stored,
+    counting,
+    floats,
+    ints,
+    noise,
+    run_in_onnx_runtime,
+)
+from tests.formats.onnx.models import parse
 from tests.formats.onnx.suite import in_session
+from tests.matching import assert_matches
 from tests.problems import arrays
 from tilert import ModelError
 
@@ -159,3 +170,45 @@ def test_pools_match_onnx_runtime(op_type, data):
     types = ["float32", "int64"] if op_type == "MaxPool" else ["float32"]
     window[name] = draw(st.integers(low, high))
     Call(op_type, x, outputs=len(types), **window).assert_as_onnx_runtime(*types)
+
+
+@pytest.mark.parametrize("opset", [18, 22])
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize(
+    ("op_type", "more"),
+    [
+        ("MaxPool", {}),
+        ("LpPool", {}),
+        ("AveragePool", {}),
+        ("AveragePool", {"count_include_pad": 1}),
+    ],
+)
+def test_a_pool_larger_than_its_input_is_as_in_onnx_runtime(op_type, more, ceil_mode, opset):
+    """By the stride, it gives one partial window, an empty result or an error."""
+
+    def pool(stride):
+        window = {"kernel_shape": [7, 2], "strides": [stride, 1], "pads": [1, 0, 0, 0]}
+        call = Call(op_type, noise(1, 2, 3, 4), opset=opset, ceil_mode=ceil_mode, **window, **more)
+        return call.model(), call.inputs
+
+    for stride in 4, 3, 2:
+        expected = run_in_onnx_runtime(*pool(stride))[0]
+        assert_matches(tilert.reference.run(*pool(stride))[0], expected)
+    with pytest.raises(ModelError, match="does not fit"):
+        tilert.reference.run(*pool(1))
+
+
+def test_a_classifier_takes_a_partial_window_but_pads_for_it_and_refuses_to_see_nothing():
+    model = parse(
+        """(float[1,1,H,W] x) => (float[1,1,1,1] y) {
+            p = AveragePool<kernel_shape=[7,7], strides=[3,3]>(x) y = GlobalAveragePool(p)
+        }"""
+    )
+    session, x = tilert.Session(model, workers=0), noise(1, 1, 9, 9)
+    for size in 9, 6, 5, 8:
+        part = {"x": x[..., :size, :size]}
+        assert_matches(session.run(part)[0], run_in_onnx_runtime(model, part)[0])
+    mirrored = np.pad(x[..., :6, :6], [(0, 0), (0, 0), (0, 1), (0, 1)], "reflect")
+    assert_matches(session.run(x[..., :6, :6], pad=True)[0], session.run(mirrored)[0])
+    with pytest.raises(tilert.InputError, match=r'(?s)"p" does not fit.*\(1, 1, 7, 7\)'):
+        session.run(x[..., :3, :3])

@@ -13,6 +13,9 @@ from tilert.lowering import compose, indexing
 from tilert.lowering.functions import plus, where, widened
 from tilert.ops.base import common_type, require
 
+FEATURES_OFF = {"do_rotary": 0, "past_present_share_buffer": 0}
+"""The features of Attention and QAttention that tilert lacks."""
+
 
 @imports("com.microsoft::MultiHeadAttention")
 def multi_head(
@@ -68,7 +71,7 @@ def _kept(mask: Value, batch: int, keys: int) -> Value:
     return elementwise("and", places < ends, places >= starts[0]) if starts else places < ends
 
 
-@imports("com.microsoft::Attention")
+@imports("com.microsoft::Attention", only_at=FEATURES_OFF)
 @forwards(multi_head)
 def self_attention(
     context: Context,
@@ -80,9 +83,13 @@ def self_attention(
     score_bias: Value | None = None,
     *,
     qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,
     **settings: Any,
 ) -> list[Value]:
-    """Three products give dense queries, keys and values, where one would interleave them."""
+    """Three products give dense queries, keys and values, where one would interleave them.
+
+    `rotary_embedding_dim` has no effect without `do_rotary`.
+    """
 
     def thirds(whole: Value) -> list[Value]:
         return compose.split(whole, qkv_hidden_sizes or [whole.shape[-1] // 3] * 3, -1)
@@ -92,7 +99,7 @@ def self_attention(
     return _attend(context, parts, mask, past, score_bias, settings)
 
 
-@imports("com.microsoft::QAttention")
+@imports("com.microsoft::QAttention", only_at=FEATURES_OFF)
 @forwards(multi_head)
 def quantised_self_attention(
     context: Context,

@@ -28,7 +28,16 @@ from tilert.lowering.rotary import rotate
 from tilert.ops.base import common_type, replace_at, require
 
 
-@imports("com.microsoft::GroupQueryAttention")
+@imports(
+    "com.microsoft::GroupQueryAttention",
+    only_at={
+        "k_quant_type": "NONE",
+        "kv_cache_bit_width": 0,
+        "qk_output": 0,
+        "sliding_window_cache": 0,
+        "v_quant_type": "NONE",
+    },
+)
 def group_query_attention(
     context: Context,
     q: Value,
@@ -48,12 +57,16 @@ def group_query_attention(
     kv_num_heads: int,
     causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float = 0,
     local_window_size: int = -1,
+    q_norm_epsilon: float = 0,
+    qk_norm_epsilon: float = 0,
     rotary_interleaved: int = 0,
     scale: float = 0,
     smooth_softmax: int = 0,
     softcap: float = 0,
 ) -> list[Value]:
+    """The epsilons have no effect without norm weights."""
     if any(x is not None for x in others) or context.output_count > 3:
         raise UnsupportedError(
             "tilert does not support a quantised cache, norm weights, query_seqlens or output_qk"

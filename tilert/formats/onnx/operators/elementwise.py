@@ -5,6 +5,7 @@ from functools import partial, reduce
 from math import inf
 
 from tilert.dtypes import BOOL, finite_range, is_half, kind
+from tilert.formats.onnx.idioms import as_intended
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose, functions
@@ -69,7 +70,7 @@ def is_inf(_: Context, x: Value, *, detect_negative: int = 1, detect_positive: i
 
 @imports("Where")
 def where(_: Context, condition: Value, yes: Value, no: Value) -> Value:
-    return functions.where(condition, yes, no)
+    return as_intended(functions.where(condition, yes, no))
 
 
 @imports("Max", "Min")

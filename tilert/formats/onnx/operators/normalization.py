@@ -135,9 +135,19 @@ def rms_normalization(
 
 @imports("MeanVarianceNormalization")
 def mean_variance_normalization(
-    _: Context, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+    _: Context,
+    x: Value,
+    *,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
 ) -> Value:
-    deviation, variance = norms.centred(_working(x), axes or range(x.rank))[1:]
+    """The last two attributes are those of the experimental operator, before opset 9."""
+    axes = (0, 1, 2, 3) if across_channels else axes or range(x.rank)
+    deviation, variance = norms.centred(_working(x), axes)[1:]
+    if not normalize_variance:
+        return cast(deviation, x.dtype)
     return cast(deviation / (elementwise("sqrt", variance) + epsilon), x.dtype)
 
 

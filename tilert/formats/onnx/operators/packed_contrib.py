@@ -19,7 +19,7 @@ ROUNDS_TO_BYTES = 4
 least, and get float32, which on a CPU is no slower."""
 
 
-@imports("com.microsoft::MatMulNBits")
+@imports("com.microsoft::MatMulNBits", only_at={"weight_prepacked": 0})
 def packed_product(
     _: Context,
     a: Value,

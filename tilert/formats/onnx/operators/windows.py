@@ -7,13 +7,14 @@ from typing import Any
 from tilert.dtypes import INT64
 from tilert.formats.importer import forwards
 from tilert.formats.onnx.registry import Context, imports
-from tilert.graph.core import Value, elementwise
+from tilert.graph.core import Value, ancestors, elementwise
 from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose, indexing, upsampling
 from tilert.lowering.functions import power, widened
 from tilert.lowering.padding import pad
 from tilert.model import any_size
 from tilert.ops.base import common_type, require
+from tilert.ops.movers import Slice
 from tilert.ops.selection import MaxPoolIndices
 from tilert.region import ceil_div, dense_strides
 from tilert.sizes import maximum
@@ -48,6 +49,7 @@ def read_window(
     """The window that slides over `x`. `sizes`, a filter's, stand in for `kernel_shape`."""
     rank, sizes = x.rank - 2, kernel_shape or sizes
     require(rank > 0, "its input needs a batch axis, a channel axis and a spatial one")
+    _refuse_emptied(x)
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
     pads = pads or [0] * 2 * rank
     lengths = {len(sizes), len(strides), len(dilations), len(pads) / 2}
@@ -64,18 +66,42 @@ def read_window(
 
 
 @forwards(read_window)
-def pool_window(x: Value, *, ceil_mode: int = 0, **attributes: Any) -> Window:
-    """With `ceil_mode`, a last, partial window counts if it starts before the input ends."""
-    window = read_window(x, **attributes)
-    if not ceil_mode:
-        return window
-    slides = []
-    for slide, extent in zip(window, x.shape[2:], strict=True):
-        last = ceil_div(extent + slide.before + slide.after - slide.span, slide.stride)
-        if last * slide.stride >= extent + slide.before:
-            last -= 1
-        slides.append(slide._replace(after=maximum(0, slide.reach(last, last + 1)[1] - extent)))
-    return tuple(slides)
+def pool_window(
+    x: Value, *, ceil_mode: int = 0, **attributes: Any
+) -> tuple[Window, dict[int, slice]]:
+    """The window of a pool, and the cuts to make in its result.
+
+    With `ceil_mode`, a last, partial window counts if it starts before the input ends.
+
+    ONNX Runtime rounds the number of strides toward zero. So a window that exceeds the padded input
+    by less than one stride gives one partial result, and by less than two strides gives none. Then
+    one is computed all the same, and cut off.
+    """
+    slides, cuts = [], dict[int, slice]()
+    for axis, slide in enumerate(read_window(x, **attributes), 2):
+        extent = x.shape[axis]
+        excess = slide.span - (slide.before + extent + slide.after)
+        if 0 < excess < 2 * slide.stride and extent > 0 and not x.graph.windows_must_fit:
+            cuts |= {axis: slice(0)} if excess >= slide.stride else {}
+            slide = slide._replace(after=slide.after + excess)
+        elif ceil_mode:
+            last = ceil_div(-excess, slide.stride)
+            if last * slide.stride >= extent + slide.before:
+                last -= 1
+            slide = slide._replace(after=maximum(0, slide.reach(last, last + 1)[1] - extent))
+        slides.append(slide)
+    return tuple(slides), cuts
+
+
+def _refuse_emptied(x: Value) -> None:
+    """ONNX Runtime slides no window over the nothing that an earlier pool has left.
+
+    A classifier would go on, and answer without having seen its input.
+    """
+    for y in ancestors([x]) if 0 in x.shape[2:] else ():
+        for node in y.nodes if isinstance(y.op, Slice) and not y.spec.size else ():
+            fault = f'the window of node "{node.name}" does not fit, and has left it no cells'
+            require(not node.op.endswith("Pool"), fault)
 
 
 @imports("Conv")
@@ -180,7 +206,7 @@ def col2im(
 def max_pool(
     context: Context, x: Value, *, storage_order: int = 0, **attributes: Any
 ) -> list[Value]:
-    window = pool_window(x, **attributes)
+    window, cuts = pool_window(x, **attributes)
     image, extents = channels_last(x), x.shape[2:]
     outputs = [compose.pool(image, "max", window)]
     if context.output_count > 1:
@@ -188,7 +214,7 @@ def max_pool(
         batch, channel = (indexing.positions(context.graph, image.shape, a) for a in (0, -1))
         planes = (batch * x.shape[1] + channel) * prod(extents)
         outputs.append(context.graph.add(MaxPoolIndices(window, steps), widened(image)) + planes)
-    return [channels_first(y) for y in outputs]
+    return [compose.sliced(channels_first(y), cuts) for y in outputs]
 
 
 @imports("MaxUnpool")
@@ -208,24 +234,30 @@ def max_unpool(
 @imports("AveragePool")
 @forwards(read_window)
 def average_pool(
-    _: Context, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
+    context: Context, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Value:
-    """The padding that `ceil_mode` adds is never counted."""
-    declared = read_window(x, **attributes)
+    """The padding that `ceil_mode` adds is never counted.
+
+    Before opset 19, ONNX Runtime counts all of a window that exceeds the padded input.
+    """
+    window, cuts = pool_window(x, ceil_mode=ceil_mode, **attributes)
+    declared = read_window(x, **attributes) if ceil_mode or context.opset >= 19 else window
     counted = tuple((slide.before, slide.after) for slide in declared) if count_include_pad else ()
-    window = pool_window(x, ceil_mode=ceil_mode, **attributes)
-    return channels_first(compose.pool(channels_last(x), "average", window, counted))
+    y = compose.pool(channels_last(x), "average", window, counted)
+    return compose.sliced(channels_first(y), cuts)
 
 
 @imports("LpPool")
 @forwards(pool_window)
 def lp_pool(_: Context, x: Value, *, p: float = 2, **attributes: Any) -> Value:
-    window = pool_window(x, **attributes)
-    return channels_first(_norm(channels_last(x), p, lambda y: compose.pool(y, "sum", window)))
+    window, cuts = pool_window(x, **attributes)
+    y = _norm(channels_last(x), p, lambda y: compose.pool(y, "sum", window))
+    return compose.sliced(channels_first(y), cuts)
 
 
 @imports("GlobalLpPool")
 def global_lp_pool(_: Context, x: Value, *, p: float = 2) -> Value:
+    _refuse_emptied(x)
     return _norm(x, p, lambda y: compose.reduce(y, "sum", range(2, x.rank)))
 
 
@@ -237,5 +269,6 @@ def _norm(x: Value, p: float, total: Callable[[Value], Value]) -> Value:
 
 @imports("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(context: Context, x: Value) -> Value:
+    _refuse_emptied(x)
     is_max = context.op_type == "GlobalMaxPool"
     return compose.reduce(x, "max" if is_max else "mean", range(2, x.rank))
