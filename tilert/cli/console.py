@@ -41,9 +41,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def describe_executor(plan: Plan) -> str:
-    """Like "native kernels in 2 worker processes"."""
+def describe_executor(plan: Plan, workers: int | None) -> str:
+    """Like "native kernels in 2 worker processes". A default run need not wait for their start."""
     place = counted(plan.workers, "worker process") if plan.workers else "this process"
+    place = f"up to {place}" if plan.workers and workers is None else place
     return f"{'NumPy' if plan.kernels == 'numpy' else plan.kernels} kernels in {place}"
 
 

@@ -21,7 +21,7 @@ from tilert.runtime.ports import Inputs, Into
 from tilert.runtime.program import Program
 
 STARTING_SECONDS = 0.3
-"""About how long a worker takes to start. The calling thread does less work than that sooner."""
+"""About how long a worker takes to start. Workers that save less are not worth the wait."""
 
 
 class Lease(Ticket):
@@ -114,7 +114,8 @@ class WorkerPool:
             with lease.in_force:
                 self._users.add(user)
                 runner = self._await(lease, context)
-                may_stay = not (needs_workers or is_rigid) and executable.seconds < STARTING_SECONDS
+                saving = executable.seconds * (1 - 1 / max(lease.count, 2))
+                may_stay = not (needs_workers or is_rigid) and saving < STARTING_SECONDS
                 if may_stay and not runner.group.are_ready(lease.count):
                     return InlineRunner().run(program, inputs, context, into)
                 return runner.run(program, inputs, context, into, lease.count)

@@ -40,9 +40,12 @@ def choose_chains(
 
     No chain passes through a value in `stored`.
     """
+    return _ChainSearch(problem, budget, stored).chains() if may_gain(problem, budget) else []
+
+
+def may_gain(problem: SchedulingProblem, budget: cost.Budget) -> bool:
     threshold = min(budget.own_cache, budget.tensor)
-    worthwhile = any(value.spec.nbytes > threshold for value in problem.computed)
-    return _ChainSearch(problem, budget, stored).chains() if worthwhile else []
+    return any(value.spec.nbytes > threshold for value in problem.computed)
 
 
 class _ChainSearch:

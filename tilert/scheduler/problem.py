@@ -102,17 +102,17 @@ class SchedulingProblem:
         NumPy tiles are too dear to make more of them for workers that share a core. A custom
         operator may wait for something, and leave its core to another worker meanwhile.
         """
-        if self.target.isa is None and self.target.cores and not self._has_custom_op:
+        if self.target.isa is None and self.target.cores and not self.has_custom_op:
             workers = min(workers, self.target.cores)
         return max(workers, 1)
 
     @cached_property
-    def _has_custom_op(self) -> bool:
+    def has_custom_op(self) -> bool:
         return any(x.op and x.op.untrusted for x in self.computed)
 
     def _worker_count(self) -> int:
         """Nothing tells how long a custom operator takes, so that gets all workers."""
-        if self.target.min_workers is None or self._has_custom_op:
+        if self.target.min_workers is None or self.has_custom_op:
             return self.target.workers
         infos = [self.info(x) for x in self.computed if x.spec.size]
         return self.target.workers_for(sum(uncut(x).seconds - x.speed.call_seconds for x in infos))

@@ -6,7 +6,7 @@ from tilert.errors import MemoryLimitError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Graph, Value
 from tilert.scheduler.candidate import SPILL_RESERVE, CandidatePlan
-from tilert.scheduler.chain_search import choose_chains
+from tilert.scheduler.chain_cache import cached_chains
 from tilert.scheduler.cost import DISK, Budget
 from tilert.scheduler.demand import cropped
 from tilert.scheduler.plan import Plan, show_bytes
@@ -89,7 +89,7 @@ def _candidate(problem: SchedulingProblem, budget: Budget) -> CandidatePlan:
     """Breaks any chain that the estimate misjudged, and gives workers less until the plan fits."""
     stored: set[Value] = set()
     for _ in range(2 * RETRIES):
-        candidate = CandidatePlan(problem, choose_chains(problem, budget, stored), budget)
+        candidate = CandidatePlan(problem, cached_chains(problem, budget, stored), budget)
         if misjudged := candidate.misjudged():
             stored.update(misjudged)
         elif candidate.fits or budget.worker <= MIN_CHAIN_BYTES:

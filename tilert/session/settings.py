@@ -59,13 +59,20 @@ class Settings:
             isa=None if self.kernels == "numpy" else isa,
             max_tile_elements=self.max_tile_elements and int(self.max_tile_elements),
             min_workers=0 if self.workers is None else None,
-            memory_limit=available_memory() // 2
+            memory_limit=_default_limit()
             if self.memory_limit is None
             else parse_bytes(self.memory_limit),
             caches=cache_sizes(),
             cores=usable_cores(),
         )
         return target, isa
+
+
+def _default_limit() -> int:
+    """Half of the available memory, cut to four binary digits so that plans repeat."""
+    limit = available_memory() // 2
+    dropped = max(limit.bit_length() - 4, 0)
+    return limit >> dropped << dropped
 
 
 def parse_bytes(limit: Any) -> int:

@@ -20,6 +20,7 @@ from tilert.prediction.options import Options
 from tilert.prediction.predictor import Predictor
 from tilert.region import Array
 from tilert.scheduler.plan import show_bytes
+from tilert.session.session import model_and_settings
 from tilert.storage.urls import Location
 
 PATCH_NOTE = "blending overlapping patches; that is not the model's result for the whole input"
@@ -197,7 +198,7 @@ class _Runner:
             if plan.disk_bytes:
                 say(f"using {show_bytes(plan.disk_bytes)} of temporary disk space")
             results = session.run(feed.arrays, into=into, progress=True)
-            executor = describe_executor(plan)
+            executor = describe_executor(plan, model_and_settings(session)[1].workers)
         say(f"computed by {executor}, in {perf_counter() - start:.3g} s")
         if printed and heading:
             show(f"{heading}:")
