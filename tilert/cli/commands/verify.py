@@ -46,7 +46,9 @@ def check(
     seed = execution.seed or 0  # Both must draw the same random numbers.
     with replace(execution, seed=seed).session(model) as session:
         actual, plan = session.run(inputs), session.plan(inputs)
-        show(f"{counted(plan.tiles, 'tile')}, computed by {describe_executor(plan)}")
+        show(
+            f"{counted(plan.tiles, 'tile')}, computed by {describe_executor(plan, execution.workers)}"
+        )
         expected = reference.run(model, inputs, seed=seed)
         found = {name: compare(actual[name], expected[name], tolerance) for name in expected}
         for name, difference in found.items():
