@@ -44,9 +44,8 @@ def check(
     """Prints the verdict, and exits if it is bad."""
     with execution.session(model) as session:
         actual, plan = session.run(inputs), session.plan(inputs)
-        show(
-            f"{counted(plan.tiles, 'tile')}, computed by {describe_executor(plan, execution.workers)}"
-        )
+        executor = describe_executor(plan, execution.workers)
+        show(f"{counted(plan.tiles, 'tile')}, computed by {executor}")
         expected = reference.run(model, inputs)
         found = {name: compare(actual[name], expected[name], tolerance) for name in expected}
         for name, difference in found.items():
