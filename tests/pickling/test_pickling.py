@@ -60,14 +60,20 @@ def test_a_module_that_never_existed_is_not_served():
         import tilert.graph.missing  # noqa: F401
 
 
-def test_the_graph_for_fixtures_uses_every_operator_of_the_builder():
-    ops = set()
+def test_every_operator_of_the_builder_is_in_the_fixtures_or_is_pickled_here():
+    """The fixtures hold only those that the first release had."""
+    ops, later = set(), tilert.Graph()
+    x = later.input("x", (2, 3))
+    later.output(later.where(x > 0, x, later.min(x))[1, ::-1])
+    copy = pickle.loads(pickle.dumps(tilert.Session(later, workers=0, kernels="numpy")))
+    assert copy.run([[1.0, -5, 3], [4, -1, 6]])[0].tolist() == [6, -5, 4]
 
     class Visitor:
         def visit(self, node):
             ops.add(node.op)
 
-    cases.graph().accept(Visitor())
+    for graph in cases.graph(), later:
+        graph.accept(Visitor())
     assert ops == set(LOWERINGS)
 
 

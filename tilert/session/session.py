@@ -145,12 +145,12 @@ class Session:
         segments = self._segments(pad, dequantize, fed_options(self._model, inputs))
         names, values = output_names(self._model, outputs), input_values(segments.model, inputs)
         if into is None and progress is None:
-            return Outputs(self._run_segments(segments, values, names, context), self.outputs)
+            return Outputs(self._run_segments(values, names, context, {}, segments), self.outputs)
         destinations = self._destinations(segments.model, into, names, inputs, values)
         with reporting(progress) as context.progress:
             with destinations.opened(lambda _: context.remaining()) as targets:
                 results = self._run_segments(
-                    segments, values, names, context, targets, destinations.has_files
+                    values, names, context, targets, segments, destinations.has_files
                 )
                 # The mappings are dropped, since Windows cannot rename a file that is mapped.
                 results |= dict.fromkeys(targets)
@@ -190,7 +190,7 @@ class Session:
         segments = self._segments(fed=fed_options(self._model, inputs))
         values, names = input_values(segments.model, inputs), output_names(self._model, None)
         key = run_key(self._settings.seed, 0)  # These runs do not count.
-        return measure(partial(self._run_segments, segments, values, names, key=key), runs)
+        return measure(partial(self._run_segments, values, names, segments=segments, key=key), runs)
 
     def close(self) -> None:
         """Frees the model's memory, and stops the workers if no other Session uses them."""
@@ -257,11 +257,11 @@ class Session:
 
     def _run_segments(
         self,
-        segments: SegmentCache[Model],
         values: list[Input],
         names: tuple[str, ...],
         context: RunContext,
         into: Mapping[str, Destination] | None = None,
+        segments: SegmentCache[Model] | None = None,
         has_files: bool = False,
         key: Array | None = None,
     ) -> dict[str, Any]:
@@ -270,6 +270,7 @@ class Session:
         A random model takes the next run's key, unless it is given one.
         """
         context.spill_dir = self._settings.spill_dir
+        segments = segments or self._segments()
         ports = zip(values, segments.model.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if context.timeout is not None:
