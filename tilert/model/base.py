@@ -1,7 +1,7 @@
 """The Model interface: declared inputs and outputs, and a way to trace a Graph for given shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -13,6 +13,7 @@ from tilert.dtypes import TEXT, DType, type_name
 from tilert.errors import InputError, ModelError, TilertError
 from tilert.forking import cached_property
 from tilert.graph.core import SHORT_LOOP_NODES, Evaluate, Graph, NeedsData, Repeat, Value
+from tilert.graph.draws import add_key_input
 from tilert.graph.free_sizes import Declared
 from tilert.model.size_search import SizeSearch
 from tilert.ops.base import TensorSpec
@@ -34,14 +35,22 @@ class Port:
     zero_point: Any = None
     stored_shape: Sizes | None = field(default=None, repr=False, compare=False)
     """The shape that `any_size` dropped."""
+    aliases: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Further names that it answers to: those of a TFLite file's signatures."""
 
     def __str__(self) -> str:
         shape = "(any shape)" if self.shape is None else show_sizes(self.shape)
-        return f"{self.name}: {type_name(self.dtype)} {shape}"
+        also = f" (or {', '.join(self.aliases)})" if self.aliases else ""
+        return f"{self.name}{also}: {type_name(self.dtype)} {shape}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         quantisation = self.scale, self.zero_point
-        return reduced("port", self.name, self.shape, self.dtype, *quantisation, self.stored_shape)
+        fields = self.name, self.shape, self.dtype, *quantisation, self.stored_shape
+        return reduced("port", *fields, *[self.aliases] * bool(self.aliases))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
     def without_sizes(self) -> "Port":
         if self.shape is None:
@@ -76,6 +85,10 @@ class Port:
         return TensorSpec(tuple(size or 0 for size in self.shape), self.dtype)
 
 
+def by_any_name(ports: Iterable[Port]) -> dict[str, Port]:
+    return {name: port for port in ports for name in port.names}
+
+
 def refusal(inputs: Sequence[Value], error: ModelError) -> str:
     """The message for inputs at whose shapes a trace raised `error`."""
     given = ", ".join(f'"{x.name}" of shape {x.shape}' if x.name else str(x.shape) for x in inputs)
@@ -102,10 +115,25 @@ class Options:
 class Model(ABC):
     """A file or a built graph. It never changes, and can be pickled."""
 
-    def __init__(self, inputs: Sequence[Port], outputs: Sequence[Port], options: Options) -> None:
+    is_random = False
+    """Whether it may draw random numbers. Its traces then have a last input for the run's key."""
+    naming_note = ""
+    """What an error adds when the caller uses a name that the model does not have."""
+    optional_inputs: tuple[Port, ...] = ()
+    """The inputs that have a default, which are not among `inputs`. See `feeding`."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        options: Options,
+        optional_inputs: Sequence[Port] = (),
+    ) -> None:
         self.options = options
-        self.inputs = tuple(port.without_sizes() if options.any_size else port for port in inputs)
-        self.outputs = tuple(port.without_sizes() if options.any_size else port for port in outputs)
+        self.inputs, self.outputs, self.optional_inputs = (
+            tuple(port.without_sizes() if options.any_size else port for port in ports)
+            for ports in (inputs, outputs, optional_inputs)
+        )
 
     @abstractmethod
     def build(self, graph: Graph, inputs: Sequence[Value], names: Sequence[str]) -> list[Value]:
@@ -118,6 +146,15 @@ class Model(ABC):
     @abstractmethod
     def with_options(self, options: Options) -> Self:
         """The same model, read with other options."""
+
+    def feeding(self, names: Sequence[str]) -> Self:
+        """The same model, with these of its `optional_inputs` added to the end of its `inputs`."""
+        raise AssertionError("a model with optional inputs must define how they are fed")
+
+    def _redeclare(self, inputs: Sequence[Port], optional_inputs: Sequence[Port]) -> None:
+        """Gives a copy of a model other inputs."""
+        self.inputs, self.optional_inputs = tuple(inputs), tuple(optional_inputs)
+        vars(self).pop("declared_shapes", None)
 
     @cached_property
     def declared_shapes(self) -> Declared | None:
@@ -140,6 +177,8 @@ class Model(ABC):
         self, graph: Graph, specs: Sequence[TensorSpec], names: Sequence[str] | None = None
     ) -> Graph:
         inputs = [graph.input(p.name, spec) for p, spec in zip(self.inputs, specs, strict=True)]
+        if self.is_random:
+            add_key_input(graph)
         names = [port.name for port in self.outputs] if names is None else names
         try:
             graph.outputs = dict(zip(names, self.build(graph, inputs, names), strict=True))
@@ -155,6 +194,7 @@ class Model(ABC):
 
         def trace(shapes: list[Shape]) -> list[Shape] | None:
             graph, inputs = Graph(), []
+            graph.windows_must_fit = True
             for port, spec, shape in zip(self.inputs, specs, shapes, strict=True):
                 inputs.append(graph.input(port.name, spec._replace(shape=shape)))
             try:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilert.errors import InputError, UnsupportedError
 from tilert.formats import checked_flag, checked_path
+from tilert.graph.draws import check_seed
 from tilert.host import available_memory, cache_sizes, usable_cores
 from tilert.jit.compiler import host_isa
 from tilert.jit.isa import Isa
@@ -30,10 +31,12 @@ class Settings:
     winograd: bool
     max_tile_elements: int | None
     spill_dir: Path | None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         _check_count("workers", self.workers, 0, MAX_WORKERS)
         _check_count("max_tile_elements", self.max_tile_elements, 1, None)
+        check_seed(self.seed)
         check_choice("kernels", self.kernels, "auto", "native", "numpy")
         checked_flag("winograd", self.winograd)
         if self.memory_limit is not None:
@@ -59,13 +62,20 @@ class Settings:
             isa=None if self.kernels == "numpy" else isa,
             max_tile_elements=self.max_tile_elements and int(self.max_tile_elements),
             min_workers=0 if self.workers is None else None,
-            memory_limit=available_memory() // 2
+            memory_limit=_default_limit()
             if self.memory_limit is None
             else parse_bytes(self.memory_limit),
             caches=cache_sizes(),
             cores=usable_cores(),
         )
         return target, isa
+
+
+def _default_limit() -> int:
+    """Half of the available memory, cut to four binary digits so that plans repeat."""
+    limit = available_memory() // 2
+    dropped = max(limit.bit_length() - 4, 0)
+    return limit >> dropped << dropped
 
 
 def parse_bytes(limit: Any) -> int:

@@ -9,13 +9,13 @@ import onnx
 from onnx import helper
 from onnx.defs import OpSchema
 
-import tilert.formats.onnx.operators  # noqa: F401
 from tilert.builder.custom import CustomOperator, checked_operator
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx import functions, schemas, stand_ins
 from tilert.formats.onnx.body import Body, BodyNode
 from tilert.formats.onnx.external import ExternalWeights
+from tilert.formats.onnx.operators.random import may_draw
 from tilert.formats.onnx.registry import IMPORTERS, Context, OnnxImporter
 from tilert.formats.onnx.tensors import constant_of, dtype_of, port_of, sparse_constant_of, text_of
 from tilert.graph.constant import Constant
@@ -26,6 +26,12 @@ from tilert.sizes import map_sizes
 
 Opsets: TypeAlias = dict[str, int]
 Lower: TypeAlias = Callable[..., Any]
+
+CLASSICAL_ADVICE = (
+    "\nThe domain ai.onnx.ml is for classical machine learning, such as scikit-learn's trees and "
+    "encoders, which tilert leaves out. Run the model with ONNX Runtime itself, or convert it to "
+    "tensor operators, as Hummingbird does."
+)
 
 
 def domain_of(name: str) -> str:
@@ -57,6 +63,8 @@ class Reader:
         self._calling: list[tuple[str, str]] = []
         self._missing: set[str] = set()
         self._depth = self._nodes = 0
+        self.is_random = False
+        """Whether any node so far may draw random numbers."""
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -73,6 +81,8 @@ class Reader:
             message = f"tilert does not support {', '.join(sorted(self._missing))}"
             if any(item.startswith("operator") for item in self._missing):
                 message += ". Supply an operator with custom_ops=, or export the model without it."
+            if any(item.startswith("operator ai.onnx.ml::") for item in self._missing):
+                message += CLASSICAL_ADVICE
             raise UnsupportedError(message)
 
     def body(self, graph: onnx.GraphProto, opsets: Opsets) -> Body:
@@ -107,6 +117,9 @@ class Reader:
         require(len(constants) == len(stored), "two weights have the same name")
         inputs = tuple(text_of(info.name) for info in graph.input if info.name not in weights)
         outputs = tuple(text_of(info.name) for info in graph.output)
+        listed = {info.name for info in graph.input}
+        fixed = {name: x for name, x in constants.items() if name not in listed}
+        self.is_random |= any(may_draw(step, fixed) for step in steps)
         return Body(inputs, outputs, constants, steps, declared)
 
     def _step(self, node: onnx.NodeProto, opsets: Opsets, declared: dict[str, Port]) -> BodyNode:
@@ -168,6 +181,8 @@ class Reader:
             allowed = schema.attributes.keys()
             if op_type == "Cast":
                 dtype_of(attributes["to"])
+        if importer and (defaults := importer.only_at):
+            attributes = {k: v for k, v in attributes.items() if v != defaults.get(k)}
         unread = attributes.keys() - (importer.attributes if importer else ())
         if importer and not unread:
             for name in attributes.keys() - allowed if allowed is not None else ():
