@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv/oldest
+CLIENTS := .venv/clients
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest test-clients lint bench
 
 demo: .venv/has-tilert
 	$(BIN)/tilert demo
@@ -13,6 +14,10 @@ test: .venv/has-dev
 # The tests on the oldest release of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/has-test
 	$(OLDEST)/bin/pytest -n auto
+
+# Real programs written for ONNX Runtime. They need gigabytes, and download their models.
+test-clients: $(CLIENTS)/has-clients
+	$(CLIENTS)/bin/pytest tests/clients
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -43,4 +48,9 @@ $(OLDEST)/has-test: pyproject.toml .ci/oldest.py
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[test]'
+	touch $@
+
+$(CLIENTS)/has-clients: pyproject.toml
+	$(PYTHON) -m venv $(CLIENTS)
+	$(CLIENTS)/bin/pip install --quiet --editable '.[clients]'
 	touch $@

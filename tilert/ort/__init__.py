@@ -2,7 +2,7 @@
 
 | modules | their job |
 |---|---|
-| `inference_session`, `io_binding`, `values`, `devices`, `options` | the classes that programs use |
+| `inference_session`, `io_binding`, `values`, `devices`, `options` | the public classes |
 | `environment`, `exceptions`, `capi/` | the functions, errors and submodules beside them |
 | `loading`, `saving`, `description`, `metadata` | reading, writing and describing a model |
 | `runner`, `feeds`, `faults`, `profiling`, `background` | a run, on a `tilert.Session` |
@@ -35,7 +35,7 @@ from tilert.ort.environment import (
     set_seed,
 )
 from tilert.ort.inference_session import InferenceSession
-from tilert.ort.installation import install, tool_package
+from tilert.ort.installation import install
 from tilert.ort.io_binding import IOBinding, SessionIOBinding
 from tilert.ort.metadata import ModelMetadata, NodeArg
 from tilert.ort.options import (
@@ -45,6 +45,7 @@ from tilert.ort.options import (
     RunOptions,
     SessionOptions,
 )
+from tilert.ort.real_package import real_submodule
 from tilert.ort.values import OrtValue, copy_tensors
 
 __all__ = [
@@ -92,6 +93,4 @@ for _public in map(globals().get, __all__):
 
 def __getattr__(name: str) -> ModuleType:
     """Serves `from onnxruntime import quantization`, which Python looks for under this name."""
-    if package := tool_package(name):
-        return package
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return real_submodule(f"onnxruntime.{name}")

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
 from typing import Any
 
 from tilert.ort import real_package
@@ -45,14 +44,6 @@ def install() -> None:
     if _ModuleFinder not in sys.meta_path:
         sys.meta_path.insert(0, _ModuleFinder)
         sys.meta_path.append(_DistributionFinder)
-
-
-def tool_package(name: str) -> ModuleType | None:
-    """Imports `onnxruntime.<name>` from the real package, if that has it and `install` was called."""
-    if real_package.is_replaced() and name.isidentifier() and not name.startswith("_"):
-        if real_package.find_submodule(full_name := f"{NAME}.{name}"):
-            return import_module(full_name)
-    return None
 
 
 class _ModuleFinder:

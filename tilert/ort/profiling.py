@@ -72,7 +72,7 @@ class Profiler:
         events += list(self._events_of(name, TimedRun(start, plans, time.perf_counter_ns())))
 
     def finish(self) -> str:
-        """Writes the file, and returns its name. That is "" the next time, and in a forked child."""
+        """Writes the file, and returns its name, or "" the next time and in a forked child."""
         events, self._events = self._events, None
         if events is None or os.getpid() != self._process:
             return ""

@@ -6,6 +6,7 @@ inference. Those are Python code that edits models, and tilert has no counterpar
 
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -39,13 +40,21 @@ def find_submodule(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name, [str(Path(folder, *packages)) for folder in folders()])
 
 
+def real_submodule(name: str) -> ModuleType:
+    """Imports a module of the real package that is asked for as an attribute of its parent."""
+    parent, _, last = name.rpartition(".")
+    if is_replaced() and not last.startswith("_") and find_submodule(name):
+        return import_module(name)
+    raise AttributeError(f"tilert's {parent} has no attribute {last!r}")
+
+
 def native_member(name: str) -> object:
     """A function that the real package's tools take from its library, such as a quantiser."""
     module = _native_module() if is_replaced() and not name.startswith("_") else None
     member = getattr(module, name, None)
     if callable(member) and not isinstance(member, type):
         return member
-    raise AttributeError(f"tilert.ort.capi has no attribute {name!r}")
+    raise AttributeError(f"tilert's {NAME}.capi has no attribute {name!r}")
 
 
 @cache

@@ -22,8 +22,8 @@ from tilert.storage.atomic import replacing
 FORMAT = "session.save_model_format"
 WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 LEAST_BYTES = "session.optimized_model_external_initializers_min_size_in_bytes"
-"""Configuration entries: "ONNX" or "ORT", a file beside the model for its weights, and the size from
-which a weight goes there."""
+"""Configuration entries: "ONNX" or "ORT", a file beside the model for its weights, and the size
+from which a weight goes there."""
 USUAL_LEAST_BYTES = 1024
 EMBEDDED_BYTES = 2**31 - 2**26
 """The most bytes of weights that the model's own file takes. Protobuf's limit is 2 GiB in all."""
