@@ -19,11 +19,13 @@ NAMES = {
     "tilert.reference": "run",
     "tilert.dask": "run",
     "tilert.onnx_backend": "is_compatible prepare run_model run_node supports_device",
-    "tilert.ort": "ExecutionMode ExecutionOrder GraphOptimizationLevel InferenceSession "
-    "ModelMetadata NodeArg RunOptions SessionOptions disable_telemetry_events "
-    "enable_telemetry_events get_all_providers get_available_providers get_device "
-    "get_version_string preload_dlls set_default_logger_severity set_default_logger_verbosity "
-    "set_seed",
+    "tilert.ort": "ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding "
+    "InferenceSession ModelMetadata NodeArg OrtAllocatorType OrtArenaCfg OrtDevice OrtMemType "
+    "OrtMemoryInfo OrtValue RunOptions SessionIOBinding SessionOptions copy_tensors "
+    "create_and_register_allocator disable_telemetry_events enable_telemetry_events "
+    "get_all_providers get_available_providers get_build_info get_device get_version_string "
+    "has_collective_ops install preload_dlls set_default_logger_severity "
+    "set_default_logger_verbosity set_global_thread_pool_sizes set_seed",
 }
 
 WINDOW = "*, stride=None, padding='valid', activation=None, name=None"

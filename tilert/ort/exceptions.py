@@ -91,7 +91,7 @@ def restore(
 
 
 @cache
-def _joined(kind: type[Exception], own: type[TilertError]) -> type[TilertError]:
+def _joined(kind: type, own: type) -> type[TilertError]:
     def reduce(error: TilertError) -> tuple[Any, ...]:
         return restore, (kind, own, error.args, vars(error))
 

@@ -77,7 +77,7 @@ def _tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
     graphs = [proto.graph]
     nodes = [node for function in proto.functions for node in function.node]
     while graphs or nodes:
-        sparse = []
+        sparse: list[onnx.SparseTensorProto] = []
         if graphs:
             graph = graphs.pop()
             yield from graph.initializer
