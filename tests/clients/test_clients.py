@@ -27,7 +27,8 @@ def has_many_tokens(*texts):
 
 
 def has_distinct_vectors(documents, queries):
-    return (documents.shape, queries.shape) == ((256, 384), (32, 384)) and documents.std(0).all()
+    has_shapes = (documents.shape, queries.shape) == ((256, 384), (32, 384))
+    return has_shapes and (queries @ documents.T).min() < 0.5 < (queries @ documents.T).max()
 
 
 def is_loud(*sounds):

@@ -78,7 +78,7 @@ def also(kind: type[Exception], error: TilertError) -> TilertError:
     if isinstance(error, kind):
         return error
     own = getattr(error, "_tilert_class", type(error))
-    return restore(kind, own, error.args, vars(error))
+    return restore(kind, own, error.args, vars(error)).with_traceback(error.__traceback__)
 
 
 def restore(
