@@ -81,9 +81,7 @@ def also(kind: type[Exception], error: TilertError) -> TilertError:
     return restore(kind, own, error.args, vars(error)).with_traceback(error.__traceback__)
 
 
-def restore(
-    kind: type[Exception], own: type[TilertError], args: tuple[Any, ...], state: dict[str, Any]
-) -> TilertError:
+def restore(kind: type, own: type, args: tuple[Any, ...], state: dict[str, Any]) -> TilertError:
     """Makes an error of both classes. Pickles call this by name."""
     error = _joined(kind, own)(*args)
     vars(error).update(state)
