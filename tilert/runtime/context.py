@@ -71,6 +71,10 @@ class RunContext:
         """The context of a run that begins now, and that `cancelled_when` applies to."""
         return cls(timeout, is_cancelled=_is_cancelled.get())
 
+    def is_plain(self) -> bool:
+        """Whether the run has no timeout, and is neither timed nor watched."""
+        return self.timeout is None and self.timed_plans is None and self.progress is None
+
     def remaining(self) -> float | None:
         """The seconds left, or None without a timeout. Raises RunTimeout once they have run out."""
         if self.is_cancelled and self.is_cancelled():

@@ -12,7 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from tilert.graph.constant import Constant
-from tilert.graph.core import Graph, Value
+from tilert.graph.core import Graph, Value, ancestors
 from tilert.ops.base import WHOLE
 from tilert.ops.indexing import Scatter
 from tilert.ops.movers import Mover
@@ -21,13 +21,14 @@ from tilert.region import ceil_div
 from tilert.scheduler import cost
 from tilert.scheduler.aliases import is_likely_view
 from tilert.scheduler.candidate import CandidatePlan
+from tilert.scheduler.memo import node_info
 from tilert.scheduler.node_cuts import MAX_TILE_SECONDS, uncut
 from tilert.scheduler.plan import Plan
 from tilert.scheduler.problem import SECONDS_WORTH_A_WORKER, SchedulingProblem, Target
 from tilert.scheduler.schedule import first_budget
 from tilert.scheduler.tiled_job import TiledJob
 from tilert.scheduler.time_blocks import NUMPY_ROW_SECONDS
-from tilert.sizes import current, is_free, maximum
+from tilert.sizes import current, is_free, map_sizes, maximum
 
 PER_SECOND = 10**12
 LONGEST_TILE_SECONDS = 4 * MAX_TILE_SECONDS
@@ -56,6 +57,22 @@ def prospects(graph: Graph, target: Target) -> Prospects:
 
     saving = traffic(own_cache, cost.SHARED_CACHE) + traffic(shared_cache // 4, cost.MEMORY)
     return Prospects(sum(_work(problem, x) for x in stored), saving)
+
+
+def folded_seconds(graph: Graph, target: Target) -> float:
+    """The time of the NumPy calls that depend on sizes alone, such as those that make a table of
+    positions. In a plan of one shape their results are constants."""
+    seconds, from_data = 0.0, set[Value]()
+    for x in ancestors(graph.outputs.values()):
+        if x.constant:
+            continue
+        if not (x.op and x.op.foldable) or not from_data.isdisjoint(x.inputs):
+            from_data.add(x)
+        else:
+            op, specs = map_sizes(current, (x.op, (x.spec, *x.input_specs)))
+            info = node_info(op, specs, target.isa is not None)
+            seconds += 0 if info.launch else info.speed.call_seconds
+    return seconds
 
 
 def schedule_flexibly(graph: Graph, target: Target) -> tuple[Plan, dict[bytes, Constant]] | None:

@@ -59,6 +59,10 @@ class ShapePlan:
         flexible = self.scheduled.flexible
         return flexible.filled(self.outline, self._values) if flexible else self.outline
 
+    @property
+    def made_program(self) -> Program | None:
+        return self._program
+
     def program(self, engine: Engine, context: RunContext) -> Program:
         if self._program is None:
             executable = self.scheduled.executable(engine, context)

@@ -24,7 +24,7 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.memory import memory_for
 from tilert.runtime.ports import port_specs, runs_in_workers
 from tilert.runtime.program import Program
-from tilert.scheduler.flexible import PER_SECOND, prospects, schedule_flexibly
+from tilert.scheduler.flexible import PER_SECOND, folded_seconds, prospects, schedule_flexibly
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
@@ -109,6 +109,7 @@ class GraphPlans:
         assert graph.sizes
         self._graph, self._traced = graph, tuple(graph.sizes.values)
         self._estimator: Evaluator | None = None
+        self._folded_seconds = 0.0
         self._ranges: list[Scheduled] = []
         """The flexible plans, the latest first."""
         self._own, self._served = Recent(KEPT_SHAPES), Recent(KEPT_SHAPES)
@@ -125,6 +126,11 @@ class GraphPlans:
         """
         choice = self._only or self._choose(tuple(values), context)
         return choice.program(self._engine, context)
+
+    def settled(self, values: Sequence[int]) -> Program | None:
+        """The program that has run this shape, if all its later runs will take that too."""
+        choice = self._only if self._is_fixed else self._own.get(tuple(values))
+        return choice.made_program if choice else None
 
     def graph_at(self, values: Sequence[int]) -> Graph:
         """The optimised graph in plain numbers, which must not be changed."""
@@ -165,28 +171,42 @@ class GraphPlans:
                 self._own.move_to_end(shape)
                 return choice
             earlier, choice = self._runs.get(shape, 0), self._served.get(shape)
-        with _planning():
-            graph, is_worth_a_plan = None, False
-            if not (self._own or self._ranges):
-                work, saving = prospects(graph := self.graph_at(shape), self._target)
-                is_worth_a_plan = saving >= NOTICEABLE_SAVING * work
-                if run:
-                    self._warm((work - saving) / PER_SECOND)
-            else:
-                work, saving = self._prospects(shape)
-            seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
-            if is_worth_a_plan or (earlier + 1) * seconds >= self.planning_seconds:
-                choice = None
-            elif choice is None:
-                choice = self._within_a_range(shape)
-            is_own = choice is None
-            if choice is None:
-                choice = self.plan_alone(graph or self.graph_at(shape))
+        if not (self._own or self._ranges):
+            choice, is_own = self._first_choice(shape, is_run=run is not None)
+        else:
+            is_own = self._has_repaid_a_plan(self._prospects(shape), earlier + 1)
+            if is_own or choice is None:
+                choice, is_own = self._new_choice(shape, is_own)
         with self._engine.lock:
             (self._own if is_own else self._served).put(shape, choice)
             is_counted = run is not None and run.timed_plans is None
             self._runs.put(shape, 0 if is_own else earlier + is_counted)
         return choice
+
+    def _first_choice(self, shape: tuple[int, ...], *, is_run: bool) -> tuple[ShapePlan, bool]:
+        with _planning():
+            work, saving = figures = prospects(graph := self.graph_at(shape), self._target)
+            if is_run:
+                self._warm((work - saving) / PER_SECOND)
+            self._folded_seconds = folded_seconds(self._graph, self._target)
+            is_noticeable = saving + self._folded_seconds * PER_SECOND >= NOTICEABLE_SAVING * work
+            return self._new_choice(
+                shape, is_noticeable or self._has_repaid_a_plan(figures, 1), graph
+            )
+
+    def _new_choice(
+        self, shape: tuple[int, ...], is_own: bool, graph: Graph | None = None
+    ) -> tuple[ShapePlan, bool]:
+        """A flexible plan if that is wanted and possible, or else the shape's own; and which."""
+        with _planning():
+            if not is_own and (choice := self._within_a_range(shape)):
+                return choice, False
+            return self.plan_alone(graph or self.graph_at(shape)), True
+
+    def _has_repaid_a_plan(self, figures: Sequence[int], runs: int) -> bool:
+        work, saving = figures
+        seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
+        return runs * (seconds + self._folded_seconds) >= self.planning_seconds
 
     def _prospects(self, shape: tuple[int, ...]) -> Sequence[int]:
         """`prospects` by formulas, which a Session with one shape never has to make."""

@@ -41,6 +41,7 @@ from tilert.runtime.ports import Input
 from tilert.scheduler.plan import Plan
 from tilert.session.engine import Engine
 from tilert.session.plans import Placement
+from tilert.session.shortcut import Shortcut
 from tilert.sizes import Evaluator, SizeTracker, map_sizes
 
 CACHED_SEGMENTS = 64
@@ -127,6 +128,9 @@ class SegmentCache(Generic[Traced]):
         # Attributes are freed in this order. The plans go first, so that the engine's finalizer
         # finds them gone and has the workers forget them.
         self._cache: OrderedDict[Hashable, list[Segment]] = OrderedDict()
+        self.shortcut: Shortcut | None = None
+        self.latest: RunSignature | None = None
+        """A Session makes a shortcut when a run has the signature of the one before."""
         self.model, self.engine, self.planner = model, engine, planner
         self._plain: tuple[RunSignature, ...] = ()
         """The latest runs that could be traced only with plain numbers."""
@@ -194,6 +198,7 @@ class SegmentCache(Generic[Traced]):
     def clear(self) -> None:
         with self.engine.lock:
             self._cache.clear()
+            self.shortcut = None
 
     def _find(self, key: Hashable, values: list[int]) -> Segment | None:
         with self.engine.lock:

@@ -41,6 +41,7 @@ from tilert.session.plans import GraphPlans, Placement
 from tilert.session.progress import ProgressTotal, Report, reporting
 from tilert.session.segments import LoopSegment, RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
+from tilert.session.shortcut import Shortcut, Step
 from tilert.session.strings import StringSegment, plan_segment
 from tilert.storage.chunked import Chunks
 from tilert.storage.guard import guarding
@@ -271,18 +272,27 @@ class Session:
         """
         context.spill_dir = self._settings.spill_dir
         segments = segments or self._segments()
-        ports = zip(values, segments.model.inputs, strict=True)
+        given, is_plain = values, not into and context.is_plain()
+        if self._model.is_random:
+            values = [*values, next_key(self) if key is None else key]
+        shortcut = segments.shortcut if is_plain else None
+        if shortcut and (inputs := shortcut.inputs(names, values)) is not None:
+            with guarding(values):
+                arrays = self._engine.execute(shortcut.program, inputs, context, ())
+            return dict(zip(names, arrays, strict=True))
+        ports = zip(given, segments.model.inputs, strict=True)
         specs = tuple([TensorSpec(value.shape, port.dtype) for value, port in ports])
         if context.timeout is not None:
             values = [_interruptible(value, context) for value in values]
         placement = Placement.USUAL if context.timeout is None else Placement.ISOLATED
         signature = RunSignature(specs, names, placement, has_files or _has_chunks(values))
         pending = dict(into or {})
-        execute = partial(self._execute, context, pending)
-        if self._model.is_random:
-            values = [*values, next_key(self) if key is None else key]
+        steps: list[Step] | None = [] if is_plain and signature == segments.latest else None
+        segments.latest, execute = signature, partial(self._execute, context, pending, steps)
         with guarding(values):
             arrays = segments.run(signature, values, execute, segments.model.declared_shapes)
+        if steps and not self._closed:
+            segments.shortcut = Shortcut.of(names, values, steps) or shortcut
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         # The outputs of a segment with strings are held whole, and are written only now.
         for name, destination in pending.items():
@@ -293,19 +303,27 @@ class Session:
         self,
         context: RunContext,
         pending: dict[str, Destination],
+        steps: list[Step] | None,
         segment: Segment,
         sizes: list[int],
         inputs: list[Input],
     ) -> list[Any]:
-        """Runs one segment. The destinations that it writes to are removed from `pending`."""
+        """Runs one segment. The destinations that it writes to are removed from `pending`.
+
+        It is added to `steps`, if those are being recorded.
+        """
+        compiled = segment.compiled
+        if steps is not None:
+            settled = compiled.settled(sizes) if isinstance(compiled, GraphPlans) else None
+            steps.append(Step(segment.inputs, inputs, segment.results, settled))
         if context.timed_plans is None:
             refuse_stand_ins(segment.stand_ins)
-        if isinstance(segment.compiled, StringSegment):
-            return segment.compiled.run(inputs, partial(self._execute, context, {}))
-        if isinstance(segment.compiled, LoopSegment):
-            return run_loop(segment.compiled, inputs, partial(self._execute, context, {}), context)
+        if isinstance(compiled, StringSegment):
+            return compiled.run(inputs, partial(self._execute, context, {}, None))
+        if isinstance(compiled, LoopSegment):
+            return run_loop(compiled, inputs, partial(self._execute, context, {}, None), context)
         run: Callable[[list[Any]], list[Any]]
-        if isinstance(compiled := segment.compiled, FilePlans):
+        if isinstance(compiled, FilePlans):
             outputs = compiled.outputs(sizes)
             run = partial(compiled.run, sizes, inputs, context)
         else:

@@ -33,7 +33,9 @@ def find_overlap(written: Sequence[Any], read: Sequence[Any]) -> Pair | None:
     Places that are only read may overlap each other. A folder overlaps all that is in it.
     """
     places = [*written, *read]
-    pairs = chain(_sharing_a_file(places, len(written)), _sharing_bytes(places, len(written)))
+    pairs = _sharing_bytes(places, len(written))
+    if not all(isinstance(place, np.ndarray) for place in places):
+        pairs = chain(_sharing_a_file(places, len(written)), pairs)
     return next(((min(pair), max(pair)) for pair in pairs), None)
 
 
