@@ -55,7 +55,7 @@ def profiled(module, folder, model=RELU, **settings):
 def test_a_profile_has_an_event_for_each_run_and_node(tmp_path):
     def summary(module):
         session = profiled(module, tmp_path)
-        for _ in range(3):
+        for _ in range(6):
             session.run(None, {"x": X})
         events = json.loads(Path(session.end_profiling()).read_text())
         assert session.end_profiling() == ""

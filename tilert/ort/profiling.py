@@ -15,15 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from tilert.errors import InputError
-from tilert.graph.subgraphs import refuse_stand_ins
 from tilert.ort.environment import CPU
 from tilert.ort.exceptions import Fail, also
 from tilert.profile.accounts import TimedRun
 from tilert.profile.trace import Event, chrome_trace
 from tilert.runtime.context import RunContext, TimedPlan
-from tilert.runtime.ports import Destination, Input
+from tilert.runtime.ports import Input
 from tilert.session import Session
-from tilert.session.segments import Segment
 
 MAX_EVENTS = 1_000_000
 """Runs are no longer recorded once there are this many events, since all are held in memory."""
@@ -34,17 +32,17 @@ _timed_plans: ContextVar[list[TimedPlan] | None] = ContextVar("timed_plans", def
 class TimedSession(Session):
     """A Session that times the kernel calls of the runs that a Profiler records."""
 
-    def _execute(
+    def _run_segments(
         self,
+        values: list[Input],
+        names: tuple[str, ...],
         context: RunContext,
-        pending: dict[str, Destination],
-        segment: Segment,
-        sizes: list[int],
-        inputs: list[Input],
-    ) -> list[Any]:
-        refuse_stand_ins(segment.stand_ins)  # A timed run would let them pass.
-        context.timed_plans = _timed_plans.get()
-        return super()._execute(context, pending, segment, sizes, inputs)
+        *others: Any,
+        **keywords: Any,
+    ) -> dict[str, Any]:
+        if not self._model.options.stand_in:  # A timed run would return what dummy nodes give.
+            context.timed_plans = _timed_plans.get()
+        return super()._run_segments(values, names, context, *others, **keywords)
 
 
 class Profiler:
