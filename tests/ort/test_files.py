@@ -38,12 +38,20 @@ def test_the_saved_model_runs_on_onnx_runtime_without_its_source(
     assert_matches(onnxruntime.InferenceSession(saved).run(None, {"x": X})[0], X @ weight)
 
 
-@pytest.mark.parametrize(("name", "why"), [("a.ort", "ONNX's format"), ("no/a.onnx", "No such")])
-def test_a_model_that_cannot_be_saved_is_an_error(name, why, tmp_path):
+def test_a_model_that_cannot_be_saved_is_an_error(tmp_path):
     options = ort.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / name)
-    with pytest.raises(Fail, match=why):
+    options.optimized_model_filepath = str(tmp_path / "no/a.onnx")
+    with pytest.raises(Fail, match="No such"):
         ort.InferenceSession(RELU, options)
+
+
+def test_onnx_runtimes_own_format_is_declined_and_the_session_works(tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "a.ort")
+    with pytest.warns(UserWarning, match="ONNX's format"):
+        session = ort.InferenceSession(RELU, options)
+    assert session.get_inputs()
+    assert not list(tmp_path.iterdir())
 
 
 def profiled(module, folder, model=RELU, **settings):

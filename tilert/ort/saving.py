@@ -4,13 +4,14 @@ tilert optimises a model for each shape, into operators that ONNX lacks. So the 
 as it was loaded, which any runtime can read, with all of its weights.
 """
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from tilert.errors import InputError, UnsupportedError
+from tilert.errors import InputError
 from tilert.formats import checked_path
 from tilert.formats.onnx.embedded import serialised
 from tilert.formats.onnx.model import OnnxModel
@@ -32,10 +33,12 @@ EMBEDDED_BYTES = 2**31 - 2**26
 def save_model(model: Model, options: SessionOptions) -> None:
     path, entries = checked_path("the file", options.optimized_model_filepath), options._entries
     if entries.get(FORMAT, path.suffix[1:]).upper() == "ORT" or not isinstance(model, OnnxModel):
-        raise UnsupportedError(
-            f"cannot write {path}: tilert writes only an ONNX model, and only in ONNX's format. "
+        message = (
+            f"{path} is not written: tilert writes only an ONNX model, and only in ONNX's format. "
             "Give optimized_model_filepath a .onnx name, or leave it empty."
         )
+        warnings.warn(message, stacklevel=4)
+        return
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     tensors = list(_tensors(proto))
