@@ -298,7 +298,12 @@ def test_a_plan_counts_the_copies_that_its_files_need(workers):
     session, x = spiller(workers=workers), np.ones(SPILLED, np.float32)
     np.save("x.npy", x)
     assert session.plan(Path("x.npy"), into=Path("y.npy")).disk_bytes == 0
-    assert session.plan(Path("x.npy"), into=Path("y.zarr")).disk_bytes == 0
+    # Under so small a limit, a Zarr array's chunks of 1 MiB are too large to be streamed.
+    assert session.plan(Path("x.npy"), into=Path("y.zarr")).disk_bytes == x.nbytes
+    wider = doubler(SPILLED, workers=workers, memory_limit="32MiB").plan(
+        Path("x.npy"), into="y.zarr"
+    )
+    assert (wider.disk_bytes, wider.peak_bytes <= 32 << 20) == (0, True)
     assert session.plan(x.T, into=Path("y.tif")).disk_bytes == x.nbytes
     assert session.plan(x.T, into=Path("y.npz")).disk_bytes == 2 * x.nbytes
     assert session.plan(SPILLED).disk_bytes == 0

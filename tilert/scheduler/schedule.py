@@ -19,7 +19,8 @@ MIN_CHAIN_BYTES = 1 << 17
 WIDEST_SHARE = 0.9
 DISK_AVERSION = 10
 """If tensors go to disk, one more candidate gives the workers that share of the limit, and takes
-the disk to be so many times as slow as it is."""
+the disk to be so many times as slow as it is. It recomputes more, which pays if that spares the
+disk altogether."""
 EARLY_TENSOR_BYTES = 512 << 10
 """A plan that should write early avoids storing a larger tensor as if that went to disk."""
 RETRIES = 3
@@ -65,7 +66,8 @@ def _best(problem: SchedulingProblem) -> CandidatePlan:
         wide = first.budget._replace(
             worker=share, disk_price=max(first.budget.disk_price, DISK_AVERSION * DISK)
         )
-        best = _quickest([best, _candidate(problem, wide)])
+        if not (averse := _candidate(problem, wide)).spill_bytes or problem.target.streams:
+            best = _quickest([best, averse])
     if not best.spill_bytes:
         return best
     candidates = [best, last := _candidate(problem.varied(problem.graph), first.budget)]
