@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from io import DEFAULT_BUFFER_SIZE
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,18 @@ import numpy as np
 
 from tilert.builder.custom import checked_operator
 from tilert.builder.graph import GraphBuilder, snapshot
+from tilert.dtypes import UINT8
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
-from tilert.formats.identify import describe_stranger, is_tflite
+from tilert.formats.identify import START_BYTES, describe_stranger, is_tflite
 from tilert.garbage import rarely_collected
 from tilert.host import release_free_memory
 from tilert.model.base import Model, Options
+from tilert.region import Array
+from tilert.storage.guard import guarding
+from tilert.storage.mapping import map_array
+
+MAPPED_BYTES = 16 << 20
+"""A file of this size is parsed where it lies. Reading it would take as long again as parsing."""
 
 
 def load(
@@ -96,11 +103,10 @@ def _read(source: Any, options: Options) -> Model:
 
 def _open_file(path: Path, options: Options) -> Model:
     try:
-        with path.open("rb", buffering=0) as file:  # A buffer would cost a second copy.
-            if file.seekable():  # A wrong file may be too large to read whole.
-                _refuse_stranger(file.read(DEFAULT_BUFFER_SIZE))
-                file.seek(0)
-            return _parse(file.readall(), path, options)
+        if (mapped := _mapped(path)) is None:
+            return _parse(path.read_bytes(), path, options)
+        with guarding([mapped]):
+            return _parse(mapped.data, path, options)
     except MemoryError:
         raise MemoryLimitError(f"there is not enough memory to read the model {path}") from None
     except OSError as error:
@@ -110,13 +116,22 @@ def _open_file(path: Path, options: Options) -> Model:
         raise
 
 
-def _parse(data: bytes, path: Path | None, options: Options) -> Model:
+def _mapped(path: Path) -> Array | None:
+    """A large file's bytes, without a copy. None for a small one, or one that cannot be mapped."""
+    with suppress(OSError, ValueError):
+        if (nbytes := path.stat().st_size) >= MAPPED_BYTES:
+            return map_array(path, UINT8, 0, (nbytes,))
+    return None
+
+
+def _parse(data: bytes | memoryview, path: Path | None, options: Options) -> Model:
     """Reads a file's bytes. Each importer is imported on first use, since that is slow."""
-    if is_tflite(data):
+    if is_tflite(start := bytes(data[:START_BYTES])):
         from tilert.formats.tflite.model import TfliteModel
 
-        return _checked(TfliteModel(data, options))
-    _refuse_stranger(data)
+        return _checked(TfliteModel(bytes(data), options))
+    if stranger := describe_stranger(start):
+        raise ModelError(f"not an ONNX or TFLite model: {stranger}")
     from tilert.formats.onnx.model import OnnxModel, parsed
 
     proto = parsed(data)
@@ -125,12 +140,6 @@ def _parse(data: bytes, path: Path | None, options: Options) -> Model:
     del proto
     release_free_memory()
     return _checked(model)
-
-
-def _refuse_stranger(start: bytes) -> None:
-    """Raises ModelError if a file's first bytes are those of another known format."""
-    if not is_tflite(start) and (stranger := describe_stranger(start)):
-        raise ModelError(f"not an ONNX or TFLite model: {stranger}")
 
 
 def _checked(model: Model) -> Model:

@@ -1,5 +1,7 @@
 """Telling files apart by their first bytes."""
 
+START_BYTES = 256
+"""So many bytes tell what a file is."""
 EXPORT = "export it to ONNX or TFLite first"
 
 STRANGERS = {
@@ -29,5 +31,5 @@ def describe_stranger(data: bytes) -> str | None:
         return "the file is empty"
     if data[4:8] == b"ORTM":
         return "it is in ONNX Runtime's own .ort format; load the .onnx file that it was made from"
-    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    start = data[:START_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     return next((what for magic, what in STRANGERS.items() if start.startswith(magic)), None)

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, finalize
 
 from tilert import forking
 from tilert.graph.constant import Constant
+from tilert.graph.core import Graph
 from tilert.jit.isa import Isa
+from tilert.ops.movers import Mover
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.constants import ConstantStore
 from tilert.runtime.context import RunContext
@@ -19,10 +22,14 @@ from tilert.runtime.ports import Inputs, Into, runs_in_workers
 from tilert.runtime.program import Executable, Program
 from tilert.runtime.worker_plan import WorkerPlan
 from tilert.scheduler.plan import Plan
-from tilert.scheduler.problem import Target
+from tilert.scheduler.problem import SECONDS_WORTH_A_WORKER, Target
+from tilert.sizes import current
 
 if TYPE_CHECKING:
     from tilert.pool.pool import WorkerPool
+
+LEAST_SECONDS_FOR_A_CELL = 0.1e-9
+"""What a node takes for each cell of its output, even if it is fused into another."""
 
 _engines: WeakSet["Engine"] = WeakSet()
 """Every living Engine, so that a forked child can renew their locks."""
@@ -74,15 +81,20 @@ class Engine:
     ) -> Executable:
         """Compiles a plan's kernels and makes its constants, while its workers start."""
         if runs_in_workers(plan):
-            self.warm(plan.workers)
+            self._joined_pool().warm(id(self), plan.workers)
         # Further BLAS threads would go on spinning afterwards, on the workers' cores.
         with ONE_BLAS_THREAD, memory_for("the model's constants"):
             return Executable(steps, recipes, self.store, self.isa, context.remaining)
 
-    def warm(self, workers: int) -> None:
-        """Starts so many workers, unless the process has them, and does not wait for them."""
-        if workers:
-            self._joined_pool().warm(id(self), workers)
+    def expect(self, graph: Graph) -> None:
+        """Starts workers while a graph is being optimised and planned, if it is sure to need some.
+
+        It errs on the side of too few.
+        """
+        computed = (x for x in graph.computed() if not isinstance(x.op, Mover))
+        seconds = sum(prod(map(current, x.shape)) for x in computed) * LEAST_SECONDS_FOR_A_CELL
+        if seconds >= 2 * SECONDS_WORTH_A_WORKER and (workers := self.target.workers_for(seconds)):
+            self._joined_pool().warm(id(self), min(workers, self.target.cores or workers))
 
     def close(self) -> None:
         """Frees the runners' memory, and leaves the pool."""

@@ -42,8 +42,6 @@ LEAST_SAVING = 0.01
 """Such a plan is taken to save this share of the work even without chains, by its better cuts."""
 NOTICEABLE_SAVING = 0.03
 """A graph's first shape is often its only one. It gets its own plan if that saves this share."""
-SECONDS_SURE_OF_WORKERS = 0.01
-"""A graph that is estimated at this much work, before any plan, will run in workers if it may."""
 KEPT_SHAPES = 64
 """How many shapes keep a plan of their own, and how many their numbers for a flexible one."""
 KEPT_RANGES = 16
@@ -117,14 +115,14 @@ class GraphPlans:
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The plan that the next run of this shape will use."""
-        return (self._only or self._choose(tuple(values), None)).plan()
+        return (self._only or self._choose(tuple(values), runs=0)).plan()
 
     def program(self, values: Sequence[int], context: RunContext) -> Program:
         """On first use, this compiles a plan's kernels and makes its constants.
 
         A run that is being profiled does not count, so that all runs of a profile use one plan.
         """
-        choice = self._only or self._choose(tuple(values), context)
+        choice = self._only or self._choose(tuple(values), runs=context.timed_plans is None)
         return choice.program(self._engine, context)
 
     def settled(self, values: Sequence[int]) -> Program | None:
@@ -161,7 +159,7 @@ class GraphPlans:
         debug.show(debug.Level.PLANS, lambda: plan)
         return ShapePlan(Scheduled(plan, recipes))
 
-    def _choose(self, shape: tuple[int, ...], run: RunContext | None) -> ShapePlan:
+    def _choose(self, shape: tuple[int, ...], runs: int) -> ShapePlan:
         if self._is_fixed:
             self._only = self.plan_alone(self._graph)
             return self._only
@@ -172,22 +170,19 @@ class GraphPlans:
                 return choice
             earlier, choice = self._runs.get(shape, 0), self._served.get(shape)
         if not (self._own or self._ranges):
-            choice, is_own = self._first_choice(shape, is_run=run is not None)
+            choice, is_own = self._first_choice(shape)
         else:
             is_own = self._has_repaid_a_plan(self._prospects(shape), earlier + 1)
             if is_own or choice is None:
                 choice, is_own = self._new_choice(shape, is_own)
         with self._engine.lock:
             (self._own if is_own else self._served).put(shape, choice)
-            is_counted = run is not None and run.timed_plans is None
-            self._runs.put(shape, 0 if is_own else earlier + is_counted)
+            self._runs.put(shape, 0 if is_own else earlier + runs)
         return choice
 
-    def _first_choice(self, shape: tuple[int, ...], *, is_run: bool) -> tuple[ShapePlan, bool]:
+    def _first_choice(self, shape: tuple[int, ...]) -> tuple[ShapePlan, bool]:
         with _planning():
             work, saving = figures = prospects(graph := self.graph_at(shape), self._target)
-            if is_run:
-                self._warm((work - saving) / PER_SECOND)
             self._folded_seconds = folded_seconds(self._graph, self._target)
             is_noticeable = saving + self._folded_seconds * PER_SECOND >= NOTICEABLE_SAVING * work
             return self._new_choice(
@@ -216,11 +211,6 @@ class GraphPlans:
             figures = prospects(measured, self._target)
             self._estimator = Evaluator(measured.sizes.fork(self._traced), figures)
         return self._estimator(shape) or (0, 0)
-
-    def _warm(self, seconds: float) -> None:
-        """Starts workers while the first plan is made. It errs on the side of too few."""
-        if seconds > SECONDS_SURE_OF_WORKERS and self._placement is not Placement.REPEATED:
-            self._engine.warm(self._target.workers_for(seconds / 2))
 
     def _within_a_range(self, shape: tuple[int, ...]) -> ShapePlan | None:
         """Finds or makes a flexible plan that serves a shape. None if there can be none."""

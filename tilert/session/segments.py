@@ -176,12 +176,9 @@ class SegmentCache(Generic[Traced]):
     ) -> tuple[Segment, list[int]]:
         """The first segment and the values of its free sizes. It runs nothing."""
 
-        def stop(segment: Segment, values: list[int], _: list[Input]) -> list[Array]:
-            raise _FirstSegmentFound(segment, values)
-
         has_key = isinstance(self.model, Model) and self.model.is_random
         try:
-            self.run(signature, [np.empty(0)] * (len(signature.specs) + has_key), stop, declared)
+            self.run(signature, [np.empty(0)] * (len(signature.specs) + has_key), _stop, declared)
         except _FirstSegmentFound as stopped:
             segment, values = stopped.args
         return segment, values
@@ -218,6 +215,10 @@ class _FirstSegmentFound(Exception):
     """Ends a run as soon as its first segment is about to be executed."""
 
 
+def _stop(segment: Segment, values: list[int], _: list[Input]) -> list[Array]:
+    raise _FirstSegmentFound(segment, values)
+
+
 class _RunState:
     """How far one run has come: its arrays by number, and the key of its next segment."""
 
@@ -240,7 +241,7 @@ class _RunState:
         """The key under which the next segment is cached."""
         self.done = 0
         """How many segments have run, not counting the final one."""
-        self.is_running = False
+        self.is_running, self.will_run = False, execute is not _stop
 
     def advance(self, segment: Segment) -> list[Array]:
         """Runs a segment, frees the arrays that are no longer needed, and returns its results."""
@@ -363,6 +364,8 @@ class _SegmentTracer:
             return [state.arrays[number].copy() for number in wanted]
         unknown = stand_ins(ancestors(part.outputs.values()))
         engine, (*_, placement, has_files) = self._segments.engine, state.signature
+        if state.will_run and placement is not Placement.REPEATED:
+            engine.expect(part)
         compiled = self._segments.planner(engine, part, placement, has_files)
         guards = _guards(part)  # Passes have added theirs by now.
         segment = Segment(next(_numbers), compiled, guards, inputs, wanted, freed, final, unknown)

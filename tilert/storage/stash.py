@@ -20,7 +20,7 @@ MIN_STASH_BYTES = 16 << 20
 
 
 def stash(pieces: Iterable[tuple[int, bytes]], nbytes: int) -> Mapping | None:
-    """A read-only mapping of a new file of `nbytes`, which has each piece at its offset.
+    """A read-only mapping of a new file of at least `nbytes`, which has each piece at its offset.
 
     Returns None if they are too few bytes to matter, or if no folder takes them. The file is
     written before it is mapped, so a full disk cannot kill the process later.
@@ -37,7 +37,7 @@ def stash(pieces: Iterable[tuple[int, bytes]], nbytes: int) -> Mapping | None:
                     file.seek(offset)
                     file.write(piece)
                 file.flush()
-                return map_file(file.fileno(), nbytes, writable=False)
+                return map_file(file.fileno(), max(nbytes, file.tell()), writable=False)
     return None
 
 

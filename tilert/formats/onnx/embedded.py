@@ -4,12 +4,14 @@ Each large tensor becomes an external one, whose location is the model's stash.
 """
 
 from collections.abc import Iterator
-from itertools import accumulate
+from contextlib import suppress
 from mmap import mmap
 
 from onnx import ModelProto, TensorProto
 
+from tilert.errors import TilertError
 from tilert.formats.onnx.external import STASH, ExternalWeights
+from tilert.formats.onnx.tensors import stored_bytes
 from tilert.graph.constant import SMALL
 from tilert.region import round_up
 from tilert.storage.stash import stash
@@ -25,13 +27,22 @@ definition of it, by a reader that all models share and that therefore has no st
 
 def slimmed(proto: ModelProto) -> tuple[ModelProto, mmap | None]:
     """The model without its large weights, and their stash if one was made. It spoils `proto`."""
-    lengths = ((x, len(x.raw_data)) for x in _tensors(proto) if _has_only_raw_data(x))
-    large = [(tensor, length) for tensor, length in lengths if length > LARGE_BYTES]
-    *offsets, nbytes = accumulate((round_up(n, ALIGNMENT) for _, n in large), initial=0)
-    mapping = stash(zip(offsets, (tensor.raw_data for tensor, _ in large), strict=True), nbytes)
+    large: list[tuple[TensorProto, int, int]] = []
+
+    def pieces(tensors: list[TensorProto]) -> Iterator[tuple[int, bytes]]:
+        offset = 0
+        for tensor in tensors:
+            if len(data := tensor.raw_data) > LARGE_BYTES:  # Each access makes a copy.
+                large.append((tensor, offset, len(data)))
+                yield offset, data
+                offset += round_up(len(data), ALIGNMENT)
+
+    stated = [(x, _stated_bytes(x)) for x in _tensors(proto) if _has_only_raw_data(x)]
+    candidates = [tensor for tensor, nbytes in stated if nbytes > LARGE_BYTES]
+    mapping = stash(pieces(candidates), sum(n for _, n in stated if n > LARGE_BYTES))
     if mapping is None:
         return proto, None
-    for (tensor, length), offset in zip(large, offsets, strict=True):
+    for tensor, offset, length in large:
         tensor.ClearField("raw_data")
         tensor.data_location = TensorProto.EXTERNAL
         for key, value in {"location": STASH, "offset": offset, "length": length}.items():
@@ -58,7 +69,16 @@ def serialised(proto: ModelProto, external: ExternalWeights) -> bytes:
 
 def _has_only_raw_data(tensor: TensorProto) -> bool:
     is_external = tensor.data_location == TensorProto.EXTERNAL or tensor.external_data
-    return not is_external and tensor.data_type != TensorProto.STRING
+    return (
+        tensor.HasField("raw_data") and not is_external and tensor.data_type != TensorProto.STRING
+    )
+
+
+def _stated_bytes(tensor: TensorProto) -> int:
+    """What its shape and type call for. An invalid tensor is refused later, with the reason."""
+    with suppress(TilertError):
+        return stored_bytes(tensor)
+    return 0
 
 
 def _tensors(proto: ModelProto) -> Iterator[TensorProto]:

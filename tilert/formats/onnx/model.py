@@ -137,7 +137,7 @@ class OnnxModel(SizedModel):
         return reduced("onnx", data, external.model, self.options, external.fingerprints())
 
 
-def parsed(data: bytes) -> onnx.ModelProto:
+def parsed(data: Any) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError:

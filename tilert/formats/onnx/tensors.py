@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from math import prod
 
 import numpy as np
 import onnx
@@ -54,13 +55,18 @@ def port_of(info: onnx.ValueInfoProto) -> Port:
     return Port(info.name, sizes if tensor.HasField("shape") else None, dtype_of(tensor.elem_type))
 
 
+def stored_bytes(tensor: TensorProto) -> int:
+    """The length of the raw data that its shape and type call for."""
+    bits = PACKED_BITS.get(tensor.data_type, 8 * dtype_of(tensor.data_type).itemsize)
+    return ceil_div(prod(tensor.dims) * bits, 8)
+
+
 def constant_of(tensor: TensorProto, external: ExternalWeights) -> Constant:
     """Checks the amount of data, without decoding a large tensor."""
     spec = TensorSpec(_shape(tensor.dims, tensor.name), dtype_of(tensor.data_type))
     if tensor.HasField("segment"):
         raise UnsupportedError("tensors stored in segments")
-    bits = PACKED_BITS.get(tensor.data_type, 8 * spec.dtype.itemsize)
-    size = ceil_div(spec.size * bits, 8)
+    size = stored_bytes(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
         require(spec.dtype != TEXT, f'the strings of "{tensor.name}" cannot be in another file')
         read = external.locate(tensor, size)
@@ -69,7 +75,12 @@ def constant_of(tensor: TensorProto, external: ExternalWeights) -> Constant:
         _check_amount(tensor, len(tensor.raw_data), size, "bytes")
         return weight(spec, partial(_from_bytes, lambda: tensor.raw_data, spec, tensor.data_type))
     items = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
-    _check_amount(tensor, len(items), size if bits in (2, 4) else spec.size, "items")
+    _check_amount(
+        tensor,
+        len(items),
+        size if PACKED_BITS.get(tensor.data_type) in (2, 4) else spec.size,
+        "items",
+    )
     return weight(spec, partial(_from_items, tensor))
 
 
