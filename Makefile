@@ -33,24 +33,24 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-tilert: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 .venv/has-bench: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,bench]'
 	touch $@
 
 $(OLDEST)/has-test: pyproject.toml .ci/oldest.py
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[test]'
+	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/constraints.txt --editable '.[test]'
 	touch $@
 
 $(CLIENTS)/has-clients: pyproject.toml
 	$(PYTHON) -m venv $(CLIENTS)
-	$(CLIENTS)/bin/pip install --quiet --editable '.[clients]'
+	$(CLIENTS)/bin/pip install --quiet --no-compile --editable '.[clients]'
 	touch $@

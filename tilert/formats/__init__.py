@@ -103,10 +103,7 @@ def _read(source: Any, options: Options) -> Model:
 
 def _open_file(path: Path, options: Options) -> Model:
     try:
-        if (mapped := _mapped(path)) is None:
-            return _parse(path.read_bytes(), path, options)
-        with guarding([mapped]):
-            return _parse(mapped.data, path, options)
+        return _parse(_contents(path), path, options)
     except MemoryError:
         raise MemoryLimitError(f"there is not enough memory to read the model {path}") from None
     except OSError as error:
@@ -116,15 +113,17 @@ def _open_file(path: Path, options: Options) -> Model:
         raise
 
 
-def _mapped(path: Path) -> Array | None:
-    """A large file's bytes, without a copy. None for a small one, or one that cannot be mapped."""
+def _contents(path: Path) -> bytes | Array:
+    """A file's bytes. A large file is mapped, but not a TFLite one, whose model keeps them."""
     with suppress(OSError, ValueError):
         if (nbytes := path.stat().st_size) >= MAPPED_BYTES:
-            return map_array(path, UINT8, 0, (nbytes,))
-    return None
+            mapped = map_array(path, UINT8, 0, (nbytes,))
+            if not is_tflite(bytes(mapped[:START_BYTES])):
+                return mapped
+    return path.read_bytes()
 
 
-def _parse(data: bytes | memoryview, path: Path | None, options: Options) -> Model:
+def _parse(data: bytes | Array, path: Path | None, options: Options) -> Model:
     """Reads a file's bytes. Each importer is imported on first use, since that is slow."""
     if is_tflite(start := bytes(data[:START_BYTES])):
         from tilert.formats.tflite.model import TfliteModel
@@ -134,7 +133,8 @@ def _parse(data: bytes | memoryview, path: Path | None, options: Options) -> Mod
         raise ModelError(f"not an ONNX or TFLite model: {stranger}")
     from tilert.formats.onnx.model import OnnxModel, parsed
 
-    proto = parsed(data)
+    with guarding([] if isinstance(data, bytes) else [data]):
+        proto = parsed(data if isinstance(data, bytes) else data.data)
     del data  # Moving the weights to disk makes a copy of each in turn.
     model = OnnxModel.taking(proto, path, options)
     del proto
