@@ -35,6 +35,18 @@ def test_importing_tilert_loads_neither_onnx_nor_llvmlite():
     assert not {"onnx", "llvmlite"} & set(loaded)
 
 
+def test_a_run_into_arrays_loads_no_file_format():
+    program = """if True:
+        import sys, numpy as np, tilert
+        graph = tilert.Graph()
+        graph.output(graph.input("x", (4,)) + 1, "y")
+        tilert.Session(graph, workers=0).run(np.ones(4, "f4"), into=np.empty(4, "f4"))
+        print(*sys.modules)"""
+    loaded = printed("-c", program).split()
+    assert "tilert.session.destinations" in loaded
+    assert "tilert.storage.access" not in loaded
+
+
 def test_all_that_tilert_imports_is_declared_with_a_lower_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]

@@ -82,6 +82,9 @@ class Destinations:
 
         `pause` is called with each piece that is written to a Sink, and may raise.
         """
+        if not self.has_files:  # A Writer would import every format.
+            yield {name: partial(_fitted, name, place) for name, place in self._given.items()}
+            return
 
         def output(name: str, place: Any, spec: TensorSpec) -> Output:
             is_file = isinstance(place, FileDestination)
