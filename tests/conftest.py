@@ -16,11 +16,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 @pytest.fixture(scope="session")
 def models():
     """The folder of trained models, which are not part of the repository."""
-    default = Path(__file__).parents[2] / "shared" / "models"
-    folder = Path(os.environ.get("TILERT_MODELS", default))
-    if not folder.is_dir():
+    if "TILERT_MODELS" not in os.environ:
         pytest.skip("no trained models: set TILERT_MODELS to their folder")
-    return folder
+    return Path(os.environ["TILERT_MODELS"])
 
 
 @pytest.fixture

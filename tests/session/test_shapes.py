@@ -1,7 +1,9 @@
 """One Session serves any sequence of shapes, as if each had a Session of its own."""
 
+import multiprocessing
 import os
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from unittest.mock import patch
 
 import numpy as np
@@ -245,16 +247,24 @@ def test_weights_are_packed_once_for_all_shapes(monkeypatch):
     assert made == [1]
 
 
-def test_many_shapes_leave_memory_and_descriptors_flat(monkeypatch):
-    monkeypatch.setattr(session_plans, "COUNTED_SHAPES", 100)
+def usage_after_200_and_1000_shapes():
+    session_plans.COUNTED_SHAPES = 100
     with tilert.Session(parser.parse_model(DECODER), workers=2) as session:
         process, usage = psutil.Process(), []
         for sizes in range(1000, 800, -1), range(800, 2, -1):
             for past in sizes:
                 session.run(step(past))
             usage.append((process.num_fds(), process.memory_info().rss))
-    assert usage[1][0] == usage[0][0]
-    assert usage[1][1] - usage[0][1] < 2 << 20
+    return usage
+
+
+def test_many_shapes_leave_memory_and_descriptors_flat():
+    # Resident memory is read in a new process. In this one, earlier tests have left a heap in huge
+    # pages, where touching one byte can add 2 MiB.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        early, late = process.submit(usage_after_200_and_1000_shapes).result()
+    assert late[0] == early[0]
+    assert late[1] - early[1] < 2 << 20
 
 
 def test_debugging_names_the_guard_that_failed(capfd):
