@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from tilert.jit.isa import Isa
+from tilert.jit.isa import AVX512, Isa
 from tilert.jit.kernel import Launch
+from tilert.kernels.array_numbers import ArrayNumber, cells_of
 from tilert.kernels.native import winograd
 from tilert.kernels.native.dense import LINE_CELLS, unroll_for
 from tilert.kernels.native.register_tiles import RegisterTile
@@ -18,11 +19,11 @@ from tilert.kernels.native.untransformed_winograd import (
 )
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.kernels.window import Window
-from tilert.ops.base import TensorSpec
+from tilert.ops.base import WHOLE, Op, TensorSpec, replace_at
 from tilert.ops.footprint import Footprint
 from tilert.ops.packed import THIN_DEPTH, PackedWindowOp
 from tilert.ops.windowed import window_reaches
-from tilert.region import Shape, ceil_div, round_up
+from tilert.region import Shape, Tile, ceil_div, round_up
 from tilert.sizes import is_free, nominal
 
 MIN_BATCH = 18
@@ -44,6 +45,8 @@ MAX_PARTS = 5
 """The most parts of an input, each of which adds code. A dense block of ESRGAN joins five."""
 UNTRANSFORMED_SLOWDOWN = 1.35
 """The factor by which arithmetic slows down when the kernel transforms the filters itself."""
+REFERENCE_ISA = AVX512
+"""The instruction set whose estimates choose the algorithm, whatever the CPU."""
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,61 @@ class WinogradConv(PackedWindowOp):
         )
 
 
+@dataclass(frozen=True)
+class WinogradFilters(Op):
+    """Transforms divided 3x3 filters, from (blocks, 9 taps, filters) to (blocks, cells, filters).
+
+    It goes down the columns and then along the rows, as the untransformed kernel does.
+    """
+
+    side: int
+
+    def infer(self, taps: TensorSpec) -> TensorSpec:
+        return taps._replace(shape=replace_at(taps.shape, 1, (self.side + 2) ** 2))
+
+    def footprint(self, out: TensorSpec, taps: TensorSpec) -> tuple[Footprint]:
+        return (Footprint.aligned(taps.rank, {1: None}),)
+
+    def grain(self, out: TensorSpec, taps: TensorSpec) -> Shape:
+        return 1, WHOLE, 1
+
+    def compute(self, out: Tile, taps: Tile) -> None:
+        transform = WINOGRAD_VARIANTS[self.side].taps
+        rows = transform([ArrayNumber(taps.data[:, first : first + 3]) for first in (0, 3, 6)])
+        for number, row in enumerate(rows):
+            cells = transform([ArrayNumber(cells_of(row)[:, column]) for column in range(3)])
+            for place, cell in enumerate(cells, number * len(rows)):
+                out.data[:, place] = cells_of(cell)
+
+
 def suits_winograd(window: Window, depth: int) -> bool:
-    """Whether a convolution without groups might be done this way, on some CPU."""
+    """Whether a convolution without groups might be done this way, at some size."""
     return depth > THIN_DEPTH and [slide[:3] for slide in window] == [(3, 1, 1)] * 2
 
 
 def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> WinogradConv | None:
-    """The variant with the lowest estimated time, for a convolution without groups.
+    """The quickest variant for a convolution without groups, or None if the direct way is quicker.
 
-    Returns None if the direct convolution is quicker. Each estimate counts operations: those of the
-    arithmetic, and those that could be done while waiting for the weights.
+    The side of a block decides the bits of the result, so it is the one that is quickest on
+    REFERENCE_ISA. The CPU at hand only decides when the filters are transformed.
     """
     if not suits_winograd(window, depth):
         return None
+    reference = _estimates(window, depth, out, REFERENCE_ISA)
+    if (best := min(reference, key=reference.__getitem__)) is None:
+        return None
+    costs = _estimates(window, depth, out, isa)
+    return min((op for op in costs if op and op.side == best.side), key=costs.__getitem__)
+
+
+def _estimates(
+    window: Window, depth: int, out: Shape, isa: Isa
+) -> dict[WinogradConv | None, float]:
+    """The time of each variant, and under None that of the direct convolution.
+
+    Each counts operations: those of the arithmetic, and those that could be done while waiting for
+    the weights.
+    """
     images, height, width, channels = map(int, out)
     usual = RegisterTile.best(isa, channels)
     padded = round_up(channels, usual.width)
@@ -124,7 +169,7 @@ def quickest_winograd(window: Window, depth: int, out: Shape, isa: Isa) -> Winog
             costs[untransformed] = (
                 flops * round_up(count, tile.rows) * UNTRANSFORMED_SLOWDOWN + 9 * waiting
             )
-    return min(costs, key=costs.__getitem__)
+    return costs
 
 
 def can_read_parts(channels: Sequence[int]) -> bool:

@@ -21,7 +21,7 @@ from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.native.dense import LINE_CELLS, WeightCursor, multiply, prefetch_pace
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
-from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS, Transform
+from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
 from tilert.region import round_up
 
 MAX_BATCH = 48
@@ -108,7 +108,7 @@ class WinogradKernel(WithEpilogue):
         `offset` is the number of channels in the parts before `x`.
         """
         image, *starts = corner
-        span, lanes, transform = self.side + 2, self.tile.lanes, self._input_transform()
+        span, lanes, transform = self.side + 2, self.tile.lanes, WINOGRAD_VARIANTS[self.side].inputs
         # One vector of 8 addresses covers a row of the block, which has at most 6 pixels.
         columns = k.iota(8) + starts[1]
         with k.loop(span) as row:
@@ -128,9 +128,6 @@ class WinogradKernel(WithEpilogue):
                 targets = self._input_places(space, block, offset + channel, row)
                 for target, result in zip(targets, transform(space.halfway_row(row)), strict=True):
                     target.store(result)
-
-    def _input_transform(self) -> Transform:
-        return WINOGRAD_VARIANTS[self.side].inputs
 
     def _input_places(
         self, space: "WinogradBuffers", block: Number, channel: Number, row: Number

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import reduce
 from operator import mul
 
-import numpy as np
-
 from tilert.dtypes import FLOAT32, INT32
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.graph.patterns import function_of
@@ -30,7 +28,7 @@ from tilert.ops.packed import (
 from tilert.ops.recurrence import Recurrence
 from tilert.ops.resampling import Resample, SamplerTaps
 from tilert.ops.windowed import Conv, Pool
-from tilert.ops.winograd import can_read_parts, quickest_winograd
+from tilert.ops.winograd import WinogradFilters, can_read_parts, quickest_winograd
 from tilert.passes.packing.compact import compact_product
 from tilert.passes.packing.contractions import Operands, convolution, matrix_product
 from tilert.passes.packing.integers import integer_operands, steps
@@ -120,14 +118,14 @@ def _winograd_conv(
     winograd_op = quickest_winograd(op.window, depth, op.tuned_for or out.shape, isa)
     if winograd_op is None:
         return None
-    tile = winograd_op.tile
+    width, side = winograd_op.tile.width, winograd_op.side
+    divided = filters * (1 / WINOGRAD_VARIANTS[side].divisor ** 2)
     if winograd_op.untransformed:
-        packed = packed_filters(compose.move_axis(filters, -1, 1), 1, tile.width)
-        return out.graph.add(winograd_op, *parts, packed)
-    transform = np.kron(*[WINOGRAD_VARIANTS[winograd_op.side].filter_matrix()] * 2)
-    taps = compose.reshape(packed_filters(filters, 1, tile.width), (-1, 9, depth * tile.width))
-    cells = compose.matmul(out.graph.constant(transform, FLOAT32), taps)
-    packed = compose.reshape(cells, (taps.shape[0], -1, tile.width))
+        packed = packed_filters(compose.move_axis(divided, -1, 1), 1, width)
+    else:
+        taps = compose.reshape(packed_filters(divided, 1, width), (-1, 9, depth * width))
+        cells = out.graph.add(WinogradFilters(side), taps)
+        packed = compose.reshape(cells, (taps.shape[0], -1, width))
     return out.graph.add(winograd_op, *parts, packed)
 
 
