@@ -12,15 +12,16 @@ from tests.matching import assert_matches, assert_same_bits
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run
 from tests.problems import Problem
 from tests.problems.elementwise import calls
+from tilert.kernels import elementary
 from tilert.kernels.native.elementwise import ElementwiseKernel
-from tilert.kernels.native.functions import FUNCTIONS
+from tilert.kernels.native.functions import FUNCTIONS, ONLY_FOR
 from tilert.ops.elementwise import Elementwise
 from tilert.scheduler.problem import Target
 
 ISA_NAMES = [name for name in KERNEL_SETS if name != "numpy"]
 NATIVE_TYPES = {"bool", "float32", "float64", "int32", "int64", "int8", "uint8"}
-APPROXIMATED = {"exp", "logistic", "tanh", "erf", "sin", "cos", "log"}
-"""These functions are native only for float32. All others are exact."""
+APPROXIMATED = {"erf", *elementary.FUNCTIONS}
+"""All other functions are exact."""
 
 
 def natively(problem, isa=HOST):
@@ -44,7 +45,11 @@ def apply(name, *inputs, isa=HOST):
 def test_each_function_matches_its_formula(name, data):
     def has_native_types(problem):
         types = {x.dtype.name for x in (problem.answer(), *problem.inputs)}
-        return types <= ({"float32"} if name in APPROXIMATED else NATIVE_TYPES)
+        return (
+            types <= {x.name for x in ONLY_FOR.get(name, ())}
+            if name in ONLY_FOR
+            else types <= NATIVE_TYPES
+        )
 
     problem = data.draw(calls(name).filter(has_native_types))
     check = assert_matches if name in APPROXIMATED else assert_same_bits
@@ -71,7 +76,8 @@ def test_approximations_keep_their_stated_bounds(isa, name, exact, relative, abs
 
 @pytest.mark.parametrize("isa", ISA_NAMES)
 @pytest.mark.parametrize(
-    ("name", "relative", "absolute"), [("sin", 0, 4e-8), ("cos", 0, 4e-8), ("log", 1e-7, 0)]
+    ("name", "relative", "absolute"),
+    [("sin", 0, 4e-8), ("cos", 0, 4e-8), ("log", 1e-7, 0), ("log1p", 3e-7, 0)],
 )
 def test_sines_and_logarithms_keep_their_bounds_for_any_float(isa, name, relative, absolute):
     anything = np.random.default_rng(0).integers(0, 2**32, 50_000, np.uint32).view(np.float32)
@@ -90,3 +96,27 @@ def test_nan_spreads_from_every_argument(name, arity):
         inputs = [np.full(19, n, np.float32) for n in range(arity)]
         inputs[position][[2, 18]] = np.nan
         assert np.flatnonzero(np.isnan(apply(name, *inputs))).tolist() == [2, 18]
+
+
+OVERFLOWS = [np.nan, np.inf, -np.inf, 1e30, 1.5 * 2**63, 3e9, -3e9, 300.7, -1.9]
+LEAST_32, LEAST_64 = -(2**31), -(2**63)
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("uint8", [0] * 7 + [44, 255]),
+        ("int16", [0] * 7 + [300, -1]),
+        ("int32", [LEAST_32] * 7 + [300, -1]),
+        ("uint32", [0] * 5 + [3 * 10**9, 2**32 - 3 * 10**9, 300, 2**32 - 1]),
+        ("int64", [LEAST_64] * 5 + [3 * 10**9, -3 * 10**9, 300, -1]),
+        ("uint64", [2**63] * 4 + [3 << 62, 3 * 10**9, 2**64 - 3 * 10**9, 300, 2**64 - 1]),
+    ],
+)
+def test_a_cast_that_overflows_gives_one_answer_on_every_cpu(kernels, source, target, expected):
+    x = np.array(OVERFLOWS * 3, source)
+    graph, inputs = graph_of(Problem(Elementwise.call("cast", x.dtype, to=np.dtype(target)), [x]))
+    program = program_of(graph, Target(0, KERNEL_SETS[kernels]), passes=False)
+    assert run(program, inputs)[0].tolist() == expected * 3

@@ -7,7 +7,7 @@ from tests.matching import assert_same_bits
 from tests.planning import KERNEL_SETS, graph_of, program_of, run
 from tests.problems import Problem
 from tilert.dtypes import FLOAT64
-from tilert.kernels.numpy.random import PRIMITIVES
+from tilert.kernels.array_numbers import ArrayNumber
 from tilert.kernels.philox import philox, sample
 from tilert.ops.base import TensorSpec
 from tilert.ops.random import Random
@@ -41,7 +41,8 @@ def problem(distribution, shape=(2, 3, 37)):
     ],
 )
 def test_it_gives_the_known_answers_of_random123(counter, key, expected):
-    np.testing.assert_array_equal(philox(*words(key), *words(counter)), words(expected))
+    bits = philox(*map(ArrayNumber, [*words(key), *words(counter)]))
+    np.testing.assert_array_equal([word.cells for word in bits], words(expected))
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
@@ -61,10 +62,10 @@ def test_the_series_are_exact_to_float64(distribution):
 
 
 def test_the_extreme_bits_give_numbers_within_range():
-    bits = (np.array([0, 2**64 - 1], np.uint64),) * 2
-    assert sample("uniform", 24, bits, PRIMITIVES).tolist() == [0, 1 - 2**-24]
+    bits = (ArrayNumber(np.array([0, 2**64 - 1], np.uint64)),) * 2
+    assert sample("uniform", 24, bits).cells.tolist() == [0, 1 - 2**-24]
     for distribution in "normal", "gumbel":
-        assert np.isfinite(sample(distribution, 24, bits, PRIMITIVES)).all()
+        assert np.isfinite(sample(distribution, 24, bits).cells).all()
 
 
 def test_cells_beyond_32_bits_have_numbers_of_their_own():

@@ -10,8 +10,6 @@ step's box exceeds BLOCK_BYTES. Take the column sums of an int8 matrix, with blo
 
 A step that both halves would compute, such as a softmax along the axis that is cut, is computed
 beforehand in the same way, and is kept until both halves are done.
-
-The cuts follow from the recipe alone, so a constant has the same bits in every plan.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +19,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tilert.ops.base import WHOLE, Op, TensorSpec, replace_at
-from tilert.ops.matmul import MatMul
 from tilert.ops.movers import Reshape, Transpose
-from tilert.ops.windowed import Conv
 from tilert.region import Array, Region, Shape, Tile, ceil_div, round_up
 
 BLOCK_BYTES = 2 << 20
@@ -44,11 +40,6 @@ class Step:
         self.op, self.inputs = op, inputs
         self.footprints = op.footprint(spec, *specs) if op and spec.size else ()
         self.grain = op.grain(spec, *specs) if op and spec.size else (1,) * spec.rank
-        # The order in which BLAS sums depends on the matrices' sizes, so those are not cut.
-        if isinstance(op, MatMul):
-            self.grain = (*self.grain[:-2], WHOLE, WHOLE)
-        elif isinstance(op, Conv):
-            self.grain = (WHOLE,) * spec.rank
 
     def aligned(self, box: Region) -> Region:
         """The smallest box around `box` whose edges respect the grain."""
@@ -176,7 +167,7 @@ def _tile(step: Step, box: Region, inputs: list[Tile], out: Tile | None) -> Tile
         op = Reshape(_shape(box)) if isinstance(step.op, Reshape) else step.op
         return Tile(op.evaluate(inputs[0].data), _origin(box), step.spec.shape)
     out = out or _empty(step, box)
-    step.op.compute(out, *inputs)
+    step.op.fold(out, *inputs)
     return out
 
 

@@ -10,7 +10,14 @@ from hashlib import blake2b
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
-SHARED_SOURCES = ("jit/*.py", "kernels/*.py", "kernels/native/*.py", "sizes/*.py", "*.py")
+SHARED_SOURCES = (
+    "*.py",
+    "jit/*.py",
+    "kernels/*.py",
+    "kernels/elementary/*.py",
+    "kernels/native/*.py",
+    "sizes/*.py",
+)
 """The package's files that a generator may call. A test checks that generators keep to them."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from tilert.dtypes import BOOL, INT64, UINT8, DType, is_half
+from tilert.dtypes import BOOL, INT32, INT64, UINT8, DType, is_half
 from tilert.jit.ir_text import POINTER, VOID, Raw
 
 if TYPE_CHECKING:
@@ -44,6 +44,15 @@ def suffix(dtype: DType, lanes: int) -> str:
     letter = "f" if dtype.kind == "f" and not is_half(dtype) else "i"
     element = f"{letter}{1 if dtype == BOOL else 8 * dtype.itemsize}"
     return f"v{lanes}{element}" if lanes else element
+
+
+def truncation_type(dtype: DType) -> DType:
+    """The type that a float is truncated to on its way to an integer type, which then wraps it.
+
+    NaN, or a float that fits neither type, becomes this one's least value. That is what x86-64
+    does; other CPUs would saturate.
+    """
+    return INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
 
 
 class Number:
@@ -173,7 +182,7 @@ class Number:
         return Number(self.k, raw, self.dtype, self.lanes)
 
     def to(self, dtype: DType) -> "Number":
-        """Converts to `dtype` as NumPy does. A float too large for an integer gives any value."""
+        """Converts to `dtype` as NumPy does on x86-64. See `truncation_type`."""
         if dtype == self.dtype:
             return self
         if is_half(dtype) or is_half(self.dtype):
@@ -189,13 +198,21 @@ class Number:
         if kinds[1] == "f":
             return self._cast("sitofp" if kinds[0] == "i" else "uitofp", dtype, self.lanes)
         if kinds[0] == "f":
-            via = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
-            whole = self._cast("fptosi" if via.kind == "i" else "fptoui", via, self.lanes)
-            # `freeze` turns the undefined result of an overflow into an arbitrary fixed one.
-            return whole._derived(f"freeze {whole.raw}", via, self.lanes).to(dtype)
+            return self._truncated(dtype).to(dtype)
         if wider:
             return self._cast("sext" if kinds[0] == "i" else "zext", dtype, self.lanes)
         return self._cast("trunc", dtype, self.lanes)
+
+    def _truncated(self, dtype: DType) -> "Number":
+        via, x = truncation_type(dtype), self
+        limit = 2.0 ** (8 * via.itemsize - 1)
+        if dtype == np.uint64:
+            x = ((x >= limit) & (x < 2 * limit)).choose(x - 2 * limit, x)
+        if via != INT32 or self.k.isa.architecture != "x86_64":
+            x = (x.intrinsic("fabs") < limit).choose(x, -limit)
+        # LLVM leaves an overflow undefined. `freeze` makes it keep what the instruction gives.
+        whole = x._cast("fptosi", via, x.lanes)
+        return whole._derived(f"freeze {whole.raw}", via, x.lanes)
 
     def bits_as(self, dtype: DType) -> "Number":
         """Reads the same bits as another type. A vector gets as many lanes as they fill."""

@@ -14,13 +14,26 @@ from tilert.jit.values import Number, Operand
 from tilert.region import Array
 
 _UFUNCS: dict[str, np.ufunc] = {
-    "sub": np.subtract, "mul": np.multiply, "fdiv": np.divide,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "shl": np.left_shift, "ashr": np.right_shift, "lshr": np.right_shift,
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal,
-    "fabs": np.abs, "copysign": np.copysign, "sqrt": np.sqrt,
-    "rint": np.rint, "floor": np.floor,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "fdiv": np.divide,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shl": np.left_shift,
+    "ashr": np.right_shift,
+    "lshr": np.right_shift,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "fabs": np.abs,
+    "copysign": np.copysign,
+    "sqrt": np.sqrt,
+    "rint": np.rint,
+    "floor": np.floor,
 }
 """NumPy's function for each of LLVM's operations, comparisons and intrinsics."""
 

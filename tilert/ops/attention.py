@@ -19,6 +19,7 @@ from tilert.kernels.native.attention import (
 from tilert.kernels.numpy import attention
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Follow, Footprint
+from tilert.ops.matmul import summed_by_blas
 from tilert.region import Shape, Tile
 
 FEW_QUERIES = 4
@@ -68,7 +69,7 @@ class Attention(Op):
         return tuple(reading(number, x) for number, x in enumerate(inputs))
 
     def grain(self, out: TensorSpec, *_: TensorSpec) -> Shape:
-        """Which hidden keys are passed over is decided for a block of queries together."""
+        """A whole register tile of queries, so that no lane is idle."""
         return (*[1] * (out.rank - 2), QUERY_BLOCK, WHOLE)
 
     def flops(
@@ -89,6 +90,9 @@ class Attention(Op):
         each = 12 + sum(step.dtype.itemsize for step in self.program)
         copies = queries.nbytes + attention.KEY_BLOCK * 4 * (keys.shape[-1] + out.shape[-1])
         return scores * each + 5 * out.nbytes + copies
+
+    def machine_dependence(self, out: TensorSpec, *_: TensorSpec) -> str | None:
+        return summed_by_blas(out)
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         sums, weights = attention.sums(out.data.shape, self.program, *(x.data for x in inputs))

@@ -84,6 +84,17 @@ class Op(ABC):
         their sums to BLAS, which native kernels normally replace.
         """
 
+    def fold(self, out: Tile, /, *inputs: Any, **_: Any) -> None:
+        """`compute` for constants, whose bits must not depend on the machine or on the tile."""
+        self.compute(out, *inputs)
+
+    def machine_dependence(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> str | None:
+        """Why the bits of `compute` may differ between machines, as a clause: "BLAS sums it".
+
+        An operator that gives a reason must define `fold`, or not be foldable.
+        """
+        return None
+
     def grain(self, out: TensorSpec, /, *inputs: Any, **_: Any) -> Shape:
         """For each output axis, the number that tile edges are multiples of, or WHOLE."""
         return (1,) * out.rank
@@ -149,7 +160,7 @@ class Op(ABC):
         return ""
 
     def evaluate(self, *inputs: Array) -> Array:
-        """Computes the whole output as one tile. The result may be a view of an input."""
+        """Folds the whole output as one tile. The result may be a view of an input."""
         specs = [TensorSpec(array.shape, array.dtype) for array in inputs]
         spec = self.infer(*specs)
         out = np.empty(*spec)
@@ -158,7 +169,7 @@ class Op(ABC):
             reads = zip(inputs, self.footprint(spec, *specs), strict=True)
             tiles = [Tile.of(array, read.region(box, array.shape)) for array, read in reads]
             with np.errstate(all="ignore"):
-                self.compute(Tile.of(out), *tiles)
+                self.fold(Tile.of(out), *tiles)
         return out
 
 

@@ -104,6 +104,9 @@ class Custom(Op):
     def describe(self, *inputs: TensorSpec) -> str:
         return self.code.name
 
+    def machine_dependence(self, *_: TensorSpec) -> str:
+        return "it is a custom operator"
+
     def compute(self, out: Tile, *inputs: Tile) -> None:
         first = inputs[0]
         spans = [

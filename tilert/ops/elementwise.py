@@ -9,7 +9,7 @@ from tilert.kernels.instructions import Instruction, Program
 from tilert.kernels.native import functions
 from tilert.kernels.native.elementwise import ElementwiseKernel
 from tilert.kernels.native.epilogue import StreamedInput
-from tilert.kernels.numpy.elementwise import FUNCTIONS, evaluate
+from tilert.kernels.numpy.elementwise import FUNCTIONS, PORTABLE_FUNCTIONS, approximated, evaluate
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Footprint
 from tilert.region import Shape, Tile
@@ -55,6 +55,13 @@ class Elementwise(Op):
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         evaluate(self.program, out.data, *(x.data for x in inputs))
+
+    def fold(self, out: Tile, *inputs: Tile) -> None:
+        evaluate(self.program, out.data, *(x.data for x in inputs), functions=PORTABLE_FUNCTIONS)
+
+    def machine_dependence(self, *_: TensorSpec) -> str | None:
+        function = approximated(self.program)
+        return function and f"NumPy computes its {function}"
 
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
         if not functions.supports(self.program, [x.dtype for x in inputs]):

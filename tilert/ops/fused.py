@@ -57,6 +57,11 @@ class Fused(Op):
         workspace = launch.workspace + launch.operand_workspace * len(epilogue.operands)
         return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 
+    def machine_dependence(self, out: TensorSpec, *inputs: TensorSpec) -> str | None:
+        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
+        own = self.head.machine_dependence(sums, *inputs[: self.arity])
+        return own or self.epilogue.machine_dependence()
+
     def compute(self, out: Tile, *inputs: Tile) -> None:
         dtype = self.head.sum_type(inputs[0].data.dtype)
         sums = (

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from tilert.dtypes import FLOAT64
+from tilert.dtypes import FLOAT64, kind, type_name
+from tilert.kernels.numpy import portable
 from tilert.ops.base import Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Follow, Footprint
 from tilert.region import Shape, Tile
@@ -59,3 +60,14 @@ class MatMul(Op):
             right = b.data[..., across].copy()
             for down, block in zip(rows, left, strict=True):
                 out.data[..., down, across] = block @ right
+
+    def fold(self, out: Tile, a: Tile, b: Tile) -> None:
+        portable.matmul(a.data, b.data, out.data)
+
+    def machine_dependence(self, out: TensorSpec, *_: TensorSpec) -> str | None:
+        return summed_by_blas(out)
+
+
+def summed_by_blas(out: TensorSpec) -> str | None:
+    """The `machine_dependence` of a product. Sums of integers are exact in any order."""
+    return f"BLAS sums its {type_name(out.dtype)} products" if kind(out.dtype) == "f" else None

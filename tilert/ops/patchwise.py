@@ -24,6 +24,8 @@ class Body:
     """The operations for one patch, or as many as would take the time that its plan does."""
     nbytes = 0
     """The memory for one patch."""
+    machine_dependence: str | None = None
+    """Why the bits of its plan are not portable."""
 
     def __init__(self, spec: TensorSpec, graph: Any = None) -> None:
         self.spec, self.graph = spec, graph
@@ -96,6 +98,9 @@ class Patchwise(Op):
 
     def temporaries(self, *_: TensorSpec) -> int:
         return self.body.nbytes
+
+    def machine_dependence(self, *_: TensorSpec) -> str | None:
+        return self.body.machine_dependence
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
         constants = [x.data for x in inputs[self.arity :]]

@@ -12,6 +12,7 @@ from tilert.kernels.native.recurrence import TILE_ROWS, RecurrenceKernel
 from tilert.kernels.numpy.recurrence import recur
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Footprint
+from tilert.ops.matmul import summed_by_blas
 from tilert.region import Shape, Tile
 
 STEP_EFFORT = 20
@@ -60,6 +61,9 @@ class Recurrence(Op):
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
         weights = sum(x.nbytes for x in inputs[len(self._rows(*inputs)) :])
         return weights + 4 * 8 * out.shape[1] * sum(step.width for step in self.cell.steps)
+
+    def machine_dependence(self, out: TensorSpec, *_: TensorSpec) -> str | None:
+        return summed_by_blas(out)
 
     def compute(self, out: Tile, state: Tile, *inputs: Tile) -> None:
         assert not self.packed

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from tilert.dtypes import FLOAT32, FLOAT64, kind
+from tilert.dtypes import FLOAT64, kind
 from tilert.jit.kernel import Launch
 from tilert.kernels.native.functions import TYPES
 from tilert.kernels.native.reductions import ReduceKernel, SoftmaxKernel
 from tilert.kernels.numpy import reductions
+from tilert.kernels.numpy.elementwise import PORTABLE_FUNCTIONS
 from tilert.ops.base import Op, TensorSpec, collapsed, common_type, require
 from tilert.ops.footprint import Footprint, blocks
 from tilert.ops.rows import RowOp
@@ -105,6 +106,11 @@ class Softmax(RowOp):
     def compute(self, out: Tile, x: Tile) -> None:
         reductions.softmax(out.data, x.data, self.axis)
 
+    def fold(self, out: Tile, x: Tile) -> None:
+        reductions.softmax(out.data, x.data, self.axis, PORTABLE_FUNCTIONS["exp"].apply)
+
+    def machine_dependence(self, *_: TensorSpec) -> str:
+        return "NumPy computes its exp"
+
     def native(self, out: TensorSpec, x: TensorSpec) -> Launch | None:
-        suits = x.dtype == FLOAT32 and self.axis == x.rank - 1
-        return Launch(SoftmaxKernel(x.rank)) if suits else None
+        return Launch(SoftmaxKernel(x.dtype, x.rank, self.axis)) if x.dtype in TYPES else None

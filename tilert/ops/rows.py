@@ -65,6 +65,13 @@ class Cumulative(RowOp):
     exclusive: bool = False
     reverse: bool = False
 
+    @property
+    def foldable(self) -> bool:  # type: ignore[override]
+        return self.reducer != "logsumexp"
+
+    def machine_dependence(self, *_: TensorSpec) -> str | None:
+        return None if self.foldable else "NumPy computes its exp and log"
+
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(self.axis < x.rank, f"it has no axis {self.axis}")
         return TensorSpec(x.shape, common_type("f" if self.reducer == "logsumexp" else "fiu", x))

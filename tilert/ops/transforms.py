@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import log2
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class Fourier(Op):
 
     The last axis holds the real part and, if it has size 2, the imaginary one.
     """
+
+    foldable: ClassVar[bool] = False
 
     axis: int
     length: int
@@ -47,6 +50,9 @@ class Fourier(Op):
     def temporaries(self, out: TensorSpec, x: TensorSpec) -> int:
         return 3 * super().temporaries(out, x)
 
+    def machine_dependence(self, *_: TensorSpec) -> str:
+        return "NumPy computes its Fourier transform"
+
     def compute(self, out: Tile, x: Tile) -> None:
         parts = np.moveaxis(x.data, self.axis, -2)[..., : self.length, :]
         signal = np.zeros((*parts.shape[:-2], self.length, 2), FLOAT64)
@@ -66,6 +72,8 @@ class Fourier(Op):
 class Determinant(Op):
     """The determinant of each matrix on the last two axes."""
 
+    foldable: ClassVar[bool] = False
+
     def infer(self, x: TensorSpec) -> TensorSpec:
         require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "it takes square matrices")
         return TensorSpec(x.shape[:-2], common_type("f", x))
@@ -75,6 +83,9 @@ class Determinant(Op):
 
     def flops(self, out: TensorSpec, x: TensorSpec) -> float:
         return 2 * x.shape[-1] ** 3 / 3
+
+    def machine_dependence(self, *_: TensorSpec) -> str:
+        return "LAPACK computes its determinant"
 
     def compute(self, out: Tile, x: Tile) -> None:
         out.data[...] = np.linalg.det(x.data.astype(FLOAT64))

@@ -8,10 +8,11 @@ import numpy as np
 
 from tilert.dtypes import extremes
 from tilert.errors import UnsupportedError
-from tilert.kernels.numpy import windows
+from tilert.kernels.numpy import portable, windows
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, TensorSpec, common_type, require
 from tilert.ops.footprint import Follow, Footprint, Reach, blocks
+from tilert.ops.matmul import summed_by_blas
 from tilert.region import Array, Shape, Tile
 from tilert.sizes import as_size, maximum
 
@@ -119,10 +120,13 @@ class Conv(Op):
         return copies + (patches + buffers) * x.dtype.itemsize
 
     def compute(self, out: Tile, x: Tile, filters: Tile) -> None:
-        if filters.data.size:
-            windows.convolve(out, x, filters.data, self.window)
-        else:
-            out.data[...] = 0
+        windows.convolve(out, x, filters.data, self.window)
+
+    def fold(self, out: Tile, x: Tile, filters: Tile) -> None:
+        windows.convolve(out, x, filters.data, self.window, portable.matmul)
+
+    def machine_dependence(self, out: TensorSpec, *_: TensorSpec) -> str | None:
+        return summed_by_blas(out)
 
     def describe(self, x: TensorSpec, filters: TensorSpec) -> str:
         grouping = " depthwise" if filters.shape[-1] == 1 else f" groups {self.groups}"

@@ -43,8 +43,9 @@ With fewer, a register tile is finished too soon to hide the fetch.
 """
 MAX_PARTS = 5
 """The most parts of an input, each of which adds code. A dense block of ESRGAN joins five."""
-UNTRANSFORMED_SLOWDOWN = 1.35
-"""The factor by which arithmetic slows down when the kernel transforms the filters itself."""
+UNTRANSFORMED_SLOWDOWN = {True: 1.35, False: 1.6}
+"""The factor by which arithmetic slows down when the kernel transforms the filters itself, by
+whether the CPU has the 32 registers that hold a whole row of cells."""
 REFERENCE_ISA = AVX512
 """The instruction set whose estimates choose the algorithm, whatever the CPU."""
 
@@ -166,9 +167,8 @@ def _estimates(
         costs[stored] = flops * max(count, usual.rows) + cells * waiting
         if tile := untransformed_tile(isa, depth, channels):
             untransformed = WinogradConv(tile, window, channels, side, untransformed=True)
-            costs[untransformed] = (
-                flops * round_up(count, tile.rows) * UNTRANSFORMED_SLOWDOWN + 9 * waiting
-            )
+            slowdown = UNTRANSFORMED_SLOWDOWN[isa.registers >= 32]
+            costs[untransformed] = flops * round_up(count, tile.rows) * slowdown + 9 * waiting
     return costs
 
 

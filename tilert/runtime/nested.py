@@ -26,6 +26,7 @@ class NestedProgram(Body):
         self._tiles, self._sizes = plan.tiles, (plan.arena_bytes, plan.scratch_bytes, 0)
         seconds = sum(job.tiles * job.tile_seconds for stage in plan.stages for job in stage)
         self.flops = seconds * cost.NUMPY.dense_flops
+        self.machine_dependence = plan.why_not_portable
         self.nbytes = plan.peak_bytes + sum(spec.nbytes for spec in self._ports)
 
     def run(self, constants: list[Array], patches: Iterator[tuple[Array, list[Array]]]) -> None:

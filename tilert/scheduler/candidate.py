@@ -26,6 +26,7 @@ from tilert.scheduler.plan import (
     Place,
     Plan,
     View,
+    kernels_name,
     show_shape,
 )
 from tilert.scheduler.problem import SchedulingProblem
@@ -146,7 +147,7 @@ class CandidatePlan:
             stages=tuple(stage for blocks in stages for stage in blocks),
             views=tuple(View(_label(x), numbers[stage]) for x, stage in views.items()),
             workers=self.problem.workers,
-            kernels=f"native ({target.isa.name})" if target.isa else "numpy",
+            kernels=kernels_name(target.isa),
             arena_bytes=self._buffers.arena_bytes,
             scratch_bytes=self._scratch_bytes,
             spill_bytes=self.spill_bytes,

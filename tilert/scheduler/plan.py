@@ -6,6 +6,7 @@ from html import escape
 from math import prod
 from typing import NamedTuple
 
+from tilert.jit.isa import BASELINE, Isa
 from tilert.jit.kernel import Launch
 from tilert.ops.base import Layout, Op, TensorSpec, replace_at
 from tilert.region import Array, Shape
@@ -205,6 +206,26 @@ class Plan:
     """False if it ends where later shapes depend on data."""
 
     @property
+    def portable(self) -> bool | None:
+        """Whether every CPU with AVX2, AVX-512 or NEON gives these bits, on any system.
+
+        It is None if nothing prevents that so far, but the plan is not complete.
+        """
+        return False if self.why_not_portable else (self.complete or None)
+
+    @property
+    def why_not_portable(self) -> str | None:
+        """What makes the bits depend on the machine: the kernels, or else the first such node."""
+        if self.kernels == kernels_name(None):
+            return "it uses NumPy kernels"
+        if self.kernels == kernels_name(BASELINE):
+            return "baseline kernels have no fused multiply-add"
+        for call in (call for call in self.calls() if not call.launch):
+            if reason := call.op.machine_dependence(*(place.spec for place in call.places)):
+                return f"{printable(str(call.label))}: {reason}"
+        return None
+
+    @property
     def recomputed(self) -> float:
         """The arithmetic that overlapping tiles do over again, as a share of what is needed."""
         needed = done = 0.0
@@ -233,6 +254,7 @@ class Plan:
             f"{self.kernels} kernels",
             f"peak memory {show_bytes(self.peak_bytes)}, disk {show_bytes(self.disk_bytes)}, "
             f"{self.recomputed:.1%} recomputed, weights {show_bytes(self.weight_bytes)}",
+            self._portability(),
             f"stage  {'node':26}  {'operator':14}  {'output':20}  kernel  grid",
         ]
         for number, stage in enumerate(self.stages):
@@ -250,8 +272,18 @@ class Plan:
             lines.append("This is the first segment only: later shapes depend on its results.")
         return "\n".join(lines)
 
+    def _portability(self) -> str:
+        if reason := self.why_not_portable:
+            return f"bits may differ on another CPU: {reason}"
+        return "the same bits on every CPU" + ("" if self.complete else ", up to its end")
+
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
+
+
+def kernels_name(isa: Isa | None) -> str:
+    """What `Plan.kernels` calls those of an instruction set, or NumPy's."""
+    return f"native ({isa.name})" if isa else "numpy"
 
 
 def show_shape(shape: Shape) -> str:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal, NamedTuple
 
-from tilert.dtypes import BOOL, FLOAT32, UINT8, DType
+from tilert.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
 from tilert.jit.kernel import Kernel
 from tilert.jit.values import Mask, Number, Pointer
@@ -83,7 +83,7 @@ class _AttentionKernel(Kernel):
     operands: tuple[ScoreOperand, ...]
     zeroed: Zeroed
     skips: bool
-    """Whether a block of keys is passed over if the program hides them all at a product of 0."""
+    """Whether a query passes over a block of keys that are all hidden at a product of 0."""
     sums: DType
     """The type of the running sums."""
 
@@ -102,19 +102,17 @@ class _AttentionKernel(Kernel):
     def score(self, product: Number, operands: Sequence[Number]) -> Number:
         return functions.run(self.program, [product, *operands]).splat(product.lanes)
 
-    @contextmanager
-    def unless_hidden(
-        self, k: IrBuilder, count: Number, step: int, hides: Callable[[Number], Number]
-    ) -> Iterator[None]:
-        """Emits its body to run unless `hides` holds in all lanes, at every `step`th key."""
-        is_hidden, key = k.variable(k.constant(self.skips, BOOL)), k.variable(k.lift(0))
+    def hidden(
+        self, k: IrBuilder, count: Number, step: int, lanes: int, hides: Callable[[Number], Number]
+    ) -> Number:
+        """For each lane, whether `hides` holds at every `step`th key of a block."""
+        is_hidden, key = k.variable(k.constant(self.skips, BOOL, lanes)), k.variable(k.lift(0))
         if self.skips:
             with k.repeat() as again:
-                is_hidden.value = hides(key.value).all()
+                is_hidden.value &= hides(key.value)
                 key.value += step
-                again.append(is_hidden.value & (key.value < count))
-        with k.when(~is_hidden.value):
-            yield
+                again.append(~(~is_hidden.value).all() & (key.value < count))
+        return is_hidden.value
 
     def normalised(self, weighted: Number, weights: Number) -> Number:
         result = (weighted / weights).to(FLOAT32)
@@ -206,7 +204,15 @@ class QueryLanesKernel(_AttentionKernel):
         def hides(key: Number) -> Number:
             return _hides(self.score(old_peak.like(0), operands(key)), old_peak)
 
-        with self.unless_hidden(k, count, 1, hides):
+        # Each query decides for itself, so its bits do not depend on the register tile's width.
+        passes = self.hidden(k, count, 1, width, hides)
+        passing = k.buffer(INT32, width)
+        passing.store(passes.to(INT32))
+
+        def unless_passing(lane: Number | int, x: Number, neutral: float) -> Number:
+            return (passing + lane).load(x.lanes).equals(0).choose(x, neutral) if self.skips else x
+
+        with k.when(~passes.all()):
             rows = _tile_rows(k)
             with k.loop(count, step=rows) as key:
                 keys = [head.keys.at([(key + n).at_most(count - 1)]) for n in range(rows)]
@@ -216,7 +222,7 @@ class QueryLanesKernel(_AttentionKernel):
             peak = k.variable(old_peak)
             with k.loop(count) as key:
                 score = self.score((scores + key * width).load(width), operands(key))
-                (scores + key * width).store(score)
+                (scores + key * width).store(score := unless_passing(0, score, -inf))
                 peak.value = peak.value.at_least(score)
             block.peaks.store(peak.value)
             shift, total = _shift(peak.value), k.variable(old_peak.like(0))
@@ -233,7 +239,8 @@ class QueryLanesKernel(_AttentionKernel):
                 for n, part in enumerate(
                     _multiply(k, values, head.values.strides[0], scores, count)
                 ):
-                    factor = (decay + n % QUERY_VECTORS * lanes).load(lanes)
+                    lane = n % QUERY_VECTORS * lanes
+                    factor, part = (decay + lane).load(lanes), unless_passing(lane, part, -0.0)
                     _decay_and_add(block.weighted + cell * width + n * lanes, factor, part)
 
     def _operands(
@@ -303,7 +310,11 @@ class QueryRowKernel(_AttentionKernel):
             ]
             return mask.choose(self.score(products, operands), -inf)
 
-        with self.unless_hidden(k, count, lanes, lambda key: _hides(score(zeros, key), old_peak)):
+        def hides(key: Number) -> Number:
+            return _hides(score(zeros, key), old_peak)
+
+        passes = self.hidden(k, count, lanes, lanes, hides)
+        with k.when(~passes.all()):
             peaks, partial = k.variable(old_peak.splat(lanes)), k.buffer(FLOAT32, lanes * lanes)
             with k.loop(count, step=lanes) as key:
                 with k.loop(lanes) as n:

@@ -1,17 +1,22 @@
 """Emits the elementwise functions, on vectors.
 
-The stated error bounds are for float32, against the exact result.
+The functions that networks spend time in have fast formulas for float32 here, with their error
+bounds against the exact result. All others, and all of float64, are those of `kernels/elementary`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from math import factorial, inf, log, nan, pi, sqrt
+from functools import partial, reduce
+from math import factorial, inf, pi, sqrt
 from operator import or_
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_half
+from tilert.dtypes import FLOAT32, FLOAT64, INT32, DType, is_half
 from tilert.jit.values import Number
+from tilert.kernels import elementary
+from tilert.kernels.elementary import exponentials
+from tilert.kernels.elementary.exponentials import LN2, split_normal, with_limits_of_log
+from tilert.kernels.elementary.trigonometry import turn_digits
 from tilert.kernels.instructions import Program
 
 TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
@@ -24,8 +29,6 @@ Floats of this size are exactly 1 apart.
 """
 LN2_HIGH = 0.693359375
 """The leading bits of log(2): so few that their product with any exponent is exact."""
-TURNS_PER_RADIAN = 0x145F306DC9C882A53F84EAFA3EA69BB81B6C52B3278872083FC
-"""The first 7 * 29 bits of 1 / (2 pi), after the binary point."""
 
 
 def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
@@ -43,9 +46,9 @@ def exp(x: Number) -> Number:
     rest. Results below 3e-38 become 0, since subnormal numbers are slow.
     """
     lowest, bounded = -86.5, x.at_least(-86.5).at_most(89)
-    shifted = bounded.fma(1 / log(2), ROUNDING_SHIFT)
+    shifted = bounded.fma(1 / LN2, ROUNDING_SHIFT)
     exponent = shifted - ROUNDING_SHIFT
-    rest = exponent.fma(LN2_HIGH - log(2), exponent.fma(-LN2_HIGH, bounded))
+    rest = exponent.fma(LN2_HIGH - LN2, exponent.fma(-LN2_HIGH, bounded))
     # The series is doubled and the power halved, because 2**128 itself is not a float32.
     half_power = ((shifted.bits_as(INT32) + 126) << 23).bits_as(FLOAT32)
     result = polynomial(rest, [2 / factorial(n) for n in range(7)]) * half_power
@@ -93,12 +96,12 @@ def _turns(x: Number) -> Number:
     """An angle less its nearest whole turn, as a float64 from -0.5 to 0.5.
 
     A float32 times 29 bits of 1 / (2 pi) is exact in float64, and so is its distance from the
-    nearest whole number. Seven such pieces reach below the last digit of the largest float32.
+    nearest whole number. Seven such digits reach below the last digit of the largest float32.
     """
     wide = x.to(FLOAT64)
     turns = wide.like(0)
-    for piece in range(1, 8):
-        product = wide * ((TURNS_PER_RADIAN >> 29 * (7 - piece)) % 2**29 * 2.0 ** (-29 * piece))
+    for place, digit in enumerate(turn_digits(29, 7), 1):
+        product = wide * (digit * 2.0 ** (-29 * place))
         turns += product - product.intrinsic("rint")
     return turns - turns.intrinsic("rint")
 
@@ -113,17 +116,36 @@ def _sine(turns: Number) -> Number:
 def logarithm(x: Number) -> Number:
     """The natural logarithm, with a relative error below 1e-7.
 
-    It splits x into 2**exponent times a mantissa near 1, whose logarithm is 2 atanh(ratio) for
-    ratio = (mantissa - 1) / (mantissa + 1). In float64, no float32 is subnormal.
+    It is worked out in float64, where no float32 is subnormal.
     """
-    bits = x.to(FLOAT64).bits_as(INT64)
-    exponent = (bits - int(np.float64(sqrt(0.5)).view(INT64))) >> 52
-    mantissa = (bits - (exponent << 52)).bits_as(FLOAT64)
-    ratio = (mantissa - 1) / (mantissa + 1)
+    exponent, fraction = split_normal(x.to(FLOAT64))
+    ratio = fraction / (fraction + 2)
     series = ratio * polynomial(ratio * ratio, [2 / n for n in range(1, 12, 2)])
-    result = exponent.to(INT32).to(FLOAT64).fma(log(2), series).to(FLOAT32)
-    special = x.equals(0).choose(x.like(-inf), (x < 0).choose(x.like(nan), x))
-    return ((x > 0) & (x < inf)).choose(result, special)
+    return with_limits_of_log(exponent.fma(LN2, series).to(FLOAT32), x)
+
+
+def log1p(x: Number) -> Number:
+    """log(1 + x), with a relative error below 3e-7."""
+    return exponentials.log1p(x, logarithm)
+
+
+FAST_FLOAT32: dict[str, Callable[..., Number]] = {
+    "exp": exp,
+    "logistic": logistic,
+    "tanh": tanh,
+    "erf": erf,
+    "sin": sin,
+    "cos": cos,
+    "log": logarithm,
+    "log1p": log1p,
+}
+
+
+def _elementary(name: str, *arguments: Number) -> Number:
+    dtype = arguments[0].dtype
+    if dtype == FLOAT32 and name in FAST_FLOAT32:
+        return FAST_FLOAT32[name](*arguments)
+    return elementary.FUNCTIONS[name](*(x.to(FLOAT64) for x in arguments)).to(dtype)
 
 
 def maximum(a: Number, b: Number) -> Number:
@@ -186,17 +208,12 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "less": lambda a, b: a < b,
     "less_equal": lambda a, b: a <= b,
     "equal": lambda a, b: a.equals(b),
-    "exp": exp,
-    "logistic": logistic,
-    "tanh": tanh,
     "erf": erf,
-    "sin": sin,
-    "cos": cos,
-    "log": logarithm,
+    **{name: partial(_elementary, name) for name in elementary.FUNCTIONS},
 }
 """The generator of each function. A cast does nothing, since `run` converts every result."""
-FLOAT32_ONLY = frozenset({"exp", "logistic", "tanh", "erf", "sin", "cos", "log"})
-"""The functions whose approximations are too coarse for float64."""
+ONLY_FOR = {"erf": [FLOAT32], "power": [FLOAT32, FLOAT64]}
+"""The types of the functions that are not native for every type that they take."""
 TAKE_HALVES = frozenset({"cast", "convert", "where"})
 """The functions that do no arithmetic, and so also take and give float16 and bfloat16."""
 
@@ -211,7 +228,7 @@ def supports(program: Program, inputs: Sequence[DType]) -> bool:
     types = [*inputs, *(instruction.dtype for instruction in program)]
     return all(dtype in TYPES or is_half(dtype) for dtype in types) and all(
         function in FUNCTIONS
-        and (dtype == FLOAT32 or function not in FLOAT32_ONLY)
+        and dtype in ONLY_FOR.get(function, [dtype])
         and (function in TAKE_HALVES or not any(is_half(types[slot]) for slot in slots))
         for function, slots, dtype in program
     )

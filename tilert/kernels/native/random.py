@@ -4,15 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilert.dtypes import FLOAT64, INT64, DType
+from tilert.dtypes import INT64, DType
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
-from tilert.kernels.philox import Distribution, Primitives, philox, sample
-
-WORD = np.dtype(np.uint64)
-PRIMITIVES = Primitives(
-    lambda x: x.bits_as(FLOAT64), lambda x: x.bits_as(WORD), lambda x: x.intrinsic("sqrt")
-)
+from tilert.kernels.philox import WORD, Distribution, philox, sample
 
 
 @dataclass(frozen=True)
@@ -41,5 +36,5 @@ class RandomKernel(Kernel):
             # Every vector is masked, so that the long generator is emitted only once.
             with k.loop(width, step=k.lanes) as cell:
                 numbers = (k.iota(k.lanes) + (first + cell)).bits_as(WORD)
-                values = sample(self.distribution, digits, philox(seed, numbers, draw), PRIMITIVES)
+                values = sample(self.distribution, digits, philox(seed, numbers, draw))
                 (out.at(index) + cell).store(values.to(self.dtype), k.mask(width - cell, k.lanes))

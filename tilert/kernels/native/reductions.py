@@ -1,18 +1,18 @@
 """Kernels for reductions, running sums, softmax and layer norm.
 
-The order in which they sum never depends on the tile.
+The order in which they sum never depends on the tile, or on the instruction set.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf
 
 from tilert.dtypes import FLOAT32, FLOAT64, INT64, DType, extremes
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.kernel import Kernel
-from tilert.jit.values import Number, Pointer
+from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
-from tilert.kernels.native.functions import COMBINERS, exp
+from tilert.kernels.native.functions import COMBINERS, FUNCTIONS
 from tilert.region import Shape
 
 SUM_LANES = 16
@@ -112,26 +112,45 @@ class RunningSumKernel(Kernel):
 
 @dataclass(frozen=True)
 class SoftmaxKernel(Kernel):
-    """Softmax of float32 along the last axis, in three passes: maximum, exp and sum, scale."""
+    """Softmax along `axis`, in three passes: maximum, exp and sum, scale.
 
+    Along the last axis the lanes share one row. Along any other, each lane has a row of its own.
+    """
+
+    dtype: DType
     rank: int
+    axis: int
 
     def emit(self, k: IrBuilder) -> None:
-        out, x, lanes = k.tensor(FLOAT32, self.rank), k.tensor(FLOAT32, self.rank), k.lanes
-        with k.loops(out.sizes[:-1]) as index:
-            source, target, width = x.at(index), out.at(index), out.sizes[-1]
-            peaks = k.variable(k.constant(-inf, FLOAT32, lanes))
-            for cell, mask in k.vectors(width, lanes):
-                peaks.value = peaks.value.at_least((source + cell).load(lanes, mask, -inf))
-            peak = reduce_lanes(peaks.value, "max")
+        out, x = k.tensor(self.dtype, self.rank), k.tensor(self.dtype, self.rank)
+        axis, lanes, is_last = self.axis, SUM_LANES, self.axis == self.rank - 1
+
+        def normalise(source: Pointer, target: Pointer, own_mask: Mask) -> None:
+            def vectors() -> Iterator[tuple[Pointer, Pointer, Mask]]:
+                if is_last:
+                    for cell, mask in k.vectors(out.sizes[-1], lanes):
+                        yield source + cell, target + cell, mask
+                else:
+                    with k.loop(out.sizes[axis]) as n:
+                        yield source + n * x.strides[axis], target + n * out.strides[axis], own_mask
+
+            peaks = k.variable(k.constant(-inf, self.dtype, lanes))
+            for cells, _, mask in vectors():
+                peaks.value = peaks.value.at_least(cells.load(lanes, mask, -inf))
+            peak = reduce_lanes(peaks.value, "max") if is_last else peaks.value
             totals = k.variable(k.constant(0, FLOAT64, lanes))
-            for cell, mask in k.vectors(width, lanes):
-                powers = exp((source + cell).load(lanes, mask, -inf) - peak)
+            for cells, results, mask in vectors():
+                powers = FUNCTIONS["exp"](cells.load(lanes, mask, -inf) - peak)
                 totals.value += powers.to(FLOAT64)
-                (target + cell).store(powers, mask)
-            scale = (1 / reduce_lanes(totals.value, "sum")).to(FLOAT32)
-            for cell, mask in k.vectors(width, lanes):
-                (target + cell).store((target + cell).load(lanes, mask) * scale, mask)
+                results.store(powers, mask)
+            total = reduce_lanes(totals.value, "sum") if is_last else totals.value
+            scale = (1 / total).to(self.dtype)
+            for _, results, mask in vectors():
+                results.store(results.load(lanes, mask) * scale, mask)
+
+        with k.loops([1 if n == axis else size for n, size in enumerate(out.sizes[:-1])]) as index:
+            for cell, mask in [(k.lift(0), None)] if is_last else k.vectors(out.sizes[-1], lanes):
+                normalise(x.at(index) + cell, out.at(index) + cell, mask)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilert.dtypes import FLOAT32, DType, working_type
+from tilert.dtypes import FLOAT32, FLOAT64, DType, kind, working_type
 from tilert.errors import InputError
+from tilert.jit.values import truncation_type
+from tilert.kernels import elementary
 from tilert.kernels.instructions import Program
+from tilert.kernels.native import functions as native
+from tilert.kernels.numpy import portable
 from tilert.kernels.numpy.erf import erf
 from tilert.region import Array, Shape
 
@@ -30,14 +34,28 @@ class NumpyFunction(NamedTuple):
     """The kinds of type that it takes (see `dtypes.kind`). Its arguments share one type."""
     gives_bool: bool = False
     exact: bool = True
-    """Whether NumPy gives the same bits for any memory layout. If not, it gets dense copies."""
+    """Whether NumPy gives the same bits on any machine and for any memory layout. If not, it gets
+    dense copies."""
 
 
 def _cast(x: Array, *, out: Array) -> None:
     if not np.can_cast(x.dtype, out.dtype, "unsafe"):
         # ml_dtypes lacks some casts between its types, but all of them fit in float32.
         x = x.astype(FLOAT32)
+    if kind(x.dtype) == "f" and out.dtype.kind in "iu":
+        x = _truncated(x.astype(working_type(x.dtype), copy=False), out.dtype)
     np.copyto(out, x, casting="unsafe")
+
+
+def _truncated(x: Array, dtype: DType) -> Array:
+    """Floats as their `truncation_type`. NumPy's own cast leaves an overflow to the CPU."""
+    via = truncation_type(dtype)
+    limit = 2.0 ** (8 * via.itemsize - 1)
+    if x.size and -limit < x.min() and x.max() < limit:
+        return x.astype(via)
+    if dtype == np.uint64:
+        x = np.where((x >= limit) & (x < 2 * limit), x - x.dtype.type(2 * limit), x)
+    return np.where(np.abs(x) < limit, x, x.dtype.type(-limit)).astype(via)
 
 
 def _where(condition: Array, yes: Array, no: Array, *, out: Array) -> None:
@@ -78,7 +96,7 @@ def _power(base: Array, exponent: Array, *, out: Array) -> None:
 
 
 def _approximate(function: Callable[..., object], arity: int = 1) -> NumpyFunction:
-    """Wraps a function of floats whose last bit may depend on the memory layout."""
+    """Wraps a function of floats whose last bit may depend on the machine and the memory layout."""
     return NumpyFunction(function, arity, "f", exact=False)
 
 
@@ -138,17 +156,42 @@ FUNCTIONS: dict[str, NumpyFunction] = {
 }
 
 
-def evaluate(program: Program, out: Array, *inputs: Array) -> None:
+def _portable(name: str) -> NumpyFunction:
+    """The slower form of an approximate function that has the same bits on every machine."""
+    usual, formula = FUNCTIONS[name], elementary.FUNCTIONS[name]
+    widened = portable.on_arrays(lambda *xs: formula(*(x.to(FLOAT64) for x in xs)))
+    # A float32 angle is short enough for a far quicker reduction.
+    narrow = portable.on_arrays(native.FAST_FLOAT32[name]) if name in ("sin", "cos") else widened
+
+    def apply(*arguments: Array, out: Array) -> None:
+        chosen = narrow if out.dtype == FLOAT32 else widened
+        (chosen if out.dtype.kind == "f" else usual.apply)(*arguments, out=out)
+
+    return usual._replace(apply=apply)
+
+
+PORTABLE_FUNCTIONS = FUNCTIONS | {name: _portable(name) for name in elementary.FUNCTIONS}
+
+
+def approximated(program: Program) -> str | None:
+    """The first function of a program whose result FUNCTIONS leave to the machine."""
+    inexact = (x for x in program if not FUNCTIONS[x.function].exact and kind(x.dtype) == "f")
+    return next((x.function for x in inexact), None)
+
+
+def evaluate(
+    program: Program, out: Array, *inputs: Array, functions: dict[str, NumpyFunction] = FUNCTIONS
+) -> None:
     """Writes the program's result to `out`. The first input may be `out` itself."""
     slots, dtype = list(inputs), out.dtype
     dtypes, shared = tuple([x.dtype for x in inputs]), tuple([x is out for x in inputs])
     for step in _steps(program, dtype, dtypes, shared):
         arguments = [slots[slot] for slot in step.slots]
         if step.is_direct:
-            FUNCTIONS[step.function].apply(*arguments, out=out)
+            functions[step.function].apply(*arguments, out=out)
             slots.append(out)
         else:
-            function, target = FUNCTIONS[step.function], out if step.in_place else None
+            function, target = functions[step.function], out if step.in_place else None
             slots.append(_apply(function, arguments, target, out.shape, step.dtype))
     if slots[-1] is not out:
         out[...] = slots[-1]

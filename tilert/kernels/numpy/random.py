@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tilert.kernels.philox import Distribution, Primitives, philox, sample
+from tilert.kernels.array_numbers import ArrayNumber, cells_of
+from tilert.kernels.philox import WORD, Distribution, philox, sample
 from tilert.region import Shape, Tile
 
-PRIMITIVES = Primitives(lambda x: x.view(np.float64), lambda x: x.view(np.uint64), np.sqrt)
 TEMPORARY_WORDS = 12
 """The most arrays of 64-bit cells, each as large as the tile, that exist at one time."""
 
@@ -15,6 +15,6 @@ def fill(out: Tile, shape: Shape, distribution: Distribution, seed: int, draw: i
     numbers = np.zeros((), np.int64)
     for axis, size in enumerate(shape):
         numbers = np.add.outer(numbers * size, np.arange(*out.bounds(axis), dtype=np.int64))
-    key, high = (np.array([word % 2**64], np.uint64) for word in (seed, draw))
-    bits = philox(key, numbers.view(np.uint64), high)
-    out.data[...] = sample(distribution, np.finfo(out.data.dtype).nmant + 1, bits, PRIMITIVES)
+    key, high = (ArrayNumber(np.array([word % 2**64], WORD)) for word in (seed, draw))
+    bits = philox(key, ArrayNumber(numbers.view(WORD)), high)
+    out.data[...] = cells_of(sample(distribution, np.finfo(out.data.dtype).nmant + 1, bits))

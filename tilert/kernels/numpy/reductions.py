@@ -47,10 +47,10 @@ def reduce_blocks(out: Array, x: Array, block: Shape, reducer: str) -> None:
     reduce(out, split, tuple(range(1, split.ndim, 2)), reducer)
 
 
-def softmax(out: Array, x: Array, axis: int) -> None:
+def softmax(out: Array, x: Array, axis: int, exp: Callable[..., object] = np.exp) -> None:
     values = dense_rows(x, (axis,), working_type(x.dtype))
     values -= values.max(-1, keepdims=True)
-    np.exp(values, out=values)
+    exp(values.reshape(-1), out=values.reshape(-1))
     values /= values.sum(-1, keepdims=True)
     out[...] = np.moveaxis(values, -1, axis)
 

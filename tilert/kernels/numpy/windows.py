@@ -1,6 +1,6 @@
 """NumPy kernels for the convolution and pooling of channels-last tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from string import ascii_lowercase
 from typing import Any, NamedTuple
@@ -66,30 +66,33 @@ def taps(out: Tile, x: Tile, window: Window, fill: Any) -> Iterator[Array]:
         yield cells[..., *tap, :]
 
 
-def convolve(out: Tile, x: Tile, filters: Array, window: Window) -> None:
+def convolve(
+    out: Tile, x: Tile, filters: Array, window: Window, matmul: Callable[..., object] = np.matmul
+) -> None:
     """Convolves by copying out the patches and multiplying them with the filters (im2col).
 
     `filters` has the shape (output channels, *taps, input channels of a group), and the tiles hold
     whole groups.
     """
+    if not filters.size:
+        out.data[...] = 0
+        return
     cells = patches(out, x, window, 0)
     channels, depth = filters.shape[0], filters.shape[-1]
     groups = x.data.shape[-1] // depth
-    if depth == 1 and groups == channels:
+    if depth == 1 and groups == channels and matmul is np.matmul:
         _depthwise(out.data, cells, filters[..., 0])
         return
     pixels = out.data.size // channels
-    if groups == 1:
-        rows, columns = cells.reshape(pixels, -1), filters.reshape(channels, -1).T
-        if out.data.flags.c_contiguous:
-            np.matmul(rows, columns, out=out.data.reshape(pixels, channels))
-        else:
-            out.data[...] = np.matmul(rows, columns).reshape(out.data.shape)
+    if groups == 1 and out.data.flags.c_contiguous:
+        columns = filters.reshape(channels, -1).T
+        matmul(cells.reshape(pixels, -1), columns, out.data.reshape(pixels, channels))
         return
     by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -2, 0)
-    left = by_group.reshape(groups, pixels, -1)
     right = filters.reshape(groups, channels // groups, -1).transpose(0, 2, 1)
-    out.data[...] = np.matmul(left, right).transpose(1, 0, 2).reshape(out.data.shape)
+    sums = np.empty((groups, pixels, channels // groups), out.data.dtype)
+    matmul(by_group.reshape(groups, pixels, -1), right, sums)
+    out.data[...] = sums.transpose(1, 0, 2).reshape(out.data.shape)
 
 
 def _depthwise(out: Array, cells: Array, filters: Array) -> None:
