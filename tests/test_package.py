@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 import sys
 import tarfile
 import tomllib
@@ -9,11 +10,14 @@ import zipfile
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
 from hatchling import build
 
 from tests.hosts.programs import printed
+from tilert.extras import LIBRARIES, install_command
 
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SOURCES = sorted(ROOT.glob("tilert/**/*.py"))
 
 
@@ -27,6 +31,16 @@ def imported_packages(source):
 
 def project_name(requirement):
     return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def requirements_of(extra):
+    """With those of the extras that it includes."""
+    for requirement in PROJECT["optional-dependencies"][extra]:
+        if included := re.fullmatch(r"tilert\[(.*)\]", requirement):
+            for other in included[1].split(","):
+                yield from requirements_of(other)
+        else:
+            yield requirement
 
 
 def test_importing_tilert_loads_neither_onnx_nor_llvmlite():
@@ -48,15 +62,24 @@ def test_a_run_into_arrays_loads_no_file_format():
 
 
 def test_all_that_tilert_imports_is_declared_with_a_lower_bound():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    requirements = [*project["dependencies"], *extras["large"], *extras["dask"]]
+    requirements = [*PROJECT["dependencies"], *requirements_of("large"), *requirements_of("dask")]
     assert [x for x in requirements if ">=" not in x.partition(";")[0]] == []
 
     imported = {name for source in SOURCES for name in imported_packages(source)}
     declared, providers = set(map(project_name, requirements)), packages_distributions()
     for name in imported - sys.stdlib_module_names - {"tilert"}:
         assert declared & set(map(project_name, providers[name])), name
+
+
+def test_no_message_or_example_has_pip_fetch_a_package_by_this_projects_name():
+    for source in [*SOURCES, *ROOT.glob("examples/*.py")]:
+        assert not re.search(r"pip install\W+tilert", source.read_text("utf-8")), source
+
+
+@pytest.mark.parametrize("extra", LIBRARIES)
+def test_an_error_suggests_the_libraries_of_an_extra(extra):
+    suggested = shlex.split(install_command(extra).removeprefix("pip install"))
+    assert sorted(suggested) == sorted(x.partition(">=")[0] for x in requirements_of(extra))
 
 
 def test_the_wheel_is_pure_typed_and_licensed(tmp_path, monkeypatch):
@@ -66,6 +89,8 @@ def test_the_wheel_is_pure_typed_and_licensed(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / name) as wheel:
         about = name.replace("-py3-none-any.whl", ".dist-info")
         assert b"License-Expression: Apache-2.0" in wheel.read(f"{about}/METADATA")
+        # An extra that required another by this project's name could send an installer to an index.
+        assert b"Requires-Dist: tilert" not in wheel.read(f"{about}/METADATA")
         assert b"Apache License" in wheel.read(f"{about}/licenses/LICENSE")
         files = {ROOT / file for file in wheel.namelist() if not file.startswith(about)}
     assert files == {*SOURCES, ROOT / "tilert" / "py.typed"}

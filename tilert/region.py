@@ -38,6 +38,19 @@ class Tile(NamedTuple):
         return self.origin[axis], self.origin[axis] + self.data.shape[axis]
 
 
+def byte_bounds(array: Array) -> tuple[int, int]:
+    """The address of an array's lowest byte, and the address after its highest.
+
+    NumPy has this function too, but under no name that its releases 1 and 2 share.
+    """
+    start: int = array.__array_interface__["data"][0]
+    if not array.size:
+        return start, start
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    below, above = sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0)
+    return start + below, start + above + array.itemsize
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tilert
+from tests.releases import needs
 from tests.running import built
 
 A = np.array([list("pqr"), list("xyz")], object)
@@ -56,7 +57,6 @@ def test_an_invalid_join_is_refused_where_it_is_added(dtype, axis, separator, me
     ("given", "expected"),
     [
         (np.array(["é", "b"]), "é·b"),
-        (np.array(["é", "b\0"], np.dtypes.StringDType()), "é·b\0"),
         (np.array(["\ud83d", "\ude00\0"], object), "\ud83d·\ude00\0"),
         (np.array([b"a", b"\xff"]), b"a\xc2\xb7\xff"),
         (np.array([b"a\0", b"b"], object), b"a\0\xc2\xb7b"),
@@ -65,6 +65,11 @@ def test_an_invalid_join_is_refused_where_it_is_added(dtype, axis, separator, me
 )
 def test_bytes_give_bytes_and_str_gives_str(given, expected):
     assert join(given, separator="·").item() == expected
+
+
+def test_numpys_strings_of_any_length_give_str():
+    needs(numpy="2.0")
+    assert join(np.array(["é", "b\0"], np.dtypes.StringDType()), separator="·").item() == "é·b\0"
 
 
 def test_a_separator_of_bytes_is_utf8_if_it_can_be():

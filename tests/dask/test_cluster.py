@@ -134,14 +134,16 @@ def test_a_worker_with_another_tilert_is_named(command, address, monkeypatch):
     monkeypatch.setattr(tilert, "__version__", "9.0")  # the scheduler is in this process
     monkeypatch.setattr("tilert.dask.cluster.__version__", "9.0")
     messages = command(f"x.zarr -o y.zarr --scheduler {address}", code=2)
-    assert re.search(r"worker tcp://\S+ has tilert .*'tilert\[dask\]==9.0'", messages)
+    assert re.search(r"worker tcp://\S+ has tilert .*install the client's tilert 9.0", messages)
 
 
 def test_a_missing_extra_is_named(command, address, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     for module in ("tilert.dask", "tilert.dask.cluster"):
         monkeypatch.delitem(sys.modules, module, raising=False)
-    assert "tilert[dask]" in command(f"x.zarr -o y.zarr --scheduler {address}", code=2)
+    assert 'pip install "dask[array]" distributed' in command(
+        f"x.zarr -o y.zarr --scheduler {address}", code=2
+    )
 
 
 def test_no_two_tasks_write_one_zarr_chunk(tmp_path, monkeypatch):

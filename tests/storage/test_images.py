@@ -278,7 +278,7 @@ def test_tiles_are_pasted_in_their_places(tmp_path, suffix, pixels, axes):
         ("x.png", (2**30, 2**30), "u1", "", "does not fit in memory"),
         ("x.pgm", (5, 7, 3), "u1", "", "cannot hold"),
         ("x.webp", (5, 7), "u2", "", "cannot hold"),
-        ("x.png", (5, 7, 3), "u2", "", r"tilert\[large\].*TIFF"),
+        ("x.png", (5, 7, 3), "u2", "", r"pip install imagecodecs tifffile zarr.*TIFF"),
         ("x.png", (1, 5, 7), "u1", "yxc", "an image is"),
         ("x.tif", (3, 5, 4), "u1", "zyx", "an image is"),
     ],

@@ -204,5 +204,5 @@ def test_a_scalar_is_one_voxel_and_a_long_axis_makes_nifti_2(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nibabel", None)
-    with pytest.raises(InputError, match=r"tilert\[nifti\]"):
+    with pytest.raises(InputError, match=r"pip install nibabel"):
         nifti.FORMAT.writer(tmp_path / "y.nii", Metadata())

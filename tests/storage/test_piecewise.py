@@ -179,7 +179,7 @@ def test_without_the_extra_pillow_does_what_it_can(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "zarr", None)
     write({tmp_path / "x.tif": {"x": CELLS[0, 0]}})
     np.testing.assert_array_equal(storage.read(tmp_path / "x.tif"), CELLS[0, 0], strict=True)
-    with pytest.raises(InputError, match=r"5 pages.*tilert\[large\]"):
+    with pytest.raises(InputError, match=r"5 pages.*pip install imagecodecs tifffile zarr"):
         storage.read(tmp_path / "stack.tif")
-    with pytest.raises(InputError, match=r"tilert\[large\]"):
+    with pytest.raises(InputError, match=r"pip install imagecodecs tifffile zarr"):
         storage.check_destination(tmp_path / "x.zarr")

@@ -197,5 +197,5 @@ def test_time_comes_first_and_a_batch_may_stand_for_channels():
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
-    with pytest.raises(InputError, match=r"tilert\[sound\]"):
+    with pytest.raises(InputError, match=r"pip install soundfile"):
         sound.writer(tmp_path / "y.wav", Metadata())

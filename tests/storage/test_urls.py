@@ -216,5 +216,5 @@ def test_an_unknown_scheme_is_named():
 def test_a_missing_package_is_named(server, monkeypatch, package):
     url = served_array(server)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(InputError, match=rf"{package}: pip install 'tilert\[urls\]'"):
+    with pytest.raises(InputError, match=rf'{package}: pip install "fsspec\[http\]"'):
         cells_at(url)

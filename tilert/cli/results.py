@@ -67,7 +67,7 @@ def show_classes(
     for number, row in enumerate(values.reshape(-1, len(labels))):
         if number:
             show()
-        best = np.argsort(-row, stable=True)[:top].tolist()
+        best = np.argsort(-row, kind="stable")[:top].tolist()
         width = max(len(labels[index]) for index in best)
         for index in best:
             show(f"{labels[index]:{width}}  {row[index]:9.6f}  (class {index})")

@@ -2,9 +2,11 @@
 
 from importlib.util import find_spec
 
+from tilert.extras import install_command
+
 if not (find_spec("dask") and find_spec("distributed")):
     raise ModuleNotFoundError(
-        "a run on Dask needs dask and distributed: pip install 'tilert[dask]'"
+        f"a run on Dask needs dask and distributed: {install_command('dask')}"
     )
 
 from tilert.dask.arrays import run

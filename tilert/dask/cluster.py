@@ -119,7 +119,7 @@ def _check_installations(client: Any) -> None:
     for place, answer in answers.items():
         if isinstance(answer, str | ImportError) and answer != __version__:
             has = f"has tilert {answer}" if isinstance(answer, str) else f"lacks tilert ({answer})"
-            raise InputError(f"{place} {has}: pip install 'tilert[dask]=={__version__}' there")
+            raise InputError(f"{place} {has}: install the client's tilert {__version__} there")
 
 
 @contextmanager

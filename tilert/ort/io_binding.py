@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from tilert.errors import InputError, TilertError
 from tilert.ort.devices import require_cpu
@@ -17,7 +16,7 @@ from tilert.ort.element_types import dtype_of
 from tilert.ort.exceptions import also
 from tilert.ort.options import RunOptions
 from tilert.ort.values import OrtValue, require_array
-from tilert.region import Array
+from tilert.region import Array, byte_bounds
 
 if TYPE_CHECKING:
     from tilert.ort.inference_session import InferenceSession

@@ -112,6 +112,8 @@ class OrtValue:
         return self.numpy().__dlpack_device__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is None:  # NumPy 1 refuses None, and never passes anything else.
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     @property

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from tilert.errors import InputError, RunTimeout
+from tilert.extras import install_command
 
-EXTRA = "pip install 'tilert[large]'"
 NOTABLE_BYTES = 64 << 20
 """Holding this much of a file outside the memory limit is worth a warning."""
 
@@ -19,7 +19,7 @@ def imported(module: str, purpose: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         missing = (error.name or module).partition(".")[0]
-        advice = f"pip install 'tilert[{extra}]'"
+        advice = install_command(extra)
         raise InputError(f"{purpose} needs the package {missing}: {advice}") from None
 
 

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
-from tilert.region import Array
+from tilert.region import Array, byte_bounds
 from tilert.storage.chunked import folder_of, is_chunked
 from tilert.storage.mapping import memmap_of
 from tilert.storage.piecewise import Source

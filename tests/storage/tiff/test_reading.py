@@ -15,7 +15,7 @@ from tilert.storage.tiff import segments
 
 BYTES = np.random.default_rng(0).integers(0, 256, (5, 20, 24), np.uint8)
 TABLE = np.random.default_rng(1).integers(0, 256, (3, 256), np.uint16) * 257
-ADVICE = r"pip install ('tilert\[large\]'|imagecodecs)"
+ADVICE = "pip install imagecodecs"
 
 
 @pytest.fixture

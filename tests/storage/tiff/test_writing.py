@@ -183,5 +183,5 @@ def test_ome_widens_half_floats_and_refuses_long_integers(tmp_path):
 
 def test_without_tifffile_a_rare_suffix_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tifffile", None)
-    with pytest.raises(InputError, match=r"tilert\[large\]"):
+    with pytest.raises(InputError, match=r"pip install imagecodecs tifffile zarr"):
         save(tmp_path / "y.tf8", noise(9, 9))

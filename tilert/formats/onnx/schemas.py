@@ -48,7 +48,8 @@ def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
     if not defs.has(op_type, domain) or 0 < opset < ONCE_EXPERIMENTAL.get(op_type, 0):
         return None
     if not domain and opset > defs.onnx_opset_version():
-        raise UnsupportedError(f"opset {opset}")
+        remedy = f" with onnx {onnx.__version__} (upgrade onnx)" if opset <= NEWEST_OPSET else ""
+        raise UnsupportedError(f"opset {opset}{remedy}")
     require(0 < opset < 2**31, f"{opset} is not an opset")
     try:
         schema = defs.get_schema(op_type, max(opset, EARLY_OPERATORS.get(op_type, 0)), domain)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tilert.dtypes import BOOL, TEXT, DType, kind
+from tilert.dtypes import BOOL, TEXT, DType, bit_width, kind
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx.external import ExternalWeights
@@ -17,24 +17,14 @@ from tilert.model.base import Port
 from tilert.ops.base import TensorSpec, require
 from tilert.region import Array, Shape, ceil_div
 
-PACKED_BITS: dict[int, int] = {
-    TensorProto.INT2: 2,
-    TensorProto.UINT2: 2,
-    TensorProto.INT4: 4,
-    TensorProto.UINT4: 4,
-    TensorProto.FLOAT4E2M1: 4,
-    TensorProto.FLOAT6E2M3: 6,
-    TensorProto.FLOAT6E3M2: 6,
-}
-"""The types that a file stores in less than a byte."""
-
 
 def dtype_of(code: int) -> DType:
     """From a TensorProto.DataType."""
     try:
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
-        raise ModelError(f"{code} is not an element type") from None
+        known = f"that the installed onnx {onnx.__version__} knows"
+        raise ModelError(f"{code} is not an element type {known}") from None
     if kind(dtype) == "?":
         raise UnsupportedError(f"type {dtype}")
     return dtype
@@ -57,8 +47,7 @@ def port_of(info: onnx.ValueInfoProto) -> Port:
 
 def stored_bytes(tensor: TensorProto) -> int:
     """The length of the raw data that its shape and type call for."""
-    bits = PACKED_BITS.get(tensor.data_type, 8 * dtype_of(tensor.data_type).itemsize)
-    return ceil_div(prod(tensor.dims) * bits, 8)
+    return ceil_div(prod(tensor.dims) * bit_width(dtype_of(tensor.data_type)), 8)
 
 
 def constant_of(tensor: TensorProto, external: ExternalWeights) -> Constant:
@@ -76,10 +65,7 @@ def constant_of(tensor: TensorProto, external: ExternalWeights) -> Constant:
         return weight(spec, partial(_from_bytes, lambda: tensor.raw_data, spec, tensor.data_type))
     items = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
     _check_amount(
-        tensor,
-        len(items),
-        size if PACKED_BITS.get(tensor.data_type) in (2, 4) else spec.size,
-        "items",
+        tensor, len(items), size if bit_width(spec.dtype) in (2, 4) else spec.size, "items"
     )
     return weight(spec, partial(_from_items, tensor))
 
@@ -128,10 +114,11 @@ def _check_amount(tensor: TensorProto, found: int, needed: int, unit: str) -> No
 
 
 def _from_bytes(read: Callable[[], bytes | memoryview], spec: TensorSpec, code: int) -> Array:
-    if PACKED_BITS.get(code) in (2, 4):
-        cells = _unpacked(np.frombuffer(read(), np.uint8), PACKED_BITS[code])
+    bits = bit_width(spec.dtype)
+    if bits in (2, 4):
+        cells = _unpacked(np.frombuffer(read(), np.uint8), bits)
         return cells[: spec.size].view(spec.dtype).reshape(spec.shape)
-    if code in PACKED_BITS:
+    if bits < 8:
         tensor = TensorProto(dims=spec.shape, data_type=code, raw_data=bytes(read()))
         return numpy_helper.to_array(tensor)
     if spec.dtype == BOOL:

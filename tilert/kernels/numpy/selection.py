@@ -39,7 +39,7 @@ def top_k(rows: Array, count: int, *, largest: bool) -> Array:
     room = count - ahead.sum(-1, keepdims=True)
     chosen = np.flatnonzero(ahead | (level & (level.cumsum(-1) <= room))) % rows.shape[-1]
     chosen = chosen.reshape(*rows.shape[:-1], count)
-    order = np.take_along_axis(keys, chosen, -1).argsort(stable=True)
+    order = np.take_along_axis(keys, chosen, -1).argsort(kind="stable")
     return np.take_along_axis(chosen, order, -1)
 
 
@@ -59,7 +59,7 @@ def suppress_boxes(out: Array, boxes: Array, scores: Array, overlap: Array, floo
     `out` gets the indices of the boxes that are kept, from the highest score down, and then -1.
     """
     ranked = np.flatnonzero(~(scores <= floor) & ~np.isnan(scores))
-    ranked = ranked[np.argsort(-scores[ranked], stable=True)]
+    ranked = ranked[np.argsort(-scores[ranked], kind="stable")]
     kept: list[int] = []
     for start in range(0, len(ranked), BOXES_AT_ONCE):
         block = ranked[start : start + BOXES_AT_ONCE]

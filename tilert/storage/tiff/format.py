@@ -4,8 +4,9 @@ import warnings
 from pathlib import Path
 
 from tilert.errors import InputError
+from tilert.extras import install_command
 from tilert.storage import images
-from tilert.storage.faults import EXTRA, imported
+from tilert.storage.faults import imported
 from tilert.storage.format import Format, FormatWriter
 from tilert.storage.metadata import Metadata
 from tilert.storage.tiff import layout, ome
@@ -25,7 +26,7 @@ def _writer(path: Path, metadata: Metadata) -> FormatWriter:
         imported("tifffile", f"writing {path.suffix}", "large")
         return TiffWriter(path, metadata)
     if isinstance(metadata.header, GeoHeader):
-        message = f"{path} keeps its source's place on Earth only after {EXTRA}"
+        message = f"{path} keeps its source's place on Earth only after {install_command('large')}"
         warnings.warn(message, RuntimeWarning, 2)
     return images.ImageWriter(path, metadata)
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from tilert.errors import InputError
+from tilert.extras import install_command
 from tilert.region import Array
 from tilert.storage import images
-from tilert.storage.faults import EXTRA, warn_if_notable
+from tilert.storage.faults import warn_if_notable
 from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import Source
 from tilert.storage.tiff import geo, pages, pillow, series, tags
@@ -85,7 +86,9 @@ def _warn(place: Location, message: str) -> None:
 
 
 def _read_without_tifffile(path: Path) -> Described:
-    pixels = _read_whole(path, f"tifffile reads it piece by piece, after {EXTRA}")
+    pixels = _read_whole(
+        path, f"tifffile reads it piece by piece, after {install_command('large')}"
+    )
     with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata
         found = pillow.first_tags(path)
     metadata = Metadata(
