@@ -16,7 +16,7 @@ from tests.networks import networks
 from tests.planning import HOST, traced
 from tilert.graph.subgraphs import extract
 from tilert.jit import compiler, llvm, sources
-from tilert.jit.isa import AVX512, BASELINE, NEON
+from tilert.jit.isa import AVX512, BASELINE, NEON, NEON_DOT
 from tilert.jit.kernel import Kernel
 from tilert.passes import optimise
 from tilert.runtime import driver
@@ -42,6 +42,13 @@ def test_kernels_compile_for_sets_that_this_cpu_may_lack(isa, instruction, netwo
         llvm.compile_ir(compiler.generate(k, isa, "f"), isa, assembly=True) for k in kernels
     ]
     assert instruction in "".join(listings)
+
+
+@pytest.mark.skipif(HOST.architecture != "aarch64", reason="the instruction is ARM's")
+def test_the_dot_product_of_arm_is_used_wherever_numpy_finds_it():
+    found = np.show_config("dicts")["SIMD Extensions"]
+    has_dot = "ASIMDDP" in [*found["baseline"], *found.get("found", [])]
+    assert (NEON_DOT if has_dot else NEON) == HOST
 
 
 def test_a_variable_forces_the_instruction_set(monkeypatch):

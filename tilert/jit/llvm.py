@@ -4,6 +4,7 @@ Threads compile side by side, each with an LLVM context and a target machine of 
 """
 
 import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ from tilert.jit.isa import BASELINE, ISAS, Isa
 MAX_THREADS = 4
 """The most threads that compile at once. Each takes a few MiB, and they take turns at the fifth of
 the work that is Python."""
+AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20
+"""Linux's key for the word of a CPU's features, and the bit in it for ARM's `sdot` and `udot`."""
 
 _lock = forking.awaited_lock()
 """Held for all but compiling. It keeps a fork from copying LLVM's state half changed."""
@@ -160,12 +163,21 @@ def load_object(code: bytes, symbol: str) -> int:
 
 @cache
 def _host_features() -> dict[str, bool]:
+    if host_architecture() == "aarch64":
+        return {"dotprod": _has_arm_dot_product()}
     try:
         with _lock:
             return dict(binding.get_host_cpu_features())
     except RuntimeError:
         # LLVM cannot list the features on some systems. The baseline set needs none.
         return {}
+
+
+def _has_arm_dot_product() -> bool:
+    """LLVM lists this feature on no system. All of Apple's ARM Macs have it, and Linux can tell."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+    return sys.platform == "darwin"
 
 
 @cache
