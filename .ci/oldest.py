@@ -7,5 +7,5 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
-    if bound := re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", requirement):
-        print(f"{bound[1]}=={bound[2]}")
+    if bound := re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)[^;]*(;.*)?", requirement):
+        print(f"{bound[1]}=={bound[2]}{bound[3] or ''}")
