@@ -45,7 +45,7 @@ def test_a_row_says_what_its_nodes_are(kernels):
     assert stem["names"] == ["stem", "rectify"]
     assert (stem["inputs"], stem["output"]) == ([[1, 224, 224, 3]], [1, 112, 112, 32])
     assert (stem["detail"], stem["flops"]) == ("3x3 stride 2x2 pads 0,1,0,1", 21_676_032)
-    assert (stem["kernel"] == "NumPy") == (kernels == "numpy")
+    assert stem["kernel"] == {"native": "Dense", "numpy": "NumPy"}[kernels]
     assert pool["detail"].startswith("max 2x2")
     assert (fold["names"], fold["kernel"], fold["tiles"]) == (["fold"], "view", 0)
     assert depthwise["detail"].endswith("depthwise")

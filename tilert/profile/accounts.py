@@ -137,9 +137,9 @@ def _rows(plan: Plan, timings: Sequence[Timing], start: int) -> list[tuple[RowKe
         for index, call in enumerate(job.calls):
             specs = [place.spec for place in call.places]
             seconds = wall * call_busy[number, index] / stage_busy[stage]
-            kernel = type(call.launch.kernel).__name__ if call.launch else "NumPy"
+            kind = type(call.launch.kernel).__name__ if call.launch else "NumPy"
             cost = Cost(seconds, call.op.flops(*specs) * specs[0].size, job.tiles)
-            parts.append(_RowPart(stage, RowKey(call.label, kernel), cost))
+            parts.append(_RowPart(stage, RowKey(call.label, kind.removesuffix("Kernel")), cost))
 
     nodes: dict[Hashable, list[_RowPart]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.stage):
