@@ -23,9 +23,13 @@ Files = Annotated[
 ]
 Shapes = Annotated[
     list[str] | None,
-    Option("--shape", metavar="[NAME=]1x3x512x512", help="The shape of a random input."),
+    Option(
+        "--shape",
+        metavar="[NAME=]1x3x512x512",
+        help="The shape of an input that is not read from a file, where the model leaves it open.",
+    ),
 ]
-Runs = Annotated[int, Option(min=1, help="Timed runs, after one to warm up.")]
+Runs = Annotated[int, Option(min=1, metavar="N", help="Timed runs, after one to warm up.")]
 
 
 class Kernels(StrEnum):
@@ -45,26 +49,48 @@ class Execution:
 
     workers: Annotated[
         int | None,
-        Option(min=0, help="Worker processes; 0 computes in this one. Default: by cores and work."),
+        Option(
+            min=0,
+            metavar="N",
+            help="Worker processes; 0 computes in this process. "
+            "Default: the usable cores, or fewer for small work.",
+        ),
     ] = None
     memory_limit: Annotated[
         str | None,
-        Option(metavar="SIZE", help="Such as 512MiB or 2GB. Default: half of what is available."),
+        Option(
+            metavar="SIZE",
+            help="The memory that a run may add, such as 512MiB or 2GB. "
+            "Default: half of what is available.",
+        ),
     ] = None
     spill_dir: Annotated[
         Path | None,
         Option(
-            metavar="FOLDER", help="For tensors that exceed the limit. Default: a temporary one."
+            metavar="FOLDER",
+            help="Where tensors go that exceed the memory limit. Default: a temporary folder.",
         ),
     ] = None
-    kernels: Annotated[Kernels, Option(help="auto is native where that can run.")] = Kernels.auto
+    kernels: Annotated[
+        Kernels,
+        Option(
+            help="Generated machine code, or the slower NumPy. auto is native where that can run."
+        ),
+    ] = Kernels.auto
     winograd: Annotated[
-        bool, Option(help="Without it, convolution is direct: slower, and a little more exact.")
+        bool,
+        Option(
+            help="Use Winograd's algorithm for 3x3 convolutions: faster, and a little less exact."
+        ),
     ] = True
-    max_tile_elements: Annotated[int | None, Option(min=1, help="Caps a tile's output.")] = None
+    max_tile_elements: Annotated[
+        int | None, Option(min=1, metavar="N", help="Cut the work into tiles of at most this size.")
+    ] = None
     seed: Annotated[
         int | None,
-        Option(help="Seeds the model's random operators. Default: other numbers each run."),
+        Option(
+            metavar="N", help="Seed the model's random operators. Default: new numbers in each run."
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -83,13 +109,21 @@ class Loading:
     """The settings of a Session that say how the model is read, and the sizes that it takes."""
 
     any_size: Annotated[
-        bool, Option("--any-size", help="Drop the sizes that the model declares.")
+        bool, Option("--any-size", help="Accept other input sizes than the model was exported for.")
     ] = False
     unsupported: Annotated[
-        Unsupported, Option(help="dummy stands dummy nodes in for unknown operators.")
+        Unsupported,
+        Option(
+            help="dummy puts placeholders in for unknown operators, "
+            "so that the rest can be planned and profiled."
+        ),
     ] = Unsupported.error
     pad: Annotated[
-        bool, Option("--pad", help="Mirror the edges up to a size that the model takes, and crop.")
+        bool,
+        Option(
+            "--pad",
+            help="Mirror the input's edges up to a size that the model takes, and crop the result.",
+        ),
     ] = False
 
     def open(self, path: Path, *, dequantize: bool = False) -> Model:
@@ -104,26 +138,44 @@ class Scaling:
 
     mean: Annotated[
         str | None,
-        Option(metavar="N[,N,N]|auto", help="A float input is (pixel - mean) / std. Default: 0."),
+        Option(
+            metavar="N[,N,N]|auto",
+            help="The model gets (x - mean) / std. auto measures it on the input. Default: 0.",
+        ),
     ] = None
     std: Annotated[
         str | None,
-        Option(metavar="N[,N,N]|auto", help="Default: 255 for an 8-bit image, 1 for an array."),
+        Option(
+            metavar="N[,N,N]|auto",
+            help="See --mean. Default: 255 for an 8-bit image, 1 for an array.",
+        ),
     ] = None
     percentiles: Annotated[
-        str | None, Option(metavar="LOW,HIGH", help="Map these two of each channel to 0 and 1.")
+        str | None,
+        Option(
+            metavar="LOW,HIGH", help="Scale each channel so that these percentiles become 0 and 1."
+        ),
     ] = None
     resize: Annotated[
         bool, Option("--resize", help="Stretch an image to the size that the model takes.")
     ] = False
     axes: Annotated[
-        str | None, Option(metavar="LETTERS", help="The file's axes, from b t c z y x: zcyx, say.")
+        str | None,
+        Option(
+            metavar="LETTERS",
+            help="The file's axes, such as zcyx: b(atch), t(ime), c(hannels), z, y, x.",
+        ),
     ] = None
     model_axes: Annotated[
-        str | None, Option(metavar="LETTERS", help="The model's, where its sizes do not tell.")
+        str | None,
+        Option(
+            metavar="LETTERS",
+            help="The model's axes, such as bcyx. Default: guessed from its sizes.",
+        ),
     ] = None
     channels: Annotated[
-        str | None, Option(metavar="N[,N,N]", help="The channels to feed, from 0, in this order.")
+        str | None,
+        Option(metavar="N[,N,N]", help="The channels to feed, counted from 0, in this order."),
     ] = None
 
     def given(self) -> dict[str, Any]:

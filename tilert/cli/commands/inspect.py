@@ -25,7 +25,12 @@ ASSUMED_SIZE = 256
 def inspect(
     model: ModelPath,
     *,
-    plan: Annotated[bool, Option("--plan", help="Also print the stages and their tiles.")] = False,
+    plan: Annotated[
+        bool,
+        Option(
+            "--plan", help="Also print how a run would be tiled, and the memory that it would need."
+        ),
+    ] = False,
     dot: Annotated[bool, Option("--dot", help="Print only the graph, for Graphviz.")] = False,
     shapes: Shapes = None,
     loading: Loading,

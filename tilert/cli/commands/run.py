@@ -37,7 +37,7 @@ class Steps:
         ),
     ] = None
     overlap: Annotated[
-        float | None, Option(help="The share of a patch that the next covers. Default: 0.25.")
+        float | None, Option(help="The share by which patches overlap. Default: 0.25.")
     ] = None
     post: Annotated[
         list[str] | None,
@@ -48,14 +48,17 @@ class Steps:
     ] = None
     out_scale: Annotated[
         float | None,
-        Option(help="Integers are clip(round(y * scale)). Default: their largest, such as 255."),
+        Option(
+            help="Store integers as clip(round(y * scale)). "
+            "Default: the type's largest value, such as 255."
+        ),
     ] = None
     keep_alpha: Annotated[
         bool, Option("--keep-alpha", help="Carry an image's alpha over to the result.")
     ] = False
     window: Annotated[
         str | None,
-        Option(metavar="y=0:512,x=0:512", help="Only this part, in cells of the input."),
+        Option(metavar="y=0:512,x=0:512", help="Compute only this part, in pixels of the input."),
     ] = None
 
 
@@ -65,11 +68,21 @@ class Reporting:
 
     output: Annotated[
         list[str] | None,
-        Option("-o", "--output", metavar="[NAME=]FILE", help="A file; for many inputs, a folder."),
+        Option(
+            "-o",
+            "--output",
+            metavar="[NAME=]FILE",
+            help="The file for an output; for many input files, a folder. "
+            "Default: print a summary of each output.",
+        ),
     ] = None
     out_format: Annotated[
         str | None,
-        Option(metavar="SUFFIX", help="Of the files in a folder. Default: npy, or npz."),
+        Option(
+            metavar="SUFFIX",
+            help="The format of the files in an output folder. "
+            "Default: npy, or npz for several outputs.",
+        ),
     ] = None
     resume: Annotated[
         bool, Option("--resume", help="Keep an unfinished Zarr result, and go on from it.")
@@ -80,14 +93,14 @@ class Reporting:
     labels: Annotated[
         Path | None, Option(help="Print the top classes, named by the lines of this file.")
     ] = None
-    top: Annotated[int, Option(min=1, help="How many classes to print.")] = 5
+    top: Annotated[int, Option(min=1, metavar="N", help="How many classes --labels prints.")] = 5
 
 
 def run(
     model: ModelPath,
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME=]FILE", help=f"The inputs, or URLs: {storage.USUAL_SUFFIXES}."),
+        Argument(metavar="[NAME=]FILE", help=f"The input files or URLs: {storage.USUAL_SUFFIXES}."),
     ] = None,
     scheduler: Annotated[
         str | None,
@@ -102,7 +115,10 @@ def run(
 ) -> None:
     """Run a model on files.
 
-    For a model with one input, several files or a folder run one by one.
+    For a model with one input, several files or a folder run one by one. For example:
+
+    \b
+        tilert run unet.onnx slide.tif -o mask.tif --memory-limit 256MiB --pad
     """
     options = Options.checked(**scaling.given(), **vars(steps))
     loaded = loading.open(model, dequantize=reporting.dequantize)

@@ -24,13 +24,17 @@ def verify(
     given: Workload,
     tolerance: Annotated[
         float | None,
-        Option(min=0, help="A share of the largest value. Default: 1e-4; 1e-3 on random inputs."),
+        Option(
+            min=0,
+            help="The allowed error, as a share of the largest value. "
+            "Default: 1e-4; 1e-3 on random inputs.",
+        ),
     ] = None,
     scaling: Scaling,
     loading: Loading,
     execution: Execution,
 ) -> None:
-    """Check a tiled run against the serial reference.
+    """Check a tiled run against a slow reference in float64.
 
     If they differ, it names the first node that does.
     """
