@@ -1,5 +1,6 @@
 """Answers a question with SmolLM2-135M-Instruct, a token at a time.
 
+    pip install '.[examples]' optimum-onnx
     optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct smollm2
     python examples/generate_text.py smollm2 "Why is the sky blue?"
 

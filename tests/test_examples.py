@@ -42,7 +42,9 @@ def test_resnet18_sees_the_cheeseburger(models):
 
 def test_minilm_finds_the_sentence_that_answers_the_question():
     fetch_or_skip("Xenova/all-MiniLM-L6-v2", "tokenizer.json", "onnx/model.onnx")
-    sentences = ranking(lines_of("embed_sentences.py")[1:])
+    lines = lines_of("embed_sentences.py")
+    assert "\n".join(lines) in (EXAMPLES.parent / "README.md").read_text()
+    sentences = ranking(lines[1:])
     assert sentences[0] == (pytest.approx(0.422, abs=0.001), "He is eating a cheese sandwich.")
     assert sentences[-1][1] == "Matrix products take most of the time."
 
