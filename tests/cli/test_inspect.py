@@ -26,6 +26,12 @@ def test_a_plan_needs_the_free_sizes(tilert, model):
     assert "1x3x4x5" in out
 
 
+def test_a_shape_that_the_model_cannot_take_is_refused_with_the_nearest(tilert, model):
+    model(FREE, "a = SpaceToDepth<blocksize = 4>(x) y = DepthToSpace<blocksize = 4>(a)")
+    refused = tilert("inspect model.onnx --plan --shape x=1x3x10x10", code=2)
+    assert "(1, 3, 8, 8) or (1, 3, 12, 12)" in refused.err
+
+
 def test_dot_is_all_that_stdout_holds(tilert, model):
     model(FREE, BODY)
     out = tilert("inspect model.onnx --dot").out

@@ -111,6 +111,7 @@ def _trace(model: Model, specs: dict[str, TensorSpec], *, strict: bool) -> Graph
         say(f"only the nodes before this one are shown: {error}")
     except ModelError as error:
         if strict:
+            model.trace(list(specs.values()))  # Its error names the nearest shapes that work.
             raise InputError(f"the model cannot take these shapes: {error}") from error
         say(f"only the nodes before this one are shown; try --shape: {error}")
     return graph
