@@ -145,7 +145,7 @@ def lstm(steps: int) -> Task:
 
 
 def models_folder() -> Path:
-    return Path(os.environ.get("TILERT_MODELS", Path(__file__).parents[2] / "shared" / "models"))
+    return Path(os.environ.get("TILERT_MODELS", Path(__file__).parent / "out" / "models"))
 
 
 def trained(file: str, scale: float = 1) -> Task:

@@ -32,6 +32,8 @@ KERNEL_SETS = {"numpy": None} | {
     if "_" not in name
 }
 """One set of each family. Those with a suffix differ only in their products of integers."""
+FUSING_HERE = [name for name, isa in ISAS.items() if isa.has_fma and llvm.runnable(isa)]
+"""The sets that this CPU really runs, and that give portable bits."""
 
 
 @st.composite

@@ -20,6 +20,7 @@ import tilert
 import tilert.dask
 from bench.workloads import WORKLOADS
 from tests.matching import assert_same_bits
+from tests.planning import FUSING_HERE
 from tilert.cli import main
 from tilert.dask.cluster import write_zarr
 from tilert.dask.stores import read_zarr, writing_zarr
@@ -55,6 +56,22 @@ def command(tmp_path, monkeypatch, capsys):
 def test_the_command_gives_the_same_bits_on_a_cluster(command, address):
     command("x.zarr -o local.zarr --workers 0")
     assert "by 2 Dask workers" in command(f"x.zarr -o y.zarr --scheduler {address}")
+    assert_same_bits(zarr.open_array("y.zarr")[:], zarr.open_array("local.zarr")[:])
+
+
+@pytest.mark.skipif(len(FUSING_HERE) < 2, reason="this CPU runs only one such instruction set")
+def test_a_cluster_of_mixed_cpus_gives_one_answer(command, address):
+    def pretend(name):
+        os.environ["TILERT_ISA"] = name
+
+    command("x.zarr -o local.zarr --workers 0")
+    with Client(address) as client:
+        for worker, name in zip(client.nthreads(), (FUSING_HERE[0], FUSING_HERE[-1]), strict=True):
+            client.run(pretend, name, workers=[worker])
+        try:
+            command(f"x.zarr -o y.zarr --scheduler {address}")
+        finally:
+            client.run(pretend, "")
     assert_same_bits(zarr.open_array("y.zarr")[:], zarr.open_array("local.zarr")[:])
 
 

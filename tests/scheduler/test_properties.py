@@ -64,11 +64,13 @@ def for_random_data(test):
 
 
 def check(graph, inputs, expected, target):
-    results = run_inspected(program_of(graph, target), inputs)
+    """If the plan is portable, its bits are held against those of this CPU's own kernels."""
+    results = run_inspected(program := program_of(graph, target), inputs)
     for actual, answer in zip(results, expected, strict=True):
         assert_matches(actual, answer)
     if target.isa:
-        uncut = run(program_of(graph, Target(0, target.isa)), inputs)
+        isa = HOST if program.plan.portable and HOST.has_fma else target.isa
+        uncut = run(program_of(graph, Target(0, isa)), inputs)
         for actual, answer in zip(results, uncut, strict=True):
             assert_same_bits(actual, answer)
 
@@ -141,7 +143,6 @@ def test_a_network_keeps_to_its_boxes_and_its_bits(kernels, data):
 @for_random_data
 def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
     isa, untransformed = KERNEL_SETS[kernels], data.draw(st.booleans())
-    untransformed = untransformed and untransformed_tile(isa, STRETCH, 1) is not None
     depth = STRETCH * data.draw(st.integers(1, 3)) if untransformed else data.draw(channels())
     window = tuple(Slide(3, 1, 1, data.draw(PADS), data.draw(PADS)) for _ in range(2))
     pixels = [data.draw(st.integers(max(1, 3 - s.before - s.after), 22)) for s in window]
@@ -153,7 +154,10 @@ def test_winograd_keeps_to_its_boxes_and_its_bits(kernels, side, data):
     target = data.draw(targets(isa, problem.answer().size))
     with pytest.MonkeyPatch.context() as patch:
         convolution = winograd.WinogradConv(tile, window, count, side, untransformed)
-        patch.setattr(packing, "quickest_winograd", lambda *_: convolution)
+        stored = winograd.WinogradConv(RegisterTile.best(HOST, count), window, count, side, False)
+        # The last goes to the uncut plan, whose bits the other is compared with.
+        variants = iter([convolution, convolution, stored if isa.has_fma else convolution])
+        patch.setattr(packing, "quickest_winograd", lambda *_: next(variants))
         patch.setattr(winograd, "FAR_BYTES", data.draw(st.sampled_from([0, winograd.FAR_BYTES])))
         (call,) = program_of(graph, target).plan.calls()
         assert (call.op.side, bool(call.launch)) == (side, True)

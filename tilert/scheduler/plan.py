@@ -250,8 +250,8 @@ class Plan:
 
     def __repr__(self) -> str:
         lines = [
-            f"Plan: {len(self.stages)} stages, {self.tiles} tiles, {self.workers} workers, "
-            f"{self.kernels} kernels",
+            f"Plan: {_counted(len(self.stages), 'stage')}, {_counted(self.tiles, 'tile')}, "
+            f"{_counted(self.workers, 'worker')}, {self.kernels} kernels",
             f"peak memory {show_bytes(self.peak_bytes)}, disk {show_bytes(self.disk_bytes)}, "
             f"{self.recomputed:.1%} recomputed, weights {show_bytes(self.weight_bytes)}",
             self._portability(),
@@ -279,6 +279,10 @@ class Plan:
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
 
 
 def kernels_name(isa: Isa | None) -> str:
