@@ -32,7 +32,7 @@ with patch.object(ChainLayer, "__getitem__", side_effect=AssertionError("a task 
     print("lazy", tilert.dask.run(session, huge)["y"].shape)
 
 zarr.create_array("x.zarr", data=cells, chunks=(1, 100, 100, 1))
-local = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+local = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 with Client(processes=False, n_workers=1, **local) as client:
     write_zarr({Path("y.zarr"): tilert.dask.run(session, Path("x.zarr"))["y"]}, client)
 print("written", np.array_equal(zarr.open_array("y.zarr")[:], expected))
