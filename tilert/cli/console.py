@@ -20,11 +20,11 @@ BAD_CALL = 2
 
 
 def show(result: object = "") -> None:
-    print(_harmless(result), flush=True)
+    print(_escaped(result), flush=True)
 
 
 def say(remark: object) -> None:
-    print(_harmless(remark), file=sys.stderr, flush=True)
+    print(_escaped(remark), file=sys.stderr, flush=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 0) -> None:
@@ -48,5 +48,5 @@ def describe_executor(plan: Plan, workers: int | None) -> str:
     return f"{'NumPy' if plan.kernels == 'numpy' else plan.kernels} kernels in {place}"
 
 
-def _harmless(text: object) -> str:
+def _escaped(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))

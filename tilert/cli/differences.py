@@ -22,7 +22,7 @@ from tilert.session.session import restart_count
 
 NARROW_TOLERANCE = 2**-6
 """The least tolerance for floats of 16 bits, as a share of the largest value: 2 bfloat16 steps."""
-FLOOR = 1e-6
+ABSOLUTE_TOLERANCE = 1e-6
 """An error that is allowed however small the values are."""
 
 
@@ -48,7 +48,7 @@ def compare(actual: Array, expected: Array, tolerance: float) -> Difference:
     if not is_float:
         return Difference(error > 0, f"by at most {counted(int(error), 'step')}", error == 1)
     share = max(tolerance, NARROW_TOLERANCE) if is_narrow else tolerance
-    allowed = share * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) + FLOOR
+    allowed = share * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) + ABSOLUTE_TOLERANCE
     words = f"the largest error is {error:.2g}, and {allowed:.2g} is allowed"
     return Difference(not error <= allowed, words)
 

@@ -13,16 +13,16 @@ from tilert.ops.base import TensorSpec
 from tilert.region import Array
 from tilert.storage.piecewise import without_ones
 
-LISTED = 8
+MAX_LISTED = 8
 """An array of at most this many elements is printed whole."""
 
 
 def summary(name: str, array: Array) -> str:
     """One line with an array's type and shape, and its values or their range."""
     head = f"{name}: {type_name(array.dtype)} {array.shape}"
-    if kind(array.dtype) == "t" or array.size <= LISTED:
-        cells = ", ".join(map(_cell, array.flat[:LISTED].tolist()))
-        return f"{head} [{cells}{', ...' * (array.size > LISTED)}]"
+    if kind(array.dtype) == "t" or array.size <= MAX_LISTED:
+        cells = ", ".join(map(_cell, array.flat[:MAX_LISTED].tolist()))
+        return f"{head} [{cells}{', ...' * (array.size > MAX_LISTED)}]"
     numbers = array.astype(working_type(array.dtype), copy=False)
     low, high = (pick.reduce(numbers, None).item() for pick in (np.fmin, np.fmax))
     missing = np.count_nonzero(numbers != numbers)

@@ -26,7 +26,7 @@ from tilert.dask.parcel import (
     task_bytes,
 )
 from tilert.dask.stores import read_chunked, read_zarr
-from tilert.dask.worker import Order, forget
+from tilert.dask.worker import ChainSpec, forget
 from tilert.dtypes import TEXT
 from tilert.errors import InputError, UnsupportedError
 from tilert.graph.core import Value
@@ -66,7 +66,7 @@ def run(
     given = list(map(_lazy, variant.inputs, by_port(variant.inputs, inputs)))
     blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in given)
     planned = planned_inputs(variant, blanks)
-    specs, names = tuple(spec for spec, _ in planned), output_names(model, outputs)
+    specs, names = tuple(x for x, _ in planned), output_names(model, outputs)
     request = TraceRequest(specs, names, bool(pad), bool(dequantize), fed)
     trace, parcel = SharedTrace(model, settings, request), _parcel_of(session)
     if model.is_random:
@@ -80,8 +80,8 @@ def run(
     for chain in chains:
         sources = sorted(chain.sources, key=trace.numbers.__getitem__)
         numbers = tuple(trace.numbers[x] for x in sources)
-        order = Order(request, trace.digest, trace.numbers[chain.root], numbers)
-        tasks = ChainTasks(order, chain.edges, [chain.sources[x] for x in sources])
+        spec = ChainSpec(request, trace.digest, trace.numbers[chain.root], numbers)
+        tasks = ChainTasks(spec, chain.edges, [chain.sources[x] for x in sources])
         arrays[chain.root] = _chain_array(chain.root, parcel, tasks, [arrays[x] for x in sources])
     return {name: arrays[value] for name, value in trace.graph.outputs.items()}
 
@@ -153,7 +153,7 @@ def _chain_array(root: Value, parcel: Parcel, tasks: ChainTasks, sources: list[A
 
         operands = title, parcel, tasks, meta, *(source.expr for source in sources)
         return array_type(ChainExpression(*operands))  # type: ignore[no-untyped-call]
-    token = tokenize(parcel.key, tasks.order, tasks.chunks, [x.name for x in sources])
+    token = tokenize(parcel.key, tasks.spec, tasks.chunks, [x.name for x in sources])
     layer = ChainLayer(f"{title}-{token}", parcel.key, tasks, sources)
     return array_type(_with_layer(layer, parcel, sources), layer.name, tasks.chunks, meta=meta)
 

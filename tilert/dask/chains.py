@@ -176,7 +176,7 @@ def _is_among(
 
 
 def _grains(value: Value) -> Shape:
-    """With the blocks that any CPU might choose: a cell's bits depend on all of its block."""
+    """With room for any Winograd block, which is chosen later. Bits depend on the whole block."""
     op = value.op
     assert op is not None
     grains = op.grain(value.spec, *value.input_specs)

@@ -36,7 +36,7 @@ class ChainExpression(ArrayExpr):
 
     def __dask_tokenize__(self) -> str:
         sources = [source.name for source in self._sources]
-        return tokenize(self.parcel.key, self.tasks.order, self.chunks, sources)
+        return tokenize(self.parcel.key, self.tasks.spec, self.chunks, sources)
 
     def _layer(self) -> dict[Any, Any]:
         """Dask calls this when it computes, with the sources as its optimiser has left them."""

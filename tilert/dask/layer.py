@@ -11,7 +11,7 @@ from dask.base import clone_key
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
-from tilert.dask.worker import Order, SourcePart, compute_chunk
+from tilert.dask.worker import ChainSpec, SourcePart, compute_chunk
 from tilert.region import Array, Shape
 from tilert.scheduler.bounds import Bounds
 
@@ -19,7 +19,7 @@ from tilert.scheduler.bounds import Bounds
 class ChainTasks(NamedTuple):
     """All that the tasks of a chain depend on, but for the model and the arrays that they read."""
 
-    order: Order
+    spec: ChainSpec
     edges: Sequence[Array]
     """For each axis of the result, where its chunks begin and end."""
     boxes: Sequence[Bounds]
@@ -30,7 +30,7 @@ class ChainTasks(NamedTuple):
         return tuple(tuple(np.diff(axis).tolist()) for axis in self.edges)
 
 
-class Reading:
+class _SourceBoxes:
     """The boxes that a chain needs of a Dask array, and the chunks under them."""
 
     def __init__(self, chunks: Sequence[Sequence[int]], box: Bounds) -> None:
@@ -69,10 +69,10 @@ class ChainLayer(Layer):
     def __init__(self, name: str, model: str, tasks: ChainTasks, sources: Sequence[Any]) -> None:
         """`model` is the key of the Parcel, and `sources` are the Dask arrays that it reads."""
         super().__init__()
-        self.name, self._model, self._order = name, model, tasks.order
+        self.name, self._model, self._spec = name, model, tasks.spec
         self._sources: list[str] = [source.name for source in sources]
-        self._readings = [
-            Reading(x.chunks, box) for x, box in zip(sources, tasks.boxes, strict=True)
+        self._boxes = [
+            _SourceBoxes(x.chunks, box) for x, box in zip(sources, tasks.boxes, strict=True)
         ]
         self._edges = [axis.tolist() for axis in tasks.edges]
         self._positions = [range(len(axis) - 1) for axis in tasks.edges]
@@ -84,11 +84,11 @@ class ChainLayer(Layer):
             raise KeyError(key)
         position = key[1:]
         region = tuple((x[n], x[n + 1]) for x, n in zip(self._edges, position, strict=True))
-        readings = zip(self._readings, self._sources, strict=True)
-        found = [reading.at(position, name) for reading, name in readings]
+        sources = zip(self._boxes, self._sources, strict=True)
+        found = [boxes.at(position, name) for boxes, name in sources]
         pieces = tuple(piece for piece, _ in found)
         chunks = (chunk for _, under in found for chunk in under)
-        task = Task(key, compute_chunk, TaskRef(self._model), self._order, region, pieces, *chunks)
+        task = Task(key, compute_chunk, TaskRef(self._model), self._spec, region, pieces, *chunks)
         return Task(key, _after, task, *map(TaskRef, self._blockers)) if self._blockers else task
 
     def __contains__(self, key: object) -> bool:

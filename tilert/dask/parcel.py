@@ -50,14 +50,15 @@ class TraceRequest(NamedTuple):
 
 
 class SharedTrace:
-    """The graph before it is fitted to a CPU. Processes refer to its values by number."""
+    """The graph before it gets native operators. Processes refer to its values by number."""
 
     def __init__(self, model: Model, settings: Settings, request: TraceRequest) -> None:
         model = wrapped(model, pad=request.pad, dequantize=request.dequantize, fed=request.fed)
         try:
-            graph, self.ports = _simplified(model, settings, request, model.declared_shapes)
-        except Exception:  # As in a Session, plain numbers then have the last word.
-            graph, self.ports = _simplified(model, settings, request, None)
+            graph, ports = _simplified(model, settings, request, model.declared_shapes)
+        except Exception:  # As in a Session, a trace in plain numbers succeeds or words the error.
+            graph, ports = _simplified(model, settings, request, None)
+        self.ports = ports
         """For each input that is used, its position among the model's. A random key is last."""
         graph.outputs = dict(zip(graph.outputs, own_outputs(graph), strict=True))
 

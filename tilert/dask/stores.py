@@ -38,7 +38,7 @@ class _Folder:
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self.chunks = array.chunks
         self.token = secrets.token_hex(16)
-        """It makes Dask's name for the array unique, since a folder's contents may change."""
+        """Query planning names an array by its pickle, which must differ as the contents may."""
 
     def __getitem__(self, box: Any) -> Array:
         with failing_to("read", self._shown):
@@ -132,12 +132,9 @@ def writing_zarr(arrays: Mapping[Any, Any]) -> Iterator[list[Any]]:
 def _missing(writes: Any, array: Any, sink: ResumableSink) -> list[Any]:
     """Those of the writing tasks that have a chunk which is not finished."""
     missing = sink.missing()
-    for axis, (size, chunk) in enumerate(
-        zip(_task_sizes(array, sink.chunks), sink.chunks, strict=True)
-    ):
-        missing = np.logical_or.reduceat(
-            missing, range(0, missing.shape[axis], size // chunk), axis
-        )
+    for axis, size in enumerate(_task_sizes(array, sink.chunks)):
+        first_chunks = range(0, missing.shape[axis], size // sink.chunks[axis])
+        missing = np.logical_or.reduceat(missing, first_chunks, axis)
     return list(writes.to_delayed()[missing]) if not missing.all() else [writes]
 
 

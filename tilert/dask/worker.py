@@ -42,15 +42,16 @@ from tilert.session.settings import Settings
 
 CACHED_MODELS = 4
 CACHED_TRACES = 8
+"""A process keeps so many models, each with its weights, and so many traces of each."""
 
 _preparing = threading.Lock()
 """So that of several threads, one reads the model and packs its weights."""
-_models: dict[str, Callable[[TraceRequest], "_FittedTrace"]] = {}
+_models: dict[str, Callable[[TraceRequest], "_SpecialisedTrace"]] = {}
 """The models that this process has unpacked, by their Parcel's key. The latest used is last."""
 
 
-class Order(NamedTuple):
-    """A chain, in terms of the trace for `request`."""
+class ChainSpec(NamedTuple):
+    """A chain, by the numbers that its result and its sources have in the trace for `request`."""
 
     request: TraceRequest
     digest: str
@@ -67,12 +68,12 @@ class SourcePart(NamedTuple):
 
 
 def compute_chunk(
-    parcel: Parcel, order: Order, region: Region, pieces: Sequence[SourcePart], *chunks: Any
+    parcel: Parcel, chain: ChainSpec, region: Region, pieces: Sequence[SourcePart], *chunks: Any
 ) -> Array:
-    """`chunks` are those of all the pieces, in order."""
+    """`chunks` are those of all the pieces, in sequence."""
     with _preparing, ONE_BLAS_THREAD:
-        chains = _chains(parcel, order.request)
-        program = chains.program(order, region, [piece.region for piece in pieces])
+        trace = _specialised(parcel, chain.request)
+        program = trace.program(chain, region, [piece.region for piece in pieces])
     remaining, inputs = iter(chunks), []
     for piece, spec in zip(pieces, program.plan.inputs.values(), strict=True):
         inputs.append(array := np.empty(*spec))
@@ -104,19 +105,21 @@ def forget(key: str) -> None:
     _models.pop(key, None)
 
 
-def _chains(parcel: Parcel, request: TraceRequest) -> "_FittedTrace":
-    if (chains_for := _models.pop(parcel.key, None)) is None:
+def _specialised(parcel: Parcel, request: TraceRequest) -> "_SpecialisedTrace":
+    if (trace_for := _models.pop(parcel.key, None)) is None:
         model, settings = pickle.loads(parcel.contents)
-        fitted = partial(_FittedTrace, model, replace(settings, workers=0), ConstantStore())
-        chains_for = lru_cache(CACHED_TRACES)(fitted)
-    _models[parcel.key] = chains_for
+        specialised = partial(
+            _SpecialisedTrace, model, replace(settings, workers=0), ConstantStore()
+        )
+        trace_for = lru_cache(CACHED_TRACES)(specialised)
+    _models[parcel.key] = trace_for
     for key in list(_models)[:-CACHED_MODELS]:
         forget(key)
-    return chains_for(request)
+    return trace_for(request)
 
 
-class _FittedTrace:
-    """The chains of one trace, fitted to this CPU."""
+class _SpecialisedTrace:
+    """The chains of one trace, with the native operators of this CPU."""
 
     def __init__(
         self, model: Model, settings: Settings, store: ConstantStore, request: TraceRequest
@@ -124,29 +127,29 @@ class _FittedTrace:
         self._settings, self._store = settings, store
         self._trace = SharedTrace(model, settings, request)
         self._target, self._isa = self._settings.resolve()
-        self._graphs: dict[Order, Graph] = {}
+        self._graphs: dict[ChainSpec, Graph] = {}
         self._latest: dict[int, Program] = {}
         """For each root. They keep the packed constants in the store."""
 
-    def program(self, order: Order, region: Region, pieces: Sequence[Region]) -> Program:
-        plan, recipes = self._as_one_chain(_framed(self._graph(order), region, pieces))
-        program = self._latest[order.root] = Program.of(plan, recipes, self._store, self._isa)
+    def program(self, chain: ChainSpec, region: Region, pieces: Sequence[Region]) -> Program:
+        plan, recipes = self._as_one_chain(_framed(self._graph(chain), region, pieces))
+        program = self._latest[chain.root] = Program.of(plan, recipes, self._store, self._isa)
         return program
 
-    def _graph(self, order: Order) -> Graph:
-        if order.digest != self._trace.digest:
+    def _graph(self, chain: ChainSpec) -> Graph:
+        if chain.digest != self._trace.digest:
             raise WorkerError(
                 "a Dask worker reads the model differently from the client; "
                 "install the same versions of tilert and onnx on both"
             )
-        if order not in self._graphs:
+        if chain not in self._graphs:
             values = self._trace.values
-            graph, _ = extract({"chunk": values[order.root]}, {values[n] for n in order.sources})
+            graph, _ = extract({"chunk": values[chain.root]}, {values[n] for n in chain.sources})
             specialise(graph, self._target.isa, winograd=(winograd := self._settings.winograd))
             target = self._target._replace(memory_limit=task_bytes(self._settings))
             compile_bodies(graph, target, self._isa, winograd=winograd)
-            self._graphs[order] = graph
-        return self._graphs[order]
+            self._graphs[chain] = graph
+        return self._graphs[chain]
 
     def _as_one_chain(self, graph: Graph) -> tuple[Plan, dict[bytes, Constant]]:
         """An operator that cannot be cut finely enough takes the memory that it needs."""

@@ -10,7 +10,7 @@ from tilert.ort.exceptions import also
 
 def require_cpu(device_type: str) -> None:
     """Another device is refused, since its addresses would be read as the CPU's."""
-    if device_type != "cpu" and str(device_type).lower() != "cpu":
+    if str(device_type).lower() != "cpu":
         message = f'tilert has no device {device_type!r}: keep the tensor on "cpu"'
         raise also(RuntimeError, UnsupportedError(message))
 

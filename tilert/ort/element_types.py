@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.errors import InputError
-from tilert.ort.exceptions import also
+from tilert.ort.exceptions import runtime_error
 
 
 def dtype_of(element_type: Any) -> np.dtype[Any]:
@@ -22,7 +21,7 @@ def dtype_of(element_type: Any) -> np.dtype[Any]:
     except (KeyError, TypeError, ValueError):
         pass
     message = f"{element_type!r} is not a type of numbers, such as np.float32 or TensorProto.FLOAT"
-    raise also(RuntimeError, InputError(message))
+    raise runtime_error(message)
 
 
 @cache

@@ -7,7 +7,7 @@ The two families do not map onto each other: `Fail` may be a bad model or a bad 
 from functools import cache
 from typing import Any
 
-from tilert.errors import TilertError
+from tilert.errors import InputError, TilertError
 
 
 class Fail(TilertError):
@@ -79,6 +79,11 @@ def also(kind: type[Exception], error: TilertError) -> TilertError:
         return error
     own = getattr(error, "_tilert_class", type(error))
     return restore(kind, own, error.args, vars(error)).with_traceback(error.__traceback__)
+
+
+def runtime_error(message: str) -> TilertError:
+    """An InputError for a wrong call, for which ONNX Runtime raises a plain RuntimeError."""
+    return also(RuntimeError, InputError(message))
 
 
 def restore(kind: type, own: type, args: tuple[Any, ...], state: dict[str, Any]) -> TilertError:

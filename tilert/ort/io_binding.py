@@ -13,7 +13,7 @@ import numpy as np
 from tilert.errors import InputError, TilertError
 from tilert.ort.devices import require_cpu
 from tilert.ort.element_types import dtype_of
-from tilert.ort.exceptions import also
+from tilert.ort.exceptions import also, runtime_error
 from tilert.ort.options import RunOptions
 from tilert.ort.values import OrtValue, require_array
 from tilert.region import Array, byte_bounds
@@ -113,7 +113,9 @@ class IOBinding:
 
     def _bind_input(self, name: str, buffer: _Buffer) -> None:
         if name not in self._input_names:
-            raise _refusal(f'the model has no input "{name}"; it has {list(self._input_names)}')
+            raise runtime_error(
+                f'the model has no input "{name}"; it has {list(self._input_names)}'
+            )
         self._inputs[name] = buffer
 
     def _bind_output(self, name: str, buffer: _Buffer | None) -> None:
@@ -130,7 +132,7 @@ class IOBinding:
         if session._runner is not self._runner:
             raise InputError("this IOBinding belongs to another session: call io_binding() here")
         if not self._outputs:
-            raise _refusal("no output is bound: call bind_output first")
+            raise runtime_error("no output is bound: call bind_output first")
         bound = {name: buffer for name, buffer in self._outputs.items() if buffer}
         shared = _overlapping(bound, self._inputs.values())
         into = {name: buffer.array for name, buffer in bound.items() if name not in shared}
@@ -159,11 +161,13 @@ def _buffer_of(value: Array | OrtValue) -> _Buffer:
 def _buffer_at(name: str, address: int, element_type: Any, shape: Sequence[int]) -> _Buffer:
     dtype, sizes, address = dtype_of(element_type), tuple(map(index, shape)), index(address)
     if min(sizes, default=0) < 0:
-        raise _refusal(f'the buffer for "{name}" cannot have the shape {sizes}')
+        raise runtime_error(f'the buffer for "{name}" cannot have the shape {sizes}')
     if not (nbytes := prod(sizes) * dtype.itemsize):
         return _Buffer(np.empty(sizes, dtype), 0, 0)
     if address <= 0:
-        raise _refusal(f'the buffer for "{name}" has {nbytes} bytes, but the address {address}')
+        raise runtime_error(
+            f'the buffer for "{name}" has {nbytes} bytes, but the address {address}'
+        )
     interface = {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (address, False)}
     memory = np.asarray(SimpleNamespace(__array_interface__=interface))
     return _Buffer(memory.view(dtype).reshape(sizes), address, address + nbytes)
@@ -183,13 +187,9 @@ def _overlapping(outputs: Mapping[str, _Buffer], inputs: Iterable[_Buffer]) -> l
 
 def _require_fit(name: str, result: Array, buffer: Array) -> None:
     if (result.dtype, result.shape) != (buffer.dtype, buffer.shape):
-        raise _refusal(
+        raise runtime_error(
             f'output "{name}" is {result.dtype} {result.shape}, '
             f"but its buffer has {buffer.dtype} {buffer.shape}"
         )
     if not buffer.flags.writeable:
-        raise _refusal(f'the buffer for output "{name}" is read-only')
-
-
-def _refusal(message: str) -> TilertError:
-    return also(RuntimeError, InputError(message))
+        raise runtime_error(f'the buffer for output "{name}" is read-only')

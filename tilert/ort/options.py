@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tilert.errors import InputError, UnsupportedError
 from tilert.ort.environment import warn_unless_cpu
-from tilert.ort.exceptions import Fail, InvalidArgument, also
+from tilert.ort.exceptions import Fail, InvalidArgument, also, runtime_error
 from tilert.ort.values import OrtValue
 
 
@@ -31,7 +31,9 @@ class ExecutionOrder(IntEnum):
 
 
 @dataclass
-class _Logged:
+class _BaseOptions:
+    """What both kinds of options have: settings for the log, and configuration entries."""
+
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
@@ -42,7 +44,7 @@ class _Logged:
 
     def _get_entry(self, key: str) -> str:
         if key not in self._entries:
-            raise also(RuntimeError, InputError(f"there is no configuration entry {key!r}"))
+            raise runtime_error(f"there is no configuration entry {key!r}")
         return self._entries[key]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -51,7 +53,7 @@ class _Logged:
 
 
 @dataclass
-class SessionOptions(_Logged):
+class SessionOptions(_BaseOptions):
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -71,8 +73,8 @@ class SessionOptions(_Logged):
     _denoted_sizes: dict[str, int] = field(default_factory=dict, repr=False)
     _providers: list[str] = field(default_factory=list, repr=False)
 
-    add_session_config_entry = _Logged._add_entry
-    get_session_config_entry = _Logged._get_entry
+    add_session_config_entry = _BaseOptions._add_entry
+    get_session_config_entry = _BaseOptions._get_entry
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """The session reports this size in its shapes. A run may still have any other."""
@@ -114,13 +116,13 @@ class SessionOptions(_Logged):
 
 
 @dataclass
-class RunOptions(_Logged):
+class RunOptions(_BaseOptions):
     terminate: bool = False
     """Setting it, from any thread, ends the runs that were given these options."""
     only_execute_path_to_fetches: bool = False
 
-    add_run_config_entry = _Logged._add_entry
-    get_run_config_entry = _Logged._get_entry
+    add_run_config_entry = _BaseOptions._add_entry
+    get_run_config_entry = _BaseOptions._get_entry
 
 
 def own_options(given: Any) -> SessionOptions:

@@ -22,10 +22,10 @@ from tilert.storage.atomic import replacing
 
 FORMAT = "session.save_model_format"
 WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
-LEAST_BYTES = "session.optimized_model_external_initializers_min_size_in_bytes"
+MIN_BYTES = "session.optimized_model_external_initializers_min_size_in_bytes"
 """Configuration entries: "ONNX" or "ORT", a file beside the model for its weights, and the size
 from which a weight goes there."""
-USUAL_LEAST_BYTES = 1024
+DEFAULT_MIN_BYTES = 1024
 EMBEDDED_BYTES = 2**31 - 2**26
 """The most bytes of weights that the model's own file takes. Protobuf's limit is 2 GiB in all."""
 
@@ -49,8 +49,8 @@ def save_model(model: Model, options: SessionOptions) -> None:
     is_huge = sum(len(tensor.raw_data) for tensor in tensors) > EMBEDDED_BYTES
     try:
         if location := entries.get(WEIGHTS_FILE) or is_huge * f"{path.name}.data":
-            least = int(entries.get(LEAST_BYTES, USUAL_LEAST_BYTES))
-            _move_out(tensors, max(least, 1), path.parent, location)
+            min_bytes = int(entries.get(MIN_BYTES, DEFAULT_MIN_BYTES))
+            _move_out(tensors, max(min_bytes, 1), path.parent, location)
         with replacing(path) as file:
             file.write(proto.SerializeToString())
     except OSError as error:
@@ -62,11 +62,11 @@ def model_bytes(model: Model) -> bytes | None:
     return serialised(model.proto, model._external) if isinstance(model, OnnxModel) else None
 
 
-def _move_out(tensors: list[TensorProto], least_bytes: int, folder: Path, location: str) -> None:
+def _move_out(tensors: list[TensorProto], min_bytes: int, folder: Path, location: str) -> None:
     """Writes the tensors that are large enough to one file, and makes them point there."""
     with replacing(folder / location) as file:
         for tensor in tensors:
-            if len(data := tensor.raw_data) >= least_bytes:
+            if len(data := tensor.raw_data) >= min_bytes:
                 place = {"location": location, "offset": file.tell(), "length": len(data)}
                 file.write(data)
                 tensor.ClearField("raw_data")

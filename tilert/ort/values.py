@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilert.errors import InputError
 from tilert.ort.devices import OrtMemoryInfo, require_cpu
 from tilert.ort.element_types import code_of, dtype_of, tensor_type
-from tilert.ort.exceptions import also
+from tilert.ort.exceptions import runtime_error
 from tilert.region import Array
 
 
@@ -34,7 +33,9 @@ class OrtValue:
         """Takes the array's bits as another type of the same width, such as bfloat16."""
         dtype, array = dtype_of(onnx_element_type), cls.ortvalue_from_numpy(data).numpy()
         if dtype.itemsize != array.itemsize:
-            raise _refusal(f"{array.dtype} cannot be taken as {dtype}, which has another width")
+            raise runtime_error(
+                f"{array.dtype} cannot be taken as {dtype}, which has another width"
+            )
         return cls(array.view(dtype))
 
     @classmethod
@@ -55,20 +56,20 @@ class OrtValue:
         """Shares the memory of another library's tensor, such as PyTorch's."""
         array = np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data))
         if not array.flags.c_contiguous:
-            raise _refusal("an OrtValue cannot share a tensor that is not contiguous: copy it")
+            raise runtime_error("an OrtValue cannot share a tensor that is not contiguous: copy it")
         return cls(array)
 
     def numpy(self) -> Array:
         """The tensor itself, and not a copy."""
         if self._array is None:
-            raise _refusal("this output has no value yet: call run_with_iobinding first")
+            raise runtime_error("this output has no value yet: call run_with_iobinding first")
         return self._array
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
         """Overwrites the cells, in row-major order. The address stays the same."""
         old, new = self.numpy(), require_array(data)
         if new.size != old.size or new.dtype != old.dtype:
-            raise _refusal(
+            raise runtime_error(
                 f"an OrtValue of {old.dtype} {old.shape} cannot take {new.dtype} {new.shape}: "
                 "the type and the number of cells must be the same"
             )
@@ -127,7 +128,7 @@ class OrtValue:
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
     if len(src) != len(dst):
-        raise _refusal(f"there are {len(src)} tensors to copy, but {len(dst)} to copy them to")
+        raise runtime_error(f"there are {len(src)} tensors to copy, but {len(dst)} to copy them to")
     for source, destination in zip(src, dst, strict=True):
         destination.update_inplace(source)
 
@@ -138,7 +139,7 @@ def require_array(value: object) -> Array:
         return value
     if isinstance(value, OrtValue):
         return value.numpy()
-    raise _refusal(f"a NumPy array or an OrtValue is needed here, not {type(value).__name__}")
+    raise runtime_error(f"a NumPy array or an OrtValue is needed here, not {type(value).__name__}")
 
 
 class _Capsule:
@@ -149,7 +150,3 @@ class _Capsule:
 
     def __dlpack__(self, **_: Any) -> Any:
         return self._capsule
-
-
-def _refusal(message: str) -> Exception:
-    return also(RuntimeError, InputError(message))

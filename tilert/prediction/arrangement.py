@@ -83,15 +83,20 @@ def _axes_like_the_model(port: Port, shape: Shape, options: Options) -> str:
         ):
             return axes
     raise InputError(
-        f'it has {_shown("", shape)}, and input "{port.name}" has {_shown(model, port.shape)}. '
-        "--channels needs to know its channels: name its axes with --axes, such as --axes yxc."
+        f'it has {_describe("", shape)}, and input "{port.name}" has '
+        f"{_describe(model, port.shape)}. --channels needs to know its channels: "
+        "name its axes with --axes, such as --axes yxc."
     )
 
 
 def _by_position(
     port: Port, shape: Shape, axes: str, options: Options
 ) -> tuple[Arrangement, Shape, bool]:
-    """Also tells whether the source's names agree with the axes of the model that they land on."""
+    """Also tells whether the source's names agree with the axes of the model that they land on.
+
+    A "zcyx" stack for a "bcyx" model agrees, and its planes are "z". So does a "zyx" stack of three
+    planes, which become the channels. An image in "yxc" does not: its rows would be the channels.
+    """
     fitted = fitted_shape(port, shape)
     model = options.model_axes or layout_for_array(port, fitted)
     if len(model) != len(fitted):
@@ -120,28 +125,28 @@ def _by_name(
     pictures = picture_layouts(port.shape or stored, stored) if is_picture and stored else []
     model = options.model_axes or next(iter(pictures), layout_for_source(port, axes, channels))
 
-    def misfit(problem: str) -> InputError:
-        taken = f'input "{port.name}" has {_shown(model, stored)}'
-        return InputError(f"it has {_shown(axes, shape)}, and {taken}. {problem}")
+    def mismatch(problem: str) -> InputError:
+        taken = f'input "{port.name}" has {_describe(model, stored)}'
+        return InputError(f"it has {_describe(axes, shape)}, and {taken}. {problem}")
 
     if any(letter == UNNAMED and size > 1 for letter, size in zip(axes, shape, strict=True)):
         spare = (letter for letter in "ztbc" if letter not in axes)
         guess = "".join(next(spare, x) if x == UNNAMED else x for x in axes)
-        raise misfit(f"Name the file's axes with --axes, such as --axes {guess}.")
+        raise mismatch(f"Name the file's axes with --axes, such as --axes {guess}.")
     if not model:
         what = "That is no image. " * is_picture
-        raise misfit(f"{what}Name the model's axes with --model-axes, or the file's with --axes.")
+        raise mismatch(f"{what}Name the model's axes with --model-axes, or the file's with --axes.")
     if not options.model_axes and (lacking := set(lengths_of(model)) - set(sizes)):
-        raise misfit(f"The file has no axis {min(lacking)}: correct --axes, or --model-axes.")
+        raise mismatch(f"The file has no axis {min(lacking)}: correct --axes, or --model-axes.")
     if max(options.channels or [0]) >= sizes.get("c", 1):
-        raise misfit(f"--channels counts from 0, and the file has {sizes.get('c', 1)}.")
+        raise mismatch(f"--channels counts from 0, and the file has {sizes.get('c', 1)}.")
     wanted = dict(zip(model, port.sizes(len(model)), strict=True)).get("c")
     if wanted not in (None, channels) and not (is_picture and wanted <= 4):
         example = ",".join(str(n % sizes.get("c", 1)) for n in range(min(wanted, 8)))
         each = f", or run on each with --axes {axes.replace('c', 'b')}" * (
             wanted == 1 and "b" not in axes
         )
-        raise misfit(
+        raise mismatch(
             f"The model takes {wanted} channel{'s' * (wanted != 1)}, not {channels}: "
             f"choose with --channels, such as --channels {example}{each}."
         )
@@ -155,6 +160,6 @@ def _by_name(
     return Arrangement("".join(kept), model, planes), tuple(kept.values())
 
 
-def _shown(axes: str, shape: tuple[int | None, ...] | None) -> str:
+def _describe(axes: str, shape: tuple[int | None, ...] | None) -> str:
     sizes = "any shape" if shape is None else f"shape {show_sizes(shape)}"
     return f"axes {axes} and {sizes}" if axes else sizes

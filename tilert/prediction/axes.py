@@ -37,31 +37,39 @@ def picture_layouts(shape: Sizes, stored: Sizes) -> list[str]:
 
 
 def layout_for_source(port: Port, axes: str, channels: int) -> str:
-    """The likeliest axes of an input for a source, or the empty text if none suit its rank."""
+    """The likeliest axes of an input for a source, or the empty text if none suit its rank.
+
+    From best to worst, a layout's channel axis has the source's count, has few cells, is free, or
+    has many. So for RGB, (1, None, None, 3) is "byxc", and (1, 8, 256, 256) is "bcyx". Worst of all
+    is a layout without channels whose batch is fixed at several.
+    """
     usual = SPATIAL if set(axes) & set("zyx") else TEMPORAL
     stored = port.sizes(4 if usual is SPATIAL else 3)
 
-    def doubt(layout: str) -> tuple[int, float]:
+    def penalty(layout: str) -> tuple[int, float]:
         declared = dict(zip(layout, stored, strict=True))
         if (count := declared.get("c", 1)) is None:
             return 2, 0
         rank = 0 if count == channels else 1 if count <= FEW_BANDS else 3
         return (4, 0) if declared.get("b") not in (None, 1) and "c" not in layout else (rank, count)
 
-    return min(usual.get(len(stored), ()), key=doubt, default="")
+    return min(usual.get(len(stored), ()), key=penalty, default="")
 
 
 def layout_for_array(port: Port, shape: Shape) -> str:
-    """The likeliest axes of an input that gets an array in its own layout, or the empty text."""
+    """The likeliest axes of an input that gets an array in its own layout, or the empty text.
+
+    The channels are the axis that is declared the shortest, or else that is so in the array.
+    """
     stored = port.sizes(len(shape))
     is_signal = len(shape) == 1 or (shape[:1] == (1,) and len(shape) == 2)
     is_signal |= len(shape) == 3 and shape[0] == 1 and min(shape[1:]) <= MAX_CHANNELS
 
-    def doubt(layout: str) -> tuple[float, float]:
+    def penalty(layout: str) -> tuple[float, float]:
         axis = layout.index("c") if "c" in layout else 0
         return min(stored[axis] or inf, FEW_BANDS + 1), shape[axis]
 
-    return min((TEMPORAL if is_signal else SPATIAL).get(len(shape), ()), key=doubt, default="")
+    return min((TEMPORAL if is_signal else SPATIAL).get(len(shape), ()), key=penalty, default="")
 
 
 def output_layout(axes: str, given: Shape, made: Shape) -> str:
@@ -75,7 +83,7 @@ def output_layout(axes: str, given: Shape, made: Shape) -> str:
     bodies = ("c" + lengths, lengths + "c", lengths)
     options = [axes, *(batch + body for batch in ("b", "") for body in bodies)]
 
-    def doubt(layout: str) -> float:
+    def penalty(layout: str) -> float:
         own = dict(zip(layout, made, strict=True))
         if not all(made) or not all(given) or own.get("b", 1) != sizes.get("b", 1):
             return inf
@@ -83,8 +91,8 @@ def output_layout(axes: str, given: Shape, made: Shape) -> str:
         spread = max(scales) - min(scales)
         return inf if spread > log(MAX_DISTORTION) else spread + abs(scales[0]) / 10
 
-    best = min((x for x in options if len(x) == len(made)), key=doubt, default="")
+    best = min((x for x in options if len(x) == len(made)), key=penalty, default="")
     is_scores = len(made) == 2 and "b" in axes and made[0] == sizes["b"] and best != "bt"
-    if is_scores or not best or doubt(best) == inf:
-        return "bc" if is_scores else "c" * (len(made) == 1)
-    return best
+    if is_scores:
+        return "bc"
+    return best if best and penalty(best) < inf else "c" * (len(made) == 1)

@@ -32,7 +32,9 @@ class ResultFile(FileDestination):
     feed: Feed = field(compare=False)
     is_labels: bool
     _tally: dict[Shape, Array] = field(default_factory=dict, compare=False)
+    """The counts of clipped values and of NaN, by the corner of the box in which they lay."""
     _cells: list[int] = field(default_factory=list, compare=False)
+    """The number of values in the file. It is a list so that `slot` can set it."""
 
     def slot(self, writer: storage.Writer, spec: TensorSpec) -> Output:
         plain, stored = self._plain(spec)
@@ -41,9 +43,8 @@ class ResultFile(FileDestination):
             return slot
         assert isinstance(slot, ChunkSink)
         self._cells[:] = [prod(spec.shape)]
-        return ChunkSink(
-            Unflagging(slot.array, writer.enter_context(Served(self._tally))), slot.place
-        )
+        tally = writer.enter_context(Served(self._tally))
+        return ChunkSink(Unflagging(slot.array, tally), slot.place)
 
     def future_slot(self, spec: TensorSpec) -> FutureSlot:
         plain, stored = self._plain(spec)
@@ -82,18 +83,17 @@ class ResultFile(FileDestination):
         grids, given = {}, {old: new for new, old in source.restored}
         for axis, grid in layout.grids.items():
             own = given.get(axis, axis)
-            grid = grid or geometry.settled(None, fed[own], made.get(axis, 1))
+            grid = grid or geometry.spanning(fed[own], made.get(axis, 1))
             stretch = feed.stretch(own)
             grids[axis] = Grid(grid.start * stretch, grid.step * stretch)
         channels, metadata = made.get("c", 1), source.metadata
         has_plain_bands = metadata.is_georeferenced and channels in (2, 4) and not layout.has_alpha
+        is_picture = channels <= 4 and not has_plain_bands and not (self.is_labels and channels > 1)
         return replace(
             metadata,
             axes=layout.axes,
             grids=grids,
-            is_picture=channels <= 4
-            and not has_plain_bands
-            and not (self.is_labels and channels > 1),
+            is_picture=is_picture,
             is_labels=self.is_labels,
             nodata=nan if steps.is_nan_missing and kind(spec.dtype) == "f" else None,
             colour_profile=None if self.is_labels else metadata.colour_profile,

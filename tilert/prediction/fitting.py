@@ -38,23 +38,22 @@ class Fitting:
         self.extras: dict[str, Input] = {}
         named = metadata.axes
         self.notes = [f"{type_name(dtype)} {cells.shape}" + f" {named.upper()}" * bool(named)]
-        had, colours = shape[axes.index("c")] if "c" in axes else 1, 0
-        if has_colours(metadata, options):
+        given_channels = shape[axes.index("c")] if "c" in axes else 1
+        if is_coloured := has_colours(metadata, options):
             size = f"{shape[axes.index('x')]}x{shape[axes.index('y')]}"
-            self.notes, colours = [f"{size} {dtype.name} {COLOURS[had]} image"], had
+            self.notes = [f"{size} {dtype.name} {COLOURS[given_channels]} image"]
         if not is_by_position:
             self._fit_lengths(arrangement, dtype)
-        if colours:
-            colours = self._colours(model, had)
+        colours = self._colours(model, given_channels) if is_coloured else 0
         if options.channels:
             self.notes.append(f"channels {','.join(map(str, options.channels))}")
-        count = colours or len(options.channels or range(had))
+        count = colours or len(options.channels or range(given_channels))
         statistics, axis = self._statistics(dtype, arrangement, count)
         if not is_by_position:
-            self.notes.append(f"as {port.dtype} {_customary(model)}")
+            self.notes.append(f"as {port.dtype} {_layout_name(model)}")
         if planes and (named or not is_by_position):
             self.notes.append(f"once for each {' and '.join(planes)}")
-        nodata = _held(metadata.nodata, dtype)
+        nodata = _nodata_text(metadata.nodata, dtype)
         shifts = metadata.is_picture and not statistics and (dtype, port.dtype) == (UINT8, INT8)
         self.steps = Preprocessing(
             arrangement,
@@ -76,9 +75,8 @@ class Fitting:
         measures = "auto" in (steps.statistics or ())
         if mask is not None and options.resize:
             height, width = (self.cells.shape[steps.arrangement.axes.index(x)] for x in "yx")
-            mask = stretched(np.atleast_3d(np.asarray(mask, bool)).astype(UINT8), height, width)[
-                ..., 0
-            ]
+            levels = np.atleast_3d(np.asarray(mask, bool)).astype(UINT8)
+            mask = stretched(levels, height, width)[..., 0]
         if not is_remote:
             scans.warn_of_transparency(
                 source, self.cells, steps, options, None if writes_mask else mask
@@ -146,14 +144,15 @@ class Fitting:
         self.cells = pixels.transpose(["yxc".index(x) for x in axes])
         self.notes.append(f"stretched to {theirs}")
 
-    def _colours(self, model: str, had: int) -> int:
+    def _colours(self, model: str, given_channels: int) -> int:
+        """The number of channels that the model takes of a picture."""
         port = self._port
         stored = dict(zip(model, port.sizes(len(model)), strict=True))
-        colours = stored.get("c", 1) or (3 if had >= 3 else 1)
-        if colours != had:
+        colours = stored.get("c", 1) or (3 if given_channels >= 3 else 1)
+        if colours != given_channels:
             if colours in (2, 4):
                 raise InputError(
-                    f'input "{port.name}" takes {COLOURS[colours]}, not {COLOURS[had]}'
+                    f'input "{port.name}" takes {COLOURS[colours]}, not {COLOURS[given_channels]}'
                 )
             self.notes.append(f"made {COLOURS[colours]}")
         return colours
@@ -221,7 +220,7 @@ class Fitting:
             )
 
 
-def _held(nodata: float | None, dtype: DType) -> str | None:
+def _nodata_text(nodata: float | None, dtype: DType) -> str | None:
     """A nodata value as the type holds it, or None if no cell can have it."""
     if nodata is None or kind(dtype) not in "fiu":
         return None
@@ -249,6 +248,6 @@ def _describe_scaling(port: Port, symbol: str, mean: Statistic, std: Statistic) 
     return f"({symbol} - {shown(mean, 'mean')}) / {shown(std, 'deviation')}{quantised}"
 
 
-def _customary(axes: str) -> str:
+def _layout_name(axes: str) -> str:
     """An image's layout as frameworks spell it, such as NCHW."""
     return (axes if "z" in axes else axes.translate(str.maketrans("byx", "nhw"))).upper()

@@ -93,9 +93,8 @@ def predict(
     )
     if unknown := settings.keys() - inspect.signature(Session).parameters.keys():
         raise TypeError(f"predict() got an unexpected keyword argument {min(unknown)!r}")
-    check_choice(
-        "unsupported", unsupported := settings.pop("unsupported", "error"), "error", "dummy"
-    )
+    unsupported = settings.pop("unsupported", "error")
+    check_choice("unsupported", unsupported, "error", "dummy")
     reading = settings.pop("any_size", False), settings.pop("custom_ops", None)
     loaded = open_model(model, checked_options(*reading, stand_in=unsupported == "dummy"))
     loaded = wrapped(

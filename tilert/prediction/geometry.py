@@ -13,29 +13,29 @@ from tilert.storage.metadata import Grid
 
 Grids = Mapping[str, Grid | None]
 """None stands for a result that is stretched over the source, as one of a fixed size is."""
-LEAST_CELLS = 16
+MIN_CELLS = 16
 """A shorter result may come within a cell of some fraction of its source by chance."""
 
 
 def measure(
     given: Mapping[str, int], made: Mapping[str, int], longer: Callable[[int], Mapping[str, int]]
 ) -> Grids:
-    """`given` has the lengths of the input, `made` those of the output, and `longer` gives the
-    latter for an input that is so many cells longer.
+    """The grid of a model's output along each length.
+
+    `given` has the lengths of the input, `made` those of the output, and `longer` gives the latter
+    for an input that is so many cells longer.
 
     Where a result is no multiple or fraction of its source, that tells a border from a scale. A
     U-Net without padding makes 388 cells of 572, and 1156 of 1340: it has a step of 1 from cell 92
     on. A signal is taken to lose its end, as it does to strides.
     """
-    grids = {axis: _plain(given[axis], size) for axis, size in made.items()}
+    grids = {axis: _whole_ratio(given[axis], size) for axis, size in made.items()}
     for extra in PROBE_STEPS if None in grids.values() else ():
         try:
             further = longer(extra)
         except TilertError:
             continue
-        for axis in (
-            x for x, grid in grids.items() if grid is None and further.get(x, 0) > made[x]
-        ):
+        for axis in [x for x in made if grids[x] is None and further.get(x, 0) > made[x]]:
             step = Fraction(extra, further[axis] - made[axis])
             border = (given[axis] - made[axis] * step) / 2
             is_kept = axis != "t" and abs(border) >= max(step, Fraction(1))
@@ -44,16 +44,18 @@ def measure(
     return grids
 
 
-def _plain(given: int, made: int) -> Grid | None:
+def _whole_ratio(given: int, made: int) -> Grid | None:
+    """The grid of a result that is n times as long as its source, or an nth of it, rounded."""
     if made % given == 0:
         return Grid(step=Fraction(given, made))
     step = round(given / made)
-    is_fraction = step > 1 and made >= LEAST_CELLS and abs(made * step - given) < step
+    is_fraction = step > 1 and made >= MIN_CELLS and abs(made * step - given) < step
     return Grid(step=Fraction(step)) if is_fraction else None
 
 
-def settled(grid: Grid | None, given: int, made: int) -> Grid:
-    return grid or Grid(step=Fraction(given, made))
+def spanning(given: int, made: int) -> Grid:
+    """The grid of `made` cells that are stretched over `given` ones."""
+    return Grid(step=Fraction(given, made))
 
 
 def cells_under(grid: Grid, start: Fraction, stop: Fraction, size: int, axis: str) -> range:
@@ -74,8 +76,6 @@ def resampled(x: Value, axis: int, size: int, grid: Grid | None, *, is_smooth: b
     else:
         divisor = 2 * grid.step.denominator * grid.start.denominator
         line = Line(float(grid.step * divisor), float(grid.first_centre * divisor), float(divisor))
-    smooth, nearest = (
-        Interpolation(extent, size, line),
-        Nearest(extent, size, line, "round_prefer_ceil"),
-    )
-    return x.graph.add(Resample(axis, smooth if is_smooth else nearest), x)
+    if is_smooth:
+        return x.graph.add(Resample(axis, Interpolation(extent, size, line)), x)
+    return x.graph.add(Resample(axis, Nearest(extent, size, line, "round_prefer_ceil")), x)

@@ -15,6 +15,20 @@ from tilert.prediction.preprocessing import Preprocessing
 from tilert.prediction.sources import Opened, open_source
 from tilert.runtime.ports import Input
 from tilert.storage.guard import guarding
+from tilert.storage.metadata import Metadata
+
+
+@dataclass(frozen=True)
+class LeadTraits:
+    """What results take from the lead, beside its cells. Equal ones can share a Session."""
+
+    single_axes: str
+    """Its axes of time and depth that have one cell, and that the model does not see."""
+    is_named: bool
+    restored: tuple[tuple[str, str], ...]
+    """See `Opened.restored`."""
+    metadata: Metadata = field(compare=False)
+    """A trace takes only the order of a file's axes from it."""
 
 
 @dataclass
@@ -41,24 +55,17 @@ class Feed:
         return Fraction(given, self.arrays[self.lead].shape[fed.index(axis)])
 
     @property
-    def traits(self) -> tuple[Any, ...]:
-        """What results depend on beside the preprocessing: the last fields of an Origin."""
+    def traits(self) -> LeadTraits:
         if self.lead is None:
-            return ()
+            return LeadTraits("", False, (), Metadata())
         source = self.sources[self.lead]
-        return self.single_axes, self.is_named, source.restored, source.metadata
-
-    @property
-    def single_axes(self) -> str:
-        """The lead's axes of time and depth that have one cell."""
-        if self.lead is None:
-            return ""
-        cells, metadata, *_ = self.sources[self.lead]
-        sizes = zip(metadata.axes, cells.shape, strict=False)
-        return "".join(axis for axis, size in sizes if axis in "tz" and size == 1)
+        sizes = zip(source.metadata.axes, source.cells.shape, strict=False)
+        single_axes = "".join(axis for axis, size in sizes if axis in "tz" and size == 1)
+        return LeadTraits(single_axes, self.is_named, source.restored, source.metadata)
 
 
 def extra_name(name: str, extra: str) -> str:
+    """The name of the graph's input for an extra, such as the mask, of the input `name`."""
     return f"{name}, its {extra}"
 
 

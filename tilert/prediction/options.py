@@ -80,7 +80,7 @@ def _checked(name: str, value: Any) -> Any:
         ) from None
 
 
-def _where(value: Parsed, is_valid: object) -> Parsed:
+def _valid_if(value: Parsed, is_valid: object) -> Parsed:
     if not is_valid:
         raise ValueError(value)
     return value
@@ -88,7 +88,7 @@ def _where(value: Parsed, is_valid: object) -> Parsed:
 
 def _items(value: Any, separator: str = ",") -> list[Any]:
     items = value.split(separator) if isinstance(value, str) else np.ravel(value).tolist()
-    return _where(items, items)
+    return _valid_if(items, items)
 
 
 def _integer(value: Any) -> int:
@@ -96,11 +96,11 @@ def _integer(value: Any) -> int:
 
 
 def _number(value: Any) -> float:
-    return _where(number := float(value), isfinite(number))
+    return _valid_if(number := float(value), isfinite(number))
 
 
 def _flag(value: Any) -> bool:
-    return bool(_where(value, isinstance(value, bool | np.bool_)))
+    return bool(_valid_if(value, isinstance(value, bool | np.bool_)))
 
 
 def _statistic(value: Any) -> Statistic:
@@ -111,22 +111,22 @@ def _statistic(value: Any) -> Statistic:
 
 def _letters(value: Any) -> str:
     letters: str = value.lower()
-    return _where(letters, letters and len(set(letters) & set(AXES)) == len(letters))
+    return _valid_if(letters, letters and len(set(letters) & set(AXES)) == len(letters))
 
 
 def _channels(value: Any) -> tuple[int, ...]:
-    return _where(numbers := tuple(map(_integer, _items(value))), min(numbers) >= 0)
+    return _valid_if(numbers := tuple(map(_integer, _items(value))), min(numbers) >= 0)
 
 
 def _percentiles(value: Any) -> tuple[float, ...]:
     low, high = map(_number, _items(value))
-    return _where((low, high), 0 <= low < high <= 100)
+    return _valid_if((low, high), 0 <= low < high <= 100)
 
 
 def _patch(value: Any) -> Any:
     if isinstance(value, str) and value == "model":
         return value
-    return _where(sizes := tuple(map(_integer, _items(value, "x"))), min(sizes) > 0)
+    return _valid_if(sizes := tuple(map(_integer, _items(value, "x"))), min(sizes) > 0)
 
 
 def _post(value: Any) -> tuple[Step, ...]:
@@ -135,19 +135,21 @@ def _post(value: Any) -> tuple[Step, ...]:
         name, _, number = text.partition(":")
         is_plain = text in ("sigmoid", "softmax", "argmax")
         steps.append(
-            Step(text) if is_plain else Step(_where(name, name == "threshold"), _number(number))
+            Step(text) if is_plain else Step(_valid_if(name, name == "threshold"), _number(number))
         )
-    return _where(tuple(steps), not any(step.gives_labels for step in steps[:-1]))
+    return _valid_if(tuple(steps), not any(step.gives_labels for step in steps[:-1]))
 
 
 def _dtype(value: Any) -> DType:
     dtype: DType = np.dtype(value).newbyteorder("=")
-    return _where(dtype, dtype.itemsize <= {"i": 4, "u": 4, "f": 8}.get(dtype.kind, 0))
+    return _valid_if(dtype, dtype.itemsize <= {"i": 4, "u": 4, "f": 8}.get(dtype.kind, 0))
 
 
 def _window(value: Any) -> Window:
     if isinstance(value, Mapping):
-        cuts = [(axis, _where(x, x.step in (None, 1)).start, x.stop) for axis, x in value.items()]
+        cuts = [
+            (axis, _valid_if(x, x.step in (None, 1)).start, x.stop) for axis, x in value.items()
+        ]
     else:
         cuts = [(axis, *span.split(":")) for axis, span in (x.split("=") for x in value.split(","))]
 
@@ -156,7 +158,7 @@ def _window(value: Any) -> Window:
 
     window = tuple((_letters(axis.strip()), edge(start), edge(stop)) for axis, start, stop in cuts)
     letters = "".join(axis for axis, *_ in window)
-    return _where(window, len(set(letters) - {"c"}) == len(letters) == len(window))
+    return _valid_if(window, len(set(letters) - {"c"}) == len(letters) == len(window))
 
 
 _LETTERS = f"a letter for each axis, out of {' '.join(AXES)}, and none twice"
@@ -170,7 +172,10 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "channels": (_channels, "numbers from 0 on, such as 3,2,1"),
     "percentiles": (_percentiles, "two rising numbers from 0 to 100, such as 1,99.8"),
     "patch": (_patch, 'a size such as 256 or 96x96x96, or "model"'),
-    "overlap": (lambda x: _where(share := _number(x), 0 <= share < 1), "a share from 0 to below 1"),
+    "overlap": (
+        lambda x: _valid_if(share := _number(x), 0 <= share < 1),
+        "a share from 0 to below 1",
+    ),
     "post": (_post, "sigmoid, softmax, and as the last step argmax or threshold:T"),
     "dtype": (_dtype, "a float type, or an integer type of up to 32 bits, such as uint16"),
     "out_scale": (_number, "a finite number"),

@@ -3,6 +3,10 @@
 Values are read as unsigned keys in the same order. A first pass counts the keys' top 16 bits, which
 tells in which bin each wanted rank lies. Each further pass counts the next 16 bits, of only the
 keys in those bins. So 16-bit values take one pass, float32 two and float64 four.
+
+With decimal digits for bits: to find rank 2, counted from 0, among 17, 42, 45, 48 and 93, count
+the tens. One key lies below the forties and three in them, so it is rank 1 of those. Their ones are
+2, 5 and 8, which gives 45.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -48,12 +48,14 @@ class Pipeline(Wrapper):
         origin = None
         if (name := self._lead) is not None:
             extras = self._extras(given, name)
-            origin = Origin(self._steps[name], given[name], extras, *self._traits)
+            origin = Origin(self._steps[name], given[name], extras)
         results = []
         for request in requests:
             y = tensors[request.tensor]
             with graph.node(f"finish {request.tensor}", "Finish", [y]) as node:
-                result = Result(y, *self._measure(prepared, y, request), origin, request)
+                result = Result(
+                    y, *self._measure(prepared, y, request), origin, self._traits, request
+                )
                 port = self._declared.get(request.tensor)
                 y, self.layouts[request.name] = (
                     result.as_mask(self._window)

@@ -83,7 +83,8 @@ class Predictor(ExitStack):
         copies, places, outputs = Counter[str](), {}, []
         for (tensor, place), path in zip(targets, paths, strict=True):
             for request in _requests(tensor, path, feed):
-                places[request := request._replace(copy=copies[tensor])] = path or place
+                request = request._replace(copy=copies[tensor])
+                places[request] = path or place
                 outputs += [request.name] * (not request.is_mask)
                 copies[tensor] += 1
         session, pipeline = self._session(feed, list(places))
@@ -104,7 +105,7 @@ class Predictor(ExitStack):
     def _session(self, feed: Feed, requests: list[Request]) -> tuple[Session, Pipeline]:
         window = _window(feed, self._options)
         shapes = tuple(x.shape for x in feed.arrays.values()) if window else ()
-        key = *feed.preprocessing.values(), *feed.traits[:-1], *requests, window, shapes
+        key = *feed.preprocessing.values(), feed.traits, *requests, window, shapes
         if (found := self._sessions.pop(key, None)) is None:
             pipeline = Pipeline(self.model, feed, self._options, requests, window)
             found = self._open_session(pipeline), pipeline
@@ -117,6 +118,7 @@ class Predictor(ExitStack):
             self._sessions.pop(next(iter(self._sessions)))[0].close()
 
     def _identity(self, session: Session, feed: Feed, tensor: str) -> dict[str, str]:
+        """All that a result depends on. An unfinished one is resumed only if none has changed."""
         import cloudpickle
 
         identity = {
@@ -160,7 +162,7 @@ def _window(feed: Feed, options: Options) -> Window:
     axes = axes.replace("b", planes or "b") if is_by_position else axes
     sizes, window = dict(zip(axes, feed.arrays[feed.lead].shape, strict=True)), []
     for axis, *ends in options.window:
-        if axis not in sizes and axis not in feed.single_axes:
+        if axis not in sizes and axis not in feed.traits.single_axes:
             raise InputError(f"--window cuts axis {axis}, but the source has the axes {axes}")
         stretch = feed.stretch(axis)
         size = int(sizes.get(axis, 1) * stretch)

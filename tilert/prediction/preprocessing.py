@@ -61,15 +61,11 @@ class Preprocessing:
 
     def apply(self, x: Value, extras: Extras, port: Port) -> Value:
         """The model's input. Any planes lie along one axis, which comes first."""
-        source, x = x, self._chosen(x)
+        source, x = x, self._chosen_channels(x)
         x = self._recoloured(x) if self.colours else x
         if self.statistics or self.shifts or self.is_nan_missing:
             x = compose.cast(x, FLOAT64 if FLOAT64 in (self.dtype, port.dtype) else FLOAT32)
-            x = (
-                self._scaled(x, source, extras)
-                if self.statistics or self.is_nan_missing
-                else x - 128
-            )
+            x = x - 128 if self.shifts else self._scaled(x, source, extras)
             if self.statistics and kind(port.dtype) != "f":
                 x = quantise(x, port.scale, port.zero_point, port.dtype)
         x = x if x.dtype == port.dtype and kind(x.dtype) != "f" else compose.convert(x, port.dtype)
@@ -99,7 +95,7 @@ class Preprocessing:
     def _missing_cells(self, x: Value, extras: Extras, *, by_pixel: bool) -> Value | None:
         axes, missing = self.arrangement.axes, None
         if self.nodata is not None:
-            x = self._chosen(x)
+            x = self._chosen_channels(x)
             is_nan = self.is_nan_missing
             missing = _is_nan(x) if is_nan else elementwise("equal", x, float(self.nodata))
             if by_pixel and "c" in axes:
@@ -112,7 +108,7 @@ class Preprocessing:
             missing = hidden if missing is None else elementwise("or", missing, hidden)
         return missing
 
-    def _chosen(self, x: Value) -> Value:
+    def _chosen_channels(self, x: Value) -> Value:
         if not (channels := self.channels):
             return x
         is_run = channels == tuple(range(channels[0], channels[-1] + 1))
@@ -129,14 +125,10 @@ class Preprocessing:
 
         def is_counted() -> Value:
             is_finite = elementwise("less", elementwise("abs", x), np.inf)
-            missing = self._missing_cells(
-                source, extras, by_pixel=x.shape != self._chosen(source).shape
-            )
-            return (
-                is_finite
-                if missing is None
-                else elementwise("and", is_finite, elementwise("not", missing))
-            )
+            is_recoloured = x.shape != self._chosen_channels(source).shape
+            if (missing := self._missing_cells(source, extras, by_pixel=is_recoloured)) is None:
+                return is_finite
+            return elementwise("and", is_finite, elementwise("not", missing))
 
         if PERCENTILES in extras:
             ends = compose.unstack(compose.cast(extras[PERCENTILES], x.dtype), 0)
@@ -149,9 +141,8 @@ class Preprocessing:
         if std == "auto":
             centred = x - average(x)
             spread = elementwise("sqrt", average(centred * centred))
-            y = (x - centre) / compose.clip(
-                spread, np.finfo(x.dtype).tiny
-            )  # A blank image gives 0.
+            # The least divisor makes a blank image 0, and not NaN.
+            y = (x - centre) / compose.clip(spread, np.finfo(x.dtype).tiny)
         else:
             y = (x - centre) / given(std)
         return where(_is_nan(x), constant_like(y, 0), y) if self.is_nan_missing else y

@@ -71,6 +71,11 @@ def in_patches(
     """One output of a model, blended from patches of `sizes` along the lengths among x's `axes`.
 
     With `planes`, the first axis is a stack. An axis that is shorter than a patch is mirrored.
+
+    Take 101 cells, patches of 64 that overlap by a quarter, and a model that halves its input.
+    Patches must start on whole cells of the result, so the unit is 2 and the input is mirrored to
+    102. The stride is 48, and the last patch ends at the edge: they start at 0 and 38. Their
+    results of 32 cells start at 0 and 19, and are blended into 51.
     """
     patch = dict(zip(lengths_of(axes), sizes, strict=True))
     extents = dict(zip(axes, map(int, x.shape), strict=True))
@@ -98,15 +103,10 @@ def in_patches(
     cuts, blends = [PatchAxis(0, 0, Patches(extents["b"], 1, 1))] if planes else [], []
     widths = dict.fromkeys(axes, (0, 0))
     for axis, size in patch.items():
-        step = geometry.settled(grids[axis], size, made[axis]).step
-        unit, target = (
-            step.numerator,
-            list(made).index(axis),
-        )  # Patches start on whole result cells.
-        stride = (
-            max(int(min(made[axis] * step, Fraction(size)) * Fraction(1 - overlap)) // unit, 1)
-            * unit
-        )
+        step = (grids[axis] or geometry.spanning(size, made[axis])).step
+        unit, target = step.numerator, list(made).index(axis)
+        covered = min(made[axis] * step, Fraction(size))  # A model may drop a patch's border.
+        stride = max(int(covered * Fraction(1 - overlap)) // unit, 1) * unit
         extent = size + round_up(max(extents[axis] - size, 0), unit)
         widths[axis] = 0, extent - extents[axis]
         cuts.append(PatchAxis(axes.index(axis), target, Patches(extent, size, stride)))
@@ -134,14 +134,14 @@ def _traced(model: Model, specs: Sequence[TensorSpec], names: Sequence[str]) -> 
     if model.is_random:
         add_key_input(graph)
     graph.outputs = dict(zip(names, model.build(graph, inputs, names), strict=True))
-    if graph.draws and not _noise_in(graph):  # These outputs do not need the key.
+    if graph.draws and not _random_values(graph):  # These outputs do not need the key.
         del graph.inputs[graph.draws.key.name]
     if holds_text(graph):
         raise NeedsData("the lengths of its strings depend on the data")
     return graph
 
 
-def _noise_in(graph: Graph) -> list[Value]:
+def _random_values(graph: Graph) -> list[Value]:
     return [x for x in graph.computed() if isinstance(x.op, Random)]
 
 
@@ -153,7 +153,7 @@ def _patchwise(body: Graph, axes: tuple[PatchAxis, ...], inputs: Sequence[Value]
     is_untrusted = any(x.op and x.op.untrusted for x in body.computed())
     with graph.node(f"each patch of {name}", "Patchwise", inputs) as node:
         stream = None
-        if _noise_in(body):
+        if _random_values(body):
             draws = draws_of(graph)
             inputs, stream = [*inputs, draws.key], draws.next_stream()
         op = Patchwise(Body(y.spec, body), axes, len(inputs), is_untrusted, stream)
@@ -163,16 +163,16 @@ def _patchwise(body: Graph, axes: tuple[PatchAxis, ...], inputs: Sequence[Value]
 
 def _keeps_planes_apart(model: Model, specs: Sequence[TensorSpec], names: Sequence[str]) -> bool:
     """Whether each row of a batch's outputs depends on the same row of its inputs alone."""
-    stacks = [x._replace(shape=replace_at(x.shape, 0, PROBE_PLANES)) for x in specs]
+    batches = [x._replace(shape=replace_at(x.shape, 0, PROBE_PLANES)) for x in specs]
     try:
-        single, graph = _traced(model, specs, names), _traced(model, stacks, names)
+        single, graph = _traced(model, specs, names), _traced(model, batches, names)
     except TilertError:
         return False
     outputs = dict(graph.outputs)
     for one, y in zip(single.outputs.values(), outputs.values(), strict=True):
         if one.shape[:1] != (1,) or y.shape != (PROBE_PLANES, *one.shape[1:]):
             return False
-    if any(x.shape[0] != PROBE_PLANES for x in _noise_in(graph)):
+    if any(x.shape[0] != PROBE_PLANES for x in _random_values(graph)):
         return False  # The planes would share their random numbers.
     graph.outputs = {name: compose.sliced(y, {0: slice(1, 2)}) for name, y in outputs.items()}
     demands = input_demands(SchedulingProblem(graph, Target(0)))

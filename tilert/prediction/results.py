@@ -16,12 +16,13 @@ from tilert.lowering.quantisation import dequantise
 from tilert.model.base import Port
 from tilert.prediction import geometry
 from tilert.prediction.axes import lengths_of, picture_layouts
+from tilert.prediction.inputs import LeadTraits
 from tilert.prediction.options import Options
 from tilert.prediction.postprocessing import after_steps, real, rounded_to
 from tilert.prediction.preprocessing import Extras, Preprocessing, in_order
 from tilert.sizes import current
 from tilert.storage.flags import flagged_type
-from tilert.storage.metadata import Grid, Metadata
+from tilert.storage.metadata import Grid
 from tilert.storage.registry import SUFFIXES
 
 Window = tuple[tuple[str, Fraction, Fraction], ...]
@@ -70,24 +71,23 @@ class Origin(NamedTuple):
     steps: Preprocessing
     cells: Value
     extras: Extras
-    single_axes: str
-    """Its axes of time and depth that have one cell, and that the model does not see."""
-    is_named: bool
-    restored: tuple[tuple[str, str], ...]
-    """See `Opened.restored`."""
-    metadata: Metadata
-    """That of the first source that the Pipeline was made for."""
 
 
 class Result:
     """A tensor on its way from the model to its destination, with its axes if they are known."""
 
     def __init__(
-        self, y: Value, axes: str, grids: geometry.Grids, origin: Origin | None, request: Request
+        self,
+        y: Value,
+        axes: str,
+        grids: geometry.Grids,
+        origin: Origin | None,
+        traits: LeadTraits,
+        request: Request,
     ) -> None:
         """With planes, `y` has them along its first axis."""
         self.y, self.axes, self.grids = y, axes, dict(grids)
-        self._origin, self._request = origin, request
+        self._origin, self._traits, self._request = origin, traits, request
 
     def as_mask(self, window: Window) -> tuple[Value, Layout]:
         """Rows by columns of the result, with 0 where the source's pixel is missing."""
@@ -139,9 +139,9 @@ class Result:
         if not is_rounded:
             self.y = self.y if self.y.dtype == dtype else compose.convert(self.y, dtype)
             self._restore_nan()
-            self._append(alpha)
+            self._append_alpha(alpha)
             return None
-        self._append(None if alpha is None else alpha * float(finite_range(dtype)[1]))
+        self._append_alpha(None if alpha is None else alpha * float(finite_range(dtype)[1]))
         has_flags = self._request.is_image and flagged_type(dtype) is not None
         self.y = rounded_to(self.y, dtype, with_flags=has_flags)
         return dtype if has_flags else None
@@ -166,6 +166,7 @@ class Result:
         return in_order(x, "b" + lengths, self.axes)
 
     def _restore_nan(self) -> None:
+        """Where NaN marks a source's missing pixels, it marks them in the result too."""
         origin = self._origin
         if (
             origin
@@ -177,7 +178,7 @@ class Result:
             missing = self._from_source(self._missing_pixels(), is_smooth=False)
             self.y = where(missing, constant_like(self.y, np.nan), self.y)
 
-    def _append(self, alpha: Value | None) -> None:
+    def _append_alpha(self, alpha: Value | None) -> None:
         if alpha is not None:
             axes = self.axes if "c" in self.axes else self.axes + "c"
             parts = (
@@ -210,28 +211,24 @@ class Result:
                     f'--window cuts axis {axis}, but "{self._request.tensor}" has '
                     f"{known}shape {self.y.shape}"
                 )
-            size, fed = (
-                current(self.y.shape[self.axes.index(axis)]),
-                self._origin.steps.arrangement.axes,
-            )
-            grid = self.grids.get(axis, Grid())
-            grid = grid or geometry.settled(
-                None, current(self._origin.cells.shape[fed.index(axis)]), size
-            )
+            size = current(self.y.shape[self.axes.index(axis)])
+            if (grid := self.grids.get(axis, Grid())) is None:
+                fed = self._origin.steps.arrangement.axes.index(axis)
+                grid = geometry.spanning(current(self._origin.cells.shape[fed]), size)
             cells = geometry.cells_under(grid, start, stop, size, axis)
             self.y = compose.sliced(self.y, {self.axes.index(axis): slice(cells.start, cells.stop)})
             self.grids[axis] = grid._replace(start=grid.start + cells.start * grid.step)
 
     def _restore_letters(self) -> None:
-        letters = dict(self._origin.restored if self._origin else ())
+        letters = dict(self._traits.restored)
         self.axes = "".join(letters.get(axis, axis) for axis in self.axes)
         self.grids = {letters.get(axis, axis): grid for axis, grid in self.grids.items()}
 
     def _arrange(self) -> None:
         """Puts the axes in the order of the destination's format, or else forgets them."""
-        request, origin, shape = self._request, self._origin, tuple(map(current, self.y.shape))
+        request, traits, shape = self._request, self._traits, tuple(map(current, self.y.shape))
         arrange = SUFFIXES[request.suffix].arrange if request.suffix else None
-        if request.is_image and not (origin and origin.is_named and {"y", "x"} <= set(self.axes)):
+        if request.is_image and not (traits.is_named and {"y", "x"} <= set(self.axes)):
             self.axes = next(iter(picture_layouts(shape, shape)), self.axes)
         self._restore_letters()
         sizes = dict(zip(self.axes, shape, strict=False))
@@ -254,12 +251,9 @@ class Result:
             )
         if sizes.get("b") == 1:
             del sizes["b"]
-        sizes = {x: 1 for x in (origin.single_axes if origin else "") if x not in sizes} | sizes
+        sizes = {x: 1 for x in traits.single_axes if x not in sizes} | sizes
         try:
-            wanted = arrange(
-                replace(origin.metadata if origin else Metadata(), axes="".join(sizes)),
-                tuple(sizes.values()),
-            )
+            wanted = arrange(replace(traits.metadata, axes="".join(sizes)), tuple(sizes.values()))
         except InputError as error:
             raise InputError(
                 f'"{request.tensor}" cannot go in a {request.suffix} file: {error}'

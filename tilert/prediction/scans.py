@@ -15,7 +15,7 @@ from tilert.prediction.preprocessing import LUMA, Preprocessing
 from tilert.prediction.sources import Opened
 from tilert.region import Array
 from tilert.runtime.ports import Input
-from tilert.storage.piecewise import Box, cells_in, pieces_of
+from tilert.storage.piecewise import Box, Pieces, cells_in, pieces_of
 
 
 class DataLossWarning(RuntimeWarning):
@@ -70,6 +70,7 @@ def channel_percentiles(
     dtype = dtype if dtype.isbuiltin == 1 else working_type(dtype)
 
     def counted(plane: Any, box: Box) -> Any:
+        """The values of the cells that are not missing."""
         plane = plane.astype(dtype, copy=False)
         keep: Any = np.isfinite(plane) if kind(dtype) == "f" else np.ones(plane.shape, bool)
         if steps.nodata is not None:
@@ -82,28 +83,36 @@ def channel_percentiles(
             )
         return plane[keep]
 
+    def pieces_over(first: int, stop: int) -> Pieces:
+        """Those of a range of channels."""
+        sizes = zip(axes, cells.shape, strict=True)
+        return pieces_of(
+            cells, tuple(slice(first, stop) if x == "c" else slice(0, n) for x, n in sizes)
+        )
+
     def values(numbers: Sequence[int]) -> Iterator[tuple[int, Array]]:
         if "c" not in axes:
             yield from ((0, counted(piece, box)) for box, piece in pieces_of(cells))
             return
-        axis, channels = axes.index("c"), [0, 1, 2] if is_greyed else [own[n] for n in numbers]
-        region = [slice(0, size) for size in cells.shape]
-        region[axis] = slice(min(channels, default=0), max(channels, default=0) + 1)
-        for box, piece in pieces_of(cells, tuple(region)):
-            if is_greyed and box[axis].start == 0:
-                colours = (
-                    piece
-                    if piece.shape[axis] == 3
-                    else cells_in(cells, (*box[:axis], slice(0, 3), *box[axis + 1 :]))
-                )
-                planes = np.split(colours.astype(FLOAT32), 3, axis)
+        axis, channels = axes.index("c"), [own[n] for n in numbers]
+        for box, piece in pieces_over(min(channels, default=0), max(channels, default=0) + 1):
+            for number, channel in zip(numbers, channels, strict=True):
+                if box[axis].start <= channel < box[axis].stop:
+                    yield number, counted(piece.take([channel - box[axis].start], axis), box)
+
+    def grey_values(_: Sequence[int]) -> Iterator[tuple[int, Array]]:
+        """As `Preprocessing` makes them. A file may keep each colour in pieces of its own."""
+        axis = axes.index("c")
+        for box, piece in pieces_over(0, 3):
+            if box[axis].start == 0:
+                if piece.shape[axis] < 3:
+                    piece = cells_in(cells, (*box[:axis], slice(0, 3), *box[axis + 1 :]))
+                planes = np.split(piece.astype(FLOAT32), 3, axis)
                 grey: Any = sum(plane * share for plane, share in zip(planes, LUMA, strict=True))
                 yield 0, counted(grey if kind(steps.dtype) == "f" else grey.round(), box)
-            for number in () if is_greyed else numbers:
-                if box[axis].start <= own[number] < box[axis].stop:
-                    yield number, counted(piece.take([own[number] - box[axis].start], axis), box)
 
-    low, high = percentiles(values, len(own), dtype, wanted)[:, [own.index(x) for x in fed]]
+    found = percentiles(grey_values if is_greyed else values, len(own), dtype, wanted)
+    low, high = found[:, [own.index(x) for x in fed]]
     if np.isnan(low).any():
         raise InputError(f"{source} has a channel with no valid cell, and so no percentiles")
     return np.array(

@@ -75,12 +75,9 @@ class Opened(NamedTuple):
         with failing_to("read", self):
             if isinstance(place, Url):
                 return blake2b(f"{place} {place.stamp()}".encode()).hexdigest()
-            if (
-                files := cells.files
-                if isinstance(cells, Source) and cells.files
-                else [place] * bool(place)
-            ):
-                stamps = [fingerprint(x) if x.is_dir() else Stamp.of(x) for x in files if x]
+            files = cells.files if isinstance(cells, Source) else ()
+            if files := files or ((place,) if place else ()):
+                stamps = [fingerprint(x) if x.is_dir() else Stamp.of(x) for x in files]
                 return f"{cells.shape} {cells.dtype} {stamps}"
         digest = blake2b(f"{cells.shape} {cells.dtype}".encode())
         for _, piece in pieces_of(cells):

@@ -224,9 +224,7 @@ class _Runner:
             show("\n".join(summary(port.name, results[port.name]) for port in printed))
         form = "{}" if self._predictor.stores_floats else "clip(round({}))"
         for path, scale in {file.path: file.layout().scale for file in job.files}.items():
-            say(
-                f"wrote {path}"
-                + ("" if scale is None else f", as {form.format(f'y * {scale:.10g}')}")
-            )
+            scaling = "" if scale is None else f", as {form.format(f'y * {scale:.10g}')}"
+            say(f"wrote {path}{scaling}")
         for file in job.files:
             file.warn_of_losses()
