@@ -42,3 +42,9 @@ def test_infinities_and_nan_reach_only_their_own_sums():
     a = np.array([[np.inf, 1], [np.nan, 1], [2, 3]], np.float32)
     expected = [[np.inf, np.nan], [np.nan, np.nan], [5, 3]]
     assert np.array_equal(product(a, np.float32([[1, 0], [1, 1]])), expected, equal_nan=True)
+
+
+def test_blocks_do_not_change_a_sum(monkeypatch):
+    a, b = np.random.default_rng(0).standard_normal((2, 70, 70), np.float32)
+    monkeypatch.setattr(portable, "BLOCK_CELLS", 1)
+    assert_same_bits(product(a, b), in_order(a, b))

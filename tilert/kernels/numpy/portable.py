@@ -5,6 +5,7 @@ library.
 """
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from tilert.region import Array
 CHUNK_CELLS = 1 << 13
 """The cells that go through a formula together, so that its many temporaries stay in cache."""
 BLOCK_CELLS = 1 << 18
-"""The most terms of a matrix product's sums that are held at once."""
+"""About how many cells of a matrix, or terms of its sums, are held as float64 at once."""
+FEWEST_LINES = 32
+"""A block of a product has at least so many rows and columns, however long its sums."""
 
 
 def on_arrays(formula: Callable[..., Number]) -> Callable[..., None]:
@@ -40,7 +43,14 @@ def matmul(a: Array, b: Array, out: Array) -> None:
     if kind(out.dtype) != "f":
         np.matmul(a, b, out=out)
         return
-    a, b = a.astype(FLOAT64), b.astype(FLOAT64)
+    step = max(BLOCK_CELLS // max(a.shape[-1], 1), FEWEST_LINES)
+    for top, left in product(range(0, out.shape[-2], step), range(0, out.shape[-1], step)):
+        rows, columns = slice(top, top + step), slice(left, left + step)
+        wide = a[..., rows, :].astype(FLOAT64), b[..., columns].astype(FLOAT64)
+        _multiply_block(*wide, out[..., rows, columns])
+
+
+def _multiply_block(a: Array, b: Array, out: Array) -> None:
     sums, depth = np.empty(out.shape, FLOAT64 if out.dtype == FLOAT64 else FLOAT32), a.shape[-1]
     is_doubtful = np.ones(out.shape, bool)
     if sums.dtype == FLOAT32:
@@ -49,7 +59,7 @@ def matmul(a: Array, b: Array, out: Array) -> None:
         sums[...] = estimate - margin
         is_doubtful = sums != (estimate + margin).astype(FLOAT32)
     rows, columns = (
-        np.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2).copy())
+        np.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2))
     )
     doubtful, step = np.flatnonzero(is_doubtful), BLOCK_CELLS // max(depth, 1) + 1
     for start in range(0, len(doubtful), step):
