@@ -30,7 +30,12 @@ def resident_bytes(mapping):
 
 def test_each_piece_lies_at_its_offset():
     mapping = stash([(0, DATA[:3]), (64, DATA[3:7000])], 7100)
-    assert mapping[:] == DATA[:3] + bytes(61) + DATA[3:7000] + bytes(39)
+    assert mapping[:] == DATA[:3] + bytes(61) + DATA[3:7000]
+
+
+def test_an_overstated_total_claims_no_room():
+    assert len(stash([(0, DATA[:10])], 1 << 24)) == 10
+    assert stash([], 1 << 24) is None
 
 
 def test_few_bytes_are_not_stashed():

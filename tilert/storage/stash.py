@@ -20,8 +20,9 @@ MIN_STASH_BYTES = 16 << 20
 
 
 def stash(pieces: Iterable[tuple[int, bytes]], nbytes: int) -> Mapping | None:
-    """A read-only mapping of a new file of at least `nbytes`, which has each piece at its offset.
+    """A read-only mapping of a new file that has each piece at its offset. The offsets rise.
 
+    `nbytes` is their expected total. A damaged model overstates it, so it does not size the file.
     Returns None if they are too few bytes to matter, or if no folder takes them. The file is
     written before it is mapped, so a full disk cannot kill the process later.
     """
@@ -32,12 +33,11 @@ def stash(pieces: Iterable[tuple[int, bytes]], nbytes: int) -> Mapping | None:
         if nbytes <= shutil.disk_usage(folder).free:
             fill_standard_descriptors()
             with tempfile.TemporaryFile(prefix="tilert-", dir=folder) as file:
-                file.truncate(nbytes)
                 for offset, piece in pieces:
                     file.seek(offset)
                     file.write(piece)
                 file.flush()
-                return map_file(file.fileno(), max(nbytes, file.tell()), writable=False)
+                return map_file(file.fileno(), file.tell(), writable=False) if file.tell() else None
     return None
 
 
