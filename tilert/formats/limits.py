@@ -14,6 +14,8 @@ DEPTH = 24
 """Subgraphs and functions inside each other."""
 ITERATIONS = 10_000
 """Of one loop that is unrolled. It is also the greatest length of a sequence."""
+EINSUM_OPERANDS = 64
+"""As in NumPy. The search for an order of their products grows as the fourth power of this."""
 SPARSE_ELEMENTS = 2**31
 """In a sparse weight once it is dense."""
 

@@ -15,7 +15,7 @@ from tilert.ops.base import common_type, require
 Label: TypeAlias = str | int
 """An axis is labelled by its letter. Those under an ellipsis are numbered: -1 is the last."""
 
-_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.[A-Za-z]*)?")
 
 
 class _Term(NamedTuple):

@@ -9,6 +9,7 @@ _ESCAPE = r"\\x\{[0-9a-fA-F]{1,6}\}|\\."
 _TOKEN = re.compile(
     rf"""\\Q(?P<quoted>.*?)(?:\\E|\Z)
     | \[(?P<set>\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]])*+)\]
+    | (?P<unclosed>\[)
     | (?P<group>\A\(\?[is]+\) | \(\?[is]*(?:-[is]+)?: | \(\?P<)
     | (?P<foreign>\(\? | [*+?]\+ | \{{\d+,?\d*\}}\+)
     | \{{, | {_ESCAPE} | .""",
@@ -41,7 +42,11 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         with warnings.catch_warnings(action="ignore"):  # of "--" in a set, which means no more
             return re.compile(translated)
     except re.error as error:
-        raise ModelError(f"{pattern!r} is not a regular expression: {error.msg}") from None
+        raise _invalid(pattern, error.msg) from None
+    except (OverflowError, ValueError):
+        raise _invalid(pattern, "a count of repetitions is too large") from None
+    except RecursionError:
+        raise _invalid(pattern, "its groups nest too deeply") from None
 
 
 def _token(match: re.Match[str]) -> str:
@@ -50,6 +55,8 @@ def _token(match: re.Match[str]) -> str:
         return re.escape(match["quoted"])
     if match["set"] is not None:
         return f"[{_MEMBER.sub(lambda member: _member(member[0]), match['set'])}]"
+    if match["unclosed"]:  # Going on would search the rest of the pattern from each further "[".
+        raise _invalid(match.string, "a set lacks its closing bracket")
     if match["foreign"]:
         raise _refusal(token)
     if token in _CLASSES:
@@ -65,6 +72,10 @@ def _member(token: str) -> str:
     if len(token) == 1 or (token[0] == "\\" and (token[1] in "afnrtvx" or not token[1].isalnum())):
         return token
     raise _refusal(token)
+
+
+def _invalid(pattern: str, reason: str) -> ModelError:
+    return ModelError(f"{pattern!r:.200} is not a regular expression: {reason}")
 
 
 def _refusal(token: str) -> UnsupportedError:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.formats.onnx.calls import Call, noise
 from tests.matching import assert_matches
-from tilert import ModelError
+from tilert import ModelError, UnsupportedError
 
 SIZES = {"a": 2, "b": 3, "c": 1, "D": 4, "e": 0}
 
@@ -31,6 +31,16 @@ def test_einsum_matches_numpy(data):
 def test_a_bad_equation_is_refused(equation):
     with pytest.raises(ModelError):
         Call("Einsum", noise(2, 3), noise(3, 4), equation=equation).run()
+
+
+def test_an_equation_of_a_million_letters_is_refused():
+    with pytest.raises(ModelError, match="at most one ellipsis"):
+        Call("Einsum", noise(2), equation="i" * 10**6 + "?").run()
+
+
+def test_an_einsum_of_too_many_operands_is_refused():
+    with pytest.raises(UnsupportedError, match="at most 64 operands"):
+        Call("Einsum", *[noise(2)] * 65, equation=",".join("i" * 65)).run()
 
 
 def test_integers_of_less_than_a_byte_multiply():

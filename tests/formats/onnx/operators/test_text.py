@@ -94,9 +94,19 @@ def test_a_pattern_that_python_would_read_otherwise_is_refused(pattern):
         Call("RegexFullMatch", text("a"), pattern=pattern).run(bool)
 
 
-def test_an_invalid_pattern_is_a_model_error():
-    with pytest.raises(tilert.ModelError, match="not a regular expression"):
-        Call("RegexFullMatch", text("a"), pattern="(a").run(bool)
+INVALID_PATTERNS = {
+    "missing": "(a",
+    "closing bracket": "[" * 100_000,
+    "repetitions is too large": "a{99999999999999999999}",
+    "too large": "a{" + "9" * 5000 + "}",
+    "nest too deeply": "(" * 5000 + ")" * 5000,
+}
+
+
+@pytest.mark.parametrize("reason", INVALID_PATTERNS)
+def test_an_invalid_pattern_is_a_model_error(reason):
+    with pytest.raises(tilert.ModelError, match=f"not a regular expression: .*{reason}"):
+        Call("RegexFullMatch", text("a"), pattern=INVALID_PATTERNS[reason]).run(bool)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Matrix products and determinants."""
 
 from tilert.dtypes import FLOAT64, kind
+from tilert.formats import limits
 from tilert.formats.onnx.registry import Context, imports
 from tilert.graph.core import Value
 from tilert.lowering import compose
@@ -44,6 +45,7 @@ def gemm(
 
 @imports("Einsum")
 def einstein_sum(_: Context, first: Value, *others: Value, equation: str) -> Value:
+    limits.check(1 + len(others), limits.EINSUM_OPERANDS, "operands of an Einsum")
     return einsum(equation, first, *others)
 
 
