@@ -262,3 +262,11 @@ def test_a_writer_goes_on_from_a_killed_one(tmp_path, name):
     assert not list(tmp_path.rglob("*.partial"))
     if name == "y.ome.zarr":
         assert np.asarray(storage.read(path / "1")).all()
+
+
+@pytest.mark.parametrize("path", ["", ".", "../other.zarr", "{folder}/other.zarr"])
+def test_a_well_s_image_must_lie_below_it(tmp_path, path):
+    make_image(tmp_path / "other.zarr")
+    make_group(tmp_path / "x.zarr", {"well": {"images": [{"path": path.format(folder=tmp_path)}]}})
+    with pytest.raises(InputError, match="it lacks its image"):
+        storage.describe(tmp_path / "x.zarr")

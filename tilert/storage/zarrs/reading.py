@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from tilert.errors import InputError
@@ -58,7 +58,7 @@ def _find_in_group(group: Any, place: Location, name: str | None) -> Found:
     if paths := _image_paths(attributes, place):
         if len(paths) > 1:
             raise InputError(f"it holds several images; name one, such as {place / paths[0]}")
-        if (inner := open_node(place / paths[0])) is None or not is_group(inner):
+        if (inner := _node_in(place, paths[0])) is None or not is_group(inner):
             raise InputError(f'it lacks its image "{paths[0]}"')
         return _find_in_group(inner, place / paths[0], name)
     key = _key_by_url(group, place, name) if isinstance(place, Url) else None
@@ -66,8 +66,15 @@ def _find_in_group(group: Any, place: Location, name: str | None) -> Found:
     return Found(_array_in(place, key), place / key)
 
 
+def _node_in(place: Location, path: str) -> Any:
+    """The node at a path that a group's attributes give, or None unless it is below that group."""
+    steps = PureWindowsPath(path)  # It takes both kinds of slash, and knows drives.
+    is_below = steps.parts and not steps.anchor and ".." not in steps.parts
+    return open_node(place / path) if is_below else None
+
+
 def _array_in(place: Location, path: str) -> Any:
-    if ".." in path.split("/") or (array := open_node(place / path)) is None or is_group(array):
+    if (array := _node_in(place, path)) is None or is_group(array):
         raise InputError(f'it lacks its array "{path}"')
     return array
 
