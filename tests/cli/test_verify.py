@@ -67,6 +67,7 @@ def test_what_counts_as_a_difference(actual, expected, is_wrong):
     ("flags", "message"),
     [
         ("--shape x=big", "--shape takes"),
+        pytest.param(f"--shape x={'9' * 5000}", "--shape takes", id="thousands of digits"),
         ("--shape z=1x50", 'no input "z"'),
         ("--shape 2x7", "the model takes (?, 50)"),
         (f"--shape {10**30}x50", "cannot have shape"),

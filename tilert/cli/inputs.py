@@ -1,6 +1,7 @@
 """Turns `[NAME=]FILE` and `--shape` arguments into a model's inputs, from files or random."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,9 @@ from tilert.prediction.pipeline import Pipeline
 from tilert.region import Array, Shape
 from tilert.runtime.ports import Input
 from tilert.storage.urls import Location, Url, location
+
+_SIZE = re.compile(r"\d{1,100}")
+"""Python refuses to convert a number of thousands of digits."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ def input_shapes(
     for argument in arguments:
         name, _, text = argument.rpartition("=")
         sizes = text.lower().replace(",", "x").split("x") if text else []
-        if not all(map(str.isdecimal, sizes)) or not (name or len(ports) == 1):
+        if not all(map(_SIZE.fullmatch, sizes)) or not (name or len(ports) == 1):
             raise InputError(f"--shape takes NAME=1x3x512x512, not {argument}")
         given[name or ports[0].name] = tuple(map(int, sizes))
     unset = dict.fromkeys(port.name for port in ports)
