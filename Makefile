@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv/oldest
 CLIENTS := .venv/clients
+FUZZ := .venv/fuzz
+FUZZ_SECONDS ?= 1800
 
-.PHONY: demo test test-oldest test-clients lint bench
+.PHONY: demo test test-oldest test-clients fuzz lint bench
 
 demo: .venv/has-tilert
 	$(BIN)/tilert demo
@@ -18,6 +20,10 @@ test-oldest: $(OLDEST)/has-test
 # Real programs written for ONNX Runtime. They need gigabytes, and download their models.
 test-clients: $(CLIENTS)/has-clients
 	$(CLIENTS)/bin/pytest tests/clients
+
+# Coverage-guided fuzzing of the parsers, on one core. FUZZ_TARGETS may name some of them.
+fuzz: $(FUZZ)/has-fuzz
+	OPENBLAS_NUM_THREADS=1 $(FUZZ)/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -53,4 +59,9 @@ $(OLDEST)/has-test: pyproject.toml .ci/oldest.py
 $(CLIENTS)/has-clients: pyproject.toml
 	$(PYTHON) -m venv $(CLIENTS)
 	$(CLIENTS)/bin/pip install --quiet --no-compile --editable '.[clients]'
+	touch $@
+
+$(FUZZ)/has-fuzz: pyproject.toml
+	$(PYTHON) -m venv $(FUZZ)
+	$(FUZZ)/bin/pip install --quiet --no-compile --editable '.[fuzz]'
 	touch $@
