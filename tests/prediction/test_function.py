@@ -121,6 +121,7 @@ def test_each_channel_of_a_recording_can_run_by_itself():
         *(("window", x) for x in ({"c": slice(1)}, {"y": slice(0, 4, 2)}, {"y": 3}, "y=1")),
         *(("patch", x) for x in (0, "auto")),
         ("dtype", "complex64"),
+        ("dtype", "1 1,"),
         ("overlap", 1),
         ("out_scale", np.inf),
     ],

@@ -74,7 +74,7 @@ def _checked(name: str, value: Any) -> Any:
     parse, expected = _RULES[name]
     try:
         return parse(value)
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, SyntaxError):  # The last is from np.dtype.
         raise InputError(
             f"--{name.replace('_', '-')} takes {expected}, not {value!s:.80}"
         ) from None
