@@ -7,6 +7,7 @@ import pytest
 
 import tilert
 from tests.matching import assert_matches
+from tests.releases import needs
 from tests.running import built, run_everywhere
 
 FLOATS = np.random.default_rng(0).standard_normal((2, 3, 4)).astype("float32")
@@ -49,6 +50,8 @@ LIKE_NUMPY = {
 
 @pytest.mark.parametrize("name", LIKE_NUMPY)
 def test_an_expression_gives_what_it_does_in_numpy(name):
+    if name == "concat":
+        needs(numpy="2.0")
     array, expression = LIKE_NUMPY[name]
     assert_matches(built(expression, array), np.asarray(expression(np, array)))
 

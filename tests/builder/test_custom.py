@@ -50,12 +50,14 @@ def test_a_lambda_with_a_closure_runs_in_workers():
 
 def test_uncut_axes_may_change_size_and_the_type_may_differ():
     op = tilert.custom_op(
-        lambda x: x.argsort(axis=1, stable=True)[:, :2],
+        lambda x: x.argsort(axis=1, kind="stable")[:, :2],
         halo=(0, None),
         shape=lambda shape: (shape[0], 2),
         dtype="int64",
     )
-    assert_matches(built(lambda g, x: g.apply(op, x), IMAGE), IMAGE.argsort(1, stable=True)[:, :2])
+    assert_matches(
+        built(lambda g, x: g.apply(op, x), IMAGE), IMAGE.argsort(1, kind="stable")[:, :2]
+    )
 
 
 def test_without_a_halo_even_the_rank_may_change():

@@ -11,6 +11,7 @@ from tests.formats.onnx.calls import noise, run_in_onnx_runtime
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches, assert_same_bits
 from tests.planning import HOST, KERNEL_SETS, program_of, run
+from tests.releases import needs
 from tests.running import built, run_everywhere
 from tilert.dtypes import FLOAT16, FLOAT32, is_half
 from tilert.formats import open_model
@@ -100,6 +101,7 @@ def test_a_norm_that_is_written_out_survives_squares_above_65504(centring, axis,
     ],
 )
 def test_only_a_cast_or_an_operator_of_that_type_rounds(half, step, rounds):
+    needs(onnx="1.21")
     text = f"""(HALF x) => (HALF y, HALF sum)
         {{ sum = Add(x, small)   {step}   y = Sub(seen, x) }}"""
     model = typed(text, half, opset=26, small=lost_in(half))

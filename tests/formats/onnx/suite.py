@@ -16,14 +16,23 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 import tilert
+from tests.releases import has
 
 FOLDER = Path(__file__).parent
 UNSUPPORTED = FOLDER / "unsupported.txt"
 DISPUTED = FOLDER / "disputed.txt"
+LISTED_RELEASE = "1.24"
+"""The release of onnx whose cases those two files list."""
+REVISED = re.compile(
+    r"test_(?!.*expanded)(attention_.*(gqa|qk_matmul_(bias|softcap))|l2normalization_axis_0"
+    r"|maxunpool_export_with_output_shape|qlinearmatmul_.D_int8|rotary_embedding_.*rotary_dim"
+    r"|resize_downsample_scales_(linear|cubic)_align_corners)"
+)
+"""The cases to which earlier releases gave other inputs or other expected values."""
 MAKERS = "-".join(module.__version__ for module in (onnx, np, ml_dtypes))
 """The libraries that compute the expected values."""
 CACHE = FOLDER.parents[2] / ".pytest_cache" / f"node-cases-{MAKERS}.pickle"
@@ -52,12 +61,13 @@ def cases():
     """By name. They are kept on disk, since onnx takes seconds to make them."""
     if not CACHE.exists():
         with warnings.catch_warnings(action="ignore"):
-            made = load_model_tests(kind="node")
+            made = collect_testcases(None)
         CACHE.parent.mkdir(exist_ok=True)
         draft = CACHE.with_suffix(f".{id(made)}")
         draft.write_bytes(pickle.dumps({case.name: case for case in made}))
         draft.replace(CACHE)
-    return pickle.loads(CACHE.read_bytes())
+    made, is_current = pickle.loads(CACHE.read_bytes()), has(onnx=LISTED_RELEASE)
+    return {name: case for name, case in made.items() if is_current or not REVISED.match(name)}
 
 
 def listed(path):
@@ -79,7 +89,14 @@ def check(case, execute):
     for inputs, expected in case.data_sets:
         outputs = execute(case.model, dict(zip(names, map(as_array, inputs), strict=False)))
         actual = [outputs[port.name] for port in case.model.graph.output]
-        Runner.assert_similar_outputs(list(map(as_array, expected)), actual, case.rtol, case.atol)
+        expected = list(map(as_array, expected))
+        if not has(numpy="2.0"):  # NumPy 1 cannot compare the types of ml_dtypes with a tolerance.
+            assert [x.dtype for x in actual] == [x.dtype for x in expected]
+            actual, expected = (
+                [x.astype(np.float32) if x.dtype.kind == "V" else x for x in arrays]
+                for arrays in (actual, expected)
+            )
+        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
 
 
 def outcome(case, execute, *, verbose=False):

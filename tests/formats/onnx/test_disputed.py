@@ -5,6 +5,7 @@ import pytest
 
 from tests.formats.onnx import suite
 from tests.formats.onnx.calls import run_in_onnx_runtime
+from tests.releases import needs
 
 
 def is_as_onnx_runtime(actual, case, inputs):
@@ -49,6 +50,7 @@ CHECKS = {
 
 @pytest.mark.parametrize("name", suite.listed(suite.DISPUTED))
 def test_a_disputed_case_gives_its_stated_value(name):
+    needs(onnx=suite.LISTED_RELEASE, numpy="2.0")
     case, check = suite.cases()[name], CHECKS[name.split("_")[1]]
     ((arrays, _),) = case.data_sets
     ports = (port.name for port in case.model.graph.input)

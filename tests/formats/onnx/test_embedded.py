@@ -12,6 +12,7 @@ from onnx import numpy_helper
 import tilert
 from tests.formats.onnx.models import parse
 from tests.matching import assert_same_bits
+from tests.releases import needs
 from tests.running import run_everywhere
 from tilert.formats.onnx.embedded import LARGE_BYTES
 from tilert.storage import stash
@@ -80,9 +81,13 @@ def test_the_file_is_not_needed_after_loading(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float64", ml_dtypes.int4, ml_dtypes.uint2])
 def test_each_type_is_read_back(dtype):
+    opset = 21
+    if dtype == ml_dtypes.uint2:
+        needs(onnx="1.20")
+        opset = 25
     cells = np.random.default_rng(0).integers(-2, 2, 200_001).astype(dtype)
     graph = "(float[1] x) => (float[N] y) { f = Cast<to = 1>(w) y = Mul(x, f) }"
-    model = tilert.load(parse(graph, opset=25, w=cells))
+    model = tilert.load(parse(graph, opset=opset, w=cells))
     assert model.proto.ByteSize() < 1000
     assert_same_bits(tilert.reference.run(model, ONE)[0], cells.astype("float32"))
 

@@ -6,6 +6,7 @@ import pytest
 import tilert
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches
+from tests.releases import needs
 from tests.running import run_everywhere
 from tilert.formats.onnx.registry import IMPORTERS
 from tilert.ops.base import TensorSpec
@@ -61,6 +62,7 @@ def test_functions_that_expand_too_far_are_refused(levels, nodes, message):
 
 
 def test_a_node_that_onnxs_definition_rejects_is_a_model_error():
+    needs(onnx="1.24")
     text = "(uint32[2, 2] x) => (uint8[7, 2] y) { y = Unpack<axis = 5, bits = 5>(x, count) }"
     with pytest.raises(tilert.ModelError, match=r"Unpack.*axis"):
         tilert.load(parse(text, opset=29, count=np.int64(7)))

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.formats.onnx import suite
+from tests.releases import needs
 
 SHARDS = 4
 
@@ -22,6 +23,7 @@ def test_each_case_passes_or_is_listed(executor, shard):
 
 
 def test_the_lists_name_only_real_cases():
+    needs(onnx=suite.LISTED_RELEASE)
     unsupported, disputed = (suite.listed(x).keys() for x in (suite.UNSUPPORTED, suite.DISPUTED))
     assert unsupported | disputed <= suite.cases().keys()
     assert unsupported.isdisjoint(disputed)

@@ -23,3 +23,12 @@ def test_erf_keeps_nan_and_the_sign_of_zero():
     y = apply(np.array([np.nan, np.inf, -np.inf, -0.0]))
     np.testing.assert_array_equal(y, [np.nan, 1, -1, 0])
     assert np.signbit(y[-1])
+
+
+def test_a_scalar_gives_the_bits_of_the_same_cell_in_an_array():
+    x = np.linspace(0, 0.02, 200, dtype=np.float32)
+    together, alone = np.empty_like(x), np.empty_like(x)
+    erf(x, out=together)
+    for index in range(len(x)):
+        erf(x[index, ...], out=alone[index, ...])
+    assert alone.tobytes() == together.tobytes()

@@ -27,6 +27,7 @@ TABLE_DEGREE = 10
 
 
 def erf(x: Array, *, out: Array) -> None:
+    x, out = np.atleast_1d(x, out)  # NumPy 1 would do a scalar's arithmetic in float64.
     size = np.minimum(np.abs(x), LIMIT)
     # `fmin` gives a NaN a grid point too. The NaN itself stays in `offset`.
     nearest = np.rint(np.fmin(size, LIMIT) * POINTS_PER_UNIT)

@@ -5,6 +5,7 @@ from onnx import TensorProto
 
 from tests.formats.onnx.calls import Call, Stored, floats, noise
 from tests.matching import assert_matches, assert_same_bits
+from tests.releases import needs
 from tilert import InputError, ModelError
 
 ACTIVATIONS = [
@@ -108,10 +109,17 @@ NARROW = ["bfloat16", "float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn", "int4
 
 @pytest.mark.parametrize("source", NARROW)
 def test_every_narrow_type_casts_to_every_other(source):
+    needs(onnx="1.20")
     x = np.array([0, 1, 2, 3]).astype(getattr(ml_dtypes, source))
     for target in (*(getattr(ml_dtypes, name) for name in NARROW), np.uint64, np.float16):
         y = Call("CastLike", x, np.zeros(1, target), opset=25).run(target)
         assert (y.dtype, y.astype(np.float32).tolist()) == (target, [0, 1, 2, 3])
+
+
+def test_a_bit_cast_to_another_width_is_refused():
+    needs(onnx="1.21")
+    with pytest.raises(ModelError, match="bits"):
+        Call("BitCast", noise(3), to=TensorProto.INT64, opset=26).run()
 
 
 def test_dividing_an_integer_by_zero_is_an_error():
@@ -126,7 +134,6 @@ def test_dividing_an_integer_by_zero_is_an_error():
         (Call("Add", noise(2), noise(2, dtype="float64")), ModelError, "one type"),
         (Call("PRelu", noise(3), noise(2, 3)), ModelError, "slope"),
         (Call("Gelu", noise(3), approximate="fast"), ModelError, "fast"),
-        (Call("BitCast", noise(3), to=TensorProto.INT64, opset=26), ModelError, "bits"),
     ],
 )
 def test_bad_nodes_are_refused(call, error, message):

@@ -7,6 +7,7 @@ import pytest
 import tilert
 from tests.formats.onnx.calls import Call, Stored, noise
 from tests.formats.onnx.operators.test_contrib import contrib, scales
+from tests.releases import needs
 
 WORDS = np.array([[3, 0, -1], [39, 3, 7]])
 
@@ -72,6 +73,8 @@ def test_weights_that_are_dequantised_in_blocks_stay_4_bits(dtype):
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_a_table_packed_in_bytes_is_gathered(bits, has_zeros):
+    if has_zeros and bits == 4:
+        needs(onnxruntime="1.32")
     table = noise(100, 12 * bits, dtype="uint8")
     zeros = noise(100, (3 * bits + 7) // 8, dtype="uint8") if has_zeros else None
     parts = Stored(table), WORDS, *stored(scales(100, 3), zeros)

@@ -5,6 +5,7 @@ from onnx import TensorProto
 import tilert
 from tests.formats.onnx.calls import Call, Stored, floats, ints, noise
 from tests.formats.onnx.models import parse
+from tests.releases import needs
 from tests.running import run_everywhere
 
 
@@ -134,6 +135,8 @@ def test_a_string_that_is_no_such_number_is_an_input_error(string):
 @pytest.mark.parametrize("shape", [(1,), (9,), (3, 2), (4, 12)])
 @pytest.mark.parametrize("words", [False, True])
 def test_n_grams_are_counted_as_in_onnx_runtime(mode, shape, words):
+    if mode != "TF":
+        needs(onnxruntime="1.32")
     tokens, pool = noise(*shape, dtype="int32") % 3, [2, 0, 0, 1, 1, 1, 2, 2, 1, 0, 1, 2]
     Call(
         "TfIdfVectorizer",

@@ -17,6 +17,7 @@ from tests.formats.onnx.models import parse
 from tests.formats.onnx.suite import in_session
 from tests.matching import assert_matches
 from tests.problems import arrays
+from tests.releases import needs
 from tilert import ModelError
 
 
@@ -185,6 +186,8 @@ def test_pools_match_onnx_runtime(op_type, data):
 )
 def test_a_pool_larger_than_its_input_is_as_in_onnx_runtime(op_type, more, ceil_mode, opset):
     """By the stride, it gives one partial window, an empty result or an error."""
+    if more:
+        needs(onnxruntime="1.32")
 
     def pool(stride):
         window = {"kernel_shape": [7, 2], "strides": [stride, 1], "pads": [1, 0, 0, 0]}
