@@ -1,9 +1,7 @@
 """Dask with `array.query-planning`, which a process can switch on only before it imports Dask."""
 
-import dask.array as da
-import pytest
-
 from tests.hosts.programs import environment, printed, source
+from tests.releases import needs
 
 PROGRAM = """
 from pathlib import Path
@@ -39,8 +37,8 @@ print("written", np.array_equal(zarr.open_array("y.zarr")[:], expected))
 """
 
 
-@pytest.mark.skipif(not hasattr(da, "_array_expr_enabled"), reason="this Dask lacks the mode")
 def test_array_expressions_stay_lazy_and_give_a_session_s_bits(tmp_path):
+    needs(dask="2026.11")
     variables = environment(DASK_ARRAY__QUERY_PLANNING="True", DASK_TEMPORARY_DIRECTORY=tmp_path)
     assert printed("-c", source(PROGRAM), env=variables, cwd=tmp_path).splitlines() == [
         "together True True",

@@ -17,7 +17,7 @@ def weights(*shape):
 
 
 def real(*shape):
-    return Tensor(np.asarray(3 * weights(*shape)))
+    return Tensor(np.asarray(3 * weights(*shape), np.float32))
 
 
 def positive(*shape):

@@ -7,6 +7,7 @@ import tilert
 from tests.formats.onnx.calls import Call, Stored, ints, noise, run_in_onnx_runtime
 from tests.formats.onnx.suite import in_session
 from tests.matching import assert_matches
+from tests.releases import needs
 from tilert.ops.attention import Attention
 
 HEADS, GROUPS, SIZE = 4, 2, 32
@@ -61,6 +62,8 @@ STEPS = {
 
 @pytest.mark.parametrize("name", STEPS)
 def test_matches_onnx_runtime(name):
+    if "prompt" in name:
+        needs(onnxruntime="1.32")
     call = STEPS[name]
     expected = run_in_onnx_runtime(call.model(), call.inputs)
     for ours in (tilert.reference.run(call.model(), call.inputs), in_numpy(call)):
