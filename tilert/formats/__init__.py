@@ -13,7 +13,7 @@ from tilert.builder.custom import checked_operator
 from tilert.builder.graph import GraphBuilder, snapshot
 from tilert.dtypes import UINT8
 from tilert.errors import InputError, MemoryLimitError, ModelError, UnsupportedError
-from tilert.formats.identify import START_BYTES, describe_stranger, is_tflite
+from tilert.formats.identify import START_BYTES, describe_other_format, is_tflite
 from tilert.garbage import rarely_collected
 from tilert.host import release_free_memory
 from tilert.model.base import Model, Options
@@ -129,8 +129,8 @@ def _parse(data: bytes | Array, path: Path | None, options: Options) -> Model:
         from tilert.formats.tflite.model import TfliteModel
 
         return _checked(TfliteModel(bytes(data), options))
-    if stranger := describe_stranger(start):
-        raise ModelError(f"not an ONNX or TFLite model: {stranger}")
+    if other := describe_other_format(start):
+        raise ModelError(f"not an ONNX or TFLite model: {other}")
     from tilert.formats.onnx.model import OnnxModel, parsed
 
     with guarding([] if isinstance(data, bytes) else [data]):

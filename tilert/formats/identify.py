@@ -4,7 +4,7 @@ START_BYTES = 256
 """So many bytes tell what a file is."""
 EXPORT = "export it to ONNX or TFLite first"
 
-STRANGERS = {
+OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
     b"<!doctype": "it is an HTML page; download the raw file, not the page that shows it",
     b"<html": "it is an HTML page; download the raw file, not the page that shows it",
@@ -25,11 +25,11 @@ def is_tflite(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def describe_stranger(data: bytes) -> str | None:
+def describe_other_format(data: bytes) -> str | None:
     """What a file is, if it is one that people mistake for a model."""
     if not data:
         return "the file is empty"
     if data[4:8] == b"ORTM":
         return "it is in ONNX Runtime's own .ort format; load the .onnx file that it was made from"
     start = data[:START_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    return next((what for magic, what in STRANGERS.items() if start.startswith(magic)), None)
+    return next((what for magic, what in OTHER_FORMATS.items() if start.startswith(magic)), None)

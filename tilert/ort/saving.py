@@ -14,6 +14,7 @@ from onnx import TensorProto, numpy_helper
 from tilert.errors import InputError
 from tilert.formats import checked_path
 from tilert.formats.onnx.embedded import serialised
+from tilert.formats.onnx.external import point_to
 from tilert.formats.onnx.model import OnnxModel
 from tilert.formats.onnx.tensors import constant_of
 from tilert.model.base import Model
@@ -67,12 +68,8 @@ def _move_out(tensors: list[TensorProto], min_bytes: int, folder: Path, location
     with replacing(folder / location) as file:
         for tensor in tensors:
             if len(data := tensor.raw_data) >= min_bytes:
-                place = {"location": location, "offset": file.tell(), "length": len(data)}
+                point_to(tensor, location, file.tell(), len(data))
                 file.write(data)
-                tensor.ClearField("raw_data")
-                tensor.data_location = TensorProto.EXTERNAL
-                for key, value in place.items():
-                    tensor.external_data.add(key=key, value=str(value))
 
 
 def _tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:

@@ -15,7 +15,8 @@ from tilert.prediction.preprocessing import LUMA, Preprocessing
 from tilert.prediction.sources import Opened
 from tilert.region import Array
 from tilert.runtime.ports import Input
-from tilert.storage.piecewise import Box, Pieces, cells_in, pieces_of
+from tilert.storage.boxes import Box
+from tilert.storage.piecewise import Pieces, cells_in, pieces_of
 
 
 class DataLossWarning(RuntimeWarning):

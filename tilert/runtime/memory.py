@@ -3,11 +3,9 @@
 A shared block is a file with no name in any folder, so nothing can be left behind.
 """
 
-import errno
 import mmap
 import os
 import secrets
-import shutil
 import sys
 import tempfile
 import weakref
@@ -28,6 +26,7 @@ from tilert.region import Array, round_up
 from tilert.runtime.locks import DESCRIPTORS
 from tilert.scheduler.plan import ALIGNMENT, show_bytes
 from tilert.storage.mapping import map_file, map_over
+from tilert.storage.space import reserve
 
 KEPT_DESCRIPTORS = 32
 """The most sealed blocks that keep a descriptor open. macOS allows a process 256 in all."""
@@ -79,19 +78,11 @@ class MemoryBlock:
 
     @classmethod
     def on_disk(cls, nbytes: int, folder: Path) -> "MemoryBlock":
-        """A new block in a temporary file in `folder`.
-
-        The disk space is claimed now, because writing to a mapped file on a full disk kills the
-        process.
-        """
+        """A new block in a temporary file in `folder`, whose disk space is reserved now."""
         try:
             fill_standard_descriptors()
-            if nbytes > shutil.disk_usage(folder).free:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             with tempfile.TemporaryFile(prefix="tilert-", dir=folder) as file:
-                file.truncate(nbytes)
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, nbytes)
+                reserve(file, nbytes, folder)
                 return cls(nbytes, os.dup(file.fileno()))
         except OSError as error:
             raise MemoryLimitError(

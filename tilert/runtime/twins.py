@@ -1,7 +1,8 @@
-"""Finds constants that another Session has made already, so that the process holds them once.
+"""Deduplicates constants, so that the process holds once what several Sessions have made.
 
-They are compared byte for byte. So it does not matter how each Session came by its model, nor
-whether the models are the same: a decoder's variants for its first and later steps share too.
+A twin is an older constant with the very same bytes. So it does not matter how each Session came by
+its model, nor whether the models are the same: a decoder's variants for its first and later steps
+share too.
 """
 
 import threading

@@ -40,10 +40,6 @@ def format_of(place: Location) -> Format:
     return SUFFIXES[suffix]
 
 
-def is_image(place: Location) -> bool:
-    return bool(suffix_of(place)) and format_of(place).is_for_images
-
-
 def is_tiff(place: Location) -> bool:
     return SUFFIXES.get(suffix_of(place)) in tiff.FORMATS
 

@@ -23,20 +23,13 @@ import numpy as np
 
 from tilert.dtypes import TEXT, DType, kind
 from tilert.errors import InputError
-from tilert.region import Array, Shape
+from tilert.region import Array, Shape, ceil_div
 from tilert.storage.atomic import uninterrupted
+from tilert.storage.boxes import Box, halved_to, whole
 from tilert.storage.faults import failing_to, imported, warn_if_notable
 from tilert.storage.guard import unchanged
 from tilert.storage.handles import OpenArray
-from tilert.storage.piecewise import (
-    PIECE_BYTES,
-    PIECE_COPIES,
-    Box,
-    Pieces,
-    Sink,
-    Source,
-    boxes_within,
-)
+from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES, Pieces, Sink, Source, boxes_within
 from tilert.storage.stamps import Stamp
 
 
@@ -67,11 +60,8 @@ def chunks_of(array: Any) -> Shape:
     shape, given = tuple(map(int, array.shape)), getattr(array, "chunks", None)
     if isinstance(given, tuple) and len(given) == len(shape):
         return tuple(max(int(np.max(size, initial=1)), 1) for size in given)
-    sizes = [max(size, 1) for size in shape]
-    while prod(sizes) * np.dtype(array.dtype).itemsize > PIECE_BYTES // PIECE_COPIES:
-        longest = sizes.index(max(sizes))
-        sizes[longest] = 1 << (sizes[longest] - 1).bit_length() - 1
-    return tuple(sizes)
+    cells = PIECE_BYTES // PIECE_COPIES // max(np.dtype(array.dtype).itemsize, 1)
+    return halved_to(tuple(max(size, 1) for size in shape), cells)
 
 
 def is_portable(array: Any) -> bool:
@@ -100,7 +90,7 @@ def _rooted(array: Any) -> Any:
 
 def chunks_under(box: Box, chunks: Shape, shape: Shape) -> Iterator[tuple[Shape, Box]]:
     """The chunks that a box touches, each as its index on the grid of chunks and its own box."""
-    ranges = (range(x.start // n, -(-x.stop // n)) for x, n in zip(box, chunks, strict=True))
+    ranges = (range(x.start // n, ceil_div(x.stop, n)) for x, n in zip(box, chunks, strict=True))
     for index in product(*ranges):
         axes = zip(index, chunks, shape, strict=True)
         yield index, tuple(slice(at * n, min((at + 1) * n, size)) for at, n, size in axes)
@@ -122,7 +112,7 @@ class Chunks(Source):
     def pieces(self) -> Pieces:
         _warn_of_huge_chunks(self.chunks, self.dtype, self.place)
         with self.unchanged():
-            yield from self._pieces_over(tuple(slice(0, size) for size in self._stored_shape))
+            yield from self._pieces_over(whole(self._stored_shape))
 
     def _pieces_over(self, box: Box) -> Pieces:
         with failing_to("read", self.place):

@@ -11,8 +11,8 @@ import numpy as np
 
 from tilert.dtypes import INT32, DType
 from tilert.region import Array
+from tilert.storage.boxes import Box
 from tilert.storage.chunked import chunks_of, is_portable
-from tilert.storage.piecewise import Box
 
 CLIPPED, NAN = 1, 2
 

@@ -18,8 +18,9 @@ from tilert.dtypes import DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape, Tile
 from tilert.storage.atomic import uninterrupted
+from tilert.storage.boxes import Box, sizes, with_shape
 from tilert.storage.faults import failing_to
-from tilert.storage.piecewise import Box, boxes, with_shape
+from tilert.storage.piecewise import boxes
 from tilert.storage.served import Served
 
 HANDLE_BYTES = 16 << 10
@@ -66,7 +67,7 @@ class OpenArray(NamedTuple):
         """Boxes of the array, of a few chunks each, with the tile's views of them."""
         spans = tuple(slice(*tile.bounds(axis)) for axis in range(len(tile.whole)))
         box = with_shape(spans, tile.whole, self.shape)
-        cells: Any = tile.data.reshape([cut.stop - cut.start for cut in box])
+        cells: Any = tile.data.reshape(sizes(box))
         origin = [cut.start for cut in box]
         for part in boxes(cells.shape, self.dtype.itemsize, self.chunks, BATCH_BYTES):
             pairs = zip(part, origin, strict=True)

@@ -63,13 +63,20 @@ class Metadata:
     colour_profile: bytes | None = None
     """An ICC profile. A writer keeps it only if it is for the result's number of colours."""
     dots_per_inch: tuple[float, float] | None = None
-    """The source's resolution along x and y."""
+    """The source's resolution along x and y. See `resolution`."""
     header: object = None
     """What only a file of the same format can take over, as that format's own record."""
     grids: Mapping[str, Grid] = field(default_factory=dict)
 
     def grid(self, axis: str) -> Grid:
         return self.grids.get(axis, Grid())
+
+    def resolution(self) -> tuple[float, float] | None:
+        """The dots per inch of this array's own cells along x and y, if they are known."""
+        if not self.dots_per_inch:
+            return None
+        x, y = self.dots_per_inch
+        return x / float(self.grid("x").step), y / float(self.grid("y").step)
 
     def spacing(self, axis: str) -> Spacing | None:
         """The size and the position of this array's own cells along an axis, if they are known."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilert.dtypes import DType, type_name
 from tilert.region import Array, Shape
+from tilert.storage.boxes import Box, sizes, whole, with_shape, within
 from tilert.storage.guard import unchanged
 from tilert.storage.stamps import Stamp
 
@@ -20,7 +21,6 @@ PIECE_BYTES = 8 << 20
 PIECE_COPIES = 4
 """A codec holds a piece several times over: as it is stored, as it is decoded, and assembled."""
 
-Box: TypeAlias = tuple[slice, ...]
 Pieces: TypeAlias = Iterator[tuple[Box, Array]]
 """Parts of an array, each as its box and its cells."""
 
@@ -78,11 +78,8 @@ class Source(Piecewise, ABC):
             pairs = zip(own, box, strict=True)
             part = tuple(slice(max(x.start, y.start), min(x.stop, y.stop)) for x, y in pairs)
             if all(cut.start < cut.stop for cut in part):
-                full: Any = np.broadcast_to(piece, [cut.stop - cut.start for cut in stored])
-                yield (
-                    part,
-                    full.reshape([x.stop - x.start for x in own])[*_relative(part, own), ...],
-                )
+                full: Any = np.broadcast_to(piece, sizes(stored))
+                yield part, full.reshape(sizes(own))[*within(part, own), ...]
 
     def _pieces_over(self, box: Box) -> Pieces:
         """Pieces that cover a box of the stored shape. What is read in order gives them all."""
@@ -143,21 +140,21 @@ def boxes(
     return product(*cuts)
 
 
-def pieces_of(cells: Array | Source, within: Box | None = None) -> Pieces:
+def pieces_of(cells: Array | Source, box: Box | None = None) -> Pieces:
     """Every cell of an array, or of one box of it, once: in small boxes of its present shape."""
-    within = within or tuple(slice(0, size) for size in cells.shape)
+    box = box or whole(cells.shape)
     if isinstance(cells, Source):
-        return cells.pieces_within(within)
-    return ((box, cells_in(cells, box)) for box in boxes_within(within, cells.itemsize))
+        return cells.pieces_within(box)
+    return ((part, cells_in(cells, part)) for part in boxes_within(box, cells.itemsize))
 
 
 def cells_in(cells: Array | Source, box: Box) -> Array:
     if not isinstance(cells, Source):
         array: Any = cells
         return np.asarray(array[*box, ...])
-    found: Any = np.empty([cut.stop - cut.start for cut in box], cells.dtype)
+    found: Any = np.empty(sizes(box), cells.dtype)
     for part, piece in cells.pieces_within(box):
-        found[*_relative(part, box), ...] = piece
+        found[*within(part, box), ...] = piece
     return np.asarray(found)
 
 
@@ -168,16 +165,6 @@ def boxes_within(box: Box, itemsize: int, chunk: Shape | None = None) -> Iterato
     for part in boxes(shape, itemsize, chunk):
         axes = zip(part, starts, box, strict=True)
         yield tuple(slice(max(x.start + at, y.start), x.stop + at) for x, at, y in axes)
-
-
-def with_shape(box: Box, shape: Shape, other: Shape) -> Box:
-    """A box of an array of `shape`, as one of `other`, which differs in its axes of size 1."""
-    long = (cut for cut, size in zip(box, shape, strict=True) if size != 1)
-    return tuple(slice(0, 1) if size == 1 else next(long) for size in other)
-
-
-def _relative(part: Box, box: Box) -> Box:
-    return tuple(slice(x.start - y.start, x.stop - y.start) for x, y in zip(part, box, strict=True))
 
 
 def without_ones(shape: Shape) -> Shape:

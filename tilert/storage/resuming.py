@@ -20,9 +20,9 @@ from tilert.dtypes import DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape, ceil_div
 from tilert.storage.atomic import Replacement, replacing
+from tilert.storage.boxes import Box, whole, within
 from tilert.storage.chunked import ChunkSink, chunks_under
 from tilert.storage.format import FormatWriter
-from tilert.storage.piecewise import Box
 
 Identity = Mapping[str, str]
 """A text for each thing that a result depends on, under the name that messages call that thing."""
@@ -107,15 +107,13 @@ class _Recorded:
         self._array[box] = cells
         with self._ledger.open("r+b", buffering=0) as file:
             for index, own in chunks_under(box, self.chunks, self.shape):
-                pairs = zip(own, box, strict=True)
-                part = cells[*(slice(x.start - y.start, x.stop - y.start) for x, y in pairs), ...]
+                part = cells[*within(own, box), ...]
                 file.seek(_ENTRY.itemsize * int(np.ravel_multi_index(index, self._grid)))
                 file.write(_checksum(part).to_bytes(_ENTRY.itemsize, "little"))
 
     def missing(self) -> Array:
         entries, missing = np.fromfile(self._ledger, _ENTRY), np.ones(self._grid, bool)
-        everything = tuple(map(slice, [0] * len(self.shape), self.shape))
-        chunks = chunks_under(everything, self.chunks, self.shape)
+        chunks = chunks_under(whole(self.shape), self.chunks, self.shape)
         for entry, (index, box) in zip(entries.tolist(), chunks, strict=False):
             with suppress(Exception):  # A codec may raise anything for a chunk that is cut off.
                 missing[index] = not entry or entry != _checksum(self._array[box])

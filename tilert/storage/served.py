@@ -13,7 +13,7 @@ import numpy as np
 from tilert import forking
 from tilert.errors import InputError
 from tilert.region import Array
-from tilert.storage.piecewise import Box
+from tilert.storage.boxes import Box
 
 BACKLOG = 1024
 """How many workers may wait for an answer at once."""
@@ -25,8 +25,6 @@ forking.in_child(lambda: _locks.append(threading.Lock()))
 
 class Served:
     """Stands for `array`. Within its `with` block, its pickle is a proxy for other processes."""
-
-    is_portable = True
 
     def __init__(self, array: Any) -> None:
         self._array, self._key = array, secrets.token_bytes(32)

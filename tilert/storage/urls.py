@@ -63,10 +63,6 @@ class Url:
         return PurePosixPath(unquote(path.partition("/")[2]) if self._is_http() else path).name
 
     @property
-    def stem(self) -> str:
-        return PurePosixPath(self.name).stem
-
-    @property
     def parent(self) -> "Url":
         scheme, user, path, query = self._parts()
         return Url(scheme + user + (path.rstrip("/").rpartition("/")[0] or path) + query)

@@ -10,7 +10,7 @@ from mmap import mmap
 from onnx import ModelProto, TensorProto
 
 from tilert.errors import TilertError
-from tilert.formats.onnx.external import STASH, ExternalWeights
+from tilert.formats.onnx.external import STASH, ExternalWeights, point_to
 from tilert.formats.onnx.tensors import stored_bytes
 from tilert.graph.constant import SMALL
 from tilert.region import round_up
@@ -43,10 +43,7 @@ def slimmed(proto: ModelProto) -> tuple[ModelProto, mmap | None]:
     if mapping is None:
         return proto, None
     for tensor, offset, length in large:
-        tensor.ClearField("raw_data")
-        tensor.data_location = TensorProto.EXTERNAL
-        for key, value in {"location": STASH, "offset": offset, "length": length}.items():
-            tensor.external_data.add(key=key, value=str(value))
+        point_to(tensor, STASH, offset, length)
     slim = ModelProto()  # Protobuf frees a cleared field only together with its whole message.
     slim.CopyFrom(proto)
     return slim, mapping

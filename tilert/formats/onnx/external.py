@@ -147,6 +147,14 @@ class ExternalWeights:
         return {location: file.fingerprint() for location, file in self._files.items()}
 
 
+def point_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Makes a tensor external. Its raw data, which this drops, must be at that place."""
+    tensor.ClearField("raw_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def _stashed(data: Array) -> memoryview:
     return borrowed(data).data
 

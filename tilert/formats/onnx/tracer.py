@@ -13,7 +13,7 @@ from tilert.graph.core import Graph, Value
 from tilert.model.base import Options
 from tilert.ops.base import require
 
-MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+IMPORTER_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What Python raises when an importer is given something that no valid model holds."""
 
 
@@ -73,7 +73,7 @@ class OnnxTracer:
         context = Context(self, self.graph, self.options, step.op_type, step.opset, outputs)
         try:
             result = step.lower(context, *inputs, **keywords)
-        except MISFITS as error:
+        except IMPORTER_ERRORS as error:
             if isinstance(error, TilertError):
                 raise
             raise ModelError(f"its inputs or attributes do not suit it ({error!r})") from error

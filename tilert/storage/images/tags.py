@@ -5,13 +5,20 @@ from typing import Any
 
 from tilert.storage.images.kinds import Kind
 from tilert.storage.metadata import Metadata
+from tilert.storage.tiff.tags import (
+    CENTIMETRE,
+    INCH,
+    ORIENTATION,
+    RESOLUTION_UNIT,
+    SIDEWAYS,
+    X_RESOLUTION,
+    Y_RESOLUTION,
+)
 
-_ORIENTATION, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 274, 282, 283, 296
-_INCH, _CENTIMETRE = 2, 3
-"""Values of the ResolutionUnit tag."""
-_UNITS_AN_INCH = {_INCH: 1, _CENTIMETRE: 2.54}
-_SIDEWAYS = (5, 6, 7, 8)
-"""The values of the Orientation tag that exchange rows and columns."""
+_UNITS_AN_INCH = {INCH: 1, CENTIMETRE: 2.54}
+"""By the value of ResolutionUnit, for the two that EXIF takes over from TIFF."""
+_COLOUR_SPACE = slice(16, 20)
+"""Where an ICC profile names the colours that it is for."""
 _JPEG_DOTS = (1, 65535)
 _OTHER_DOTS = (0.0254, 2**31 * 0.0254)
 """JPEG stores whole dots per inch in 16 bits. PNG and BMP store whole dots per metre in 31."""
@@ -20,7 +27,7 @@ _OTHER_DOTS = (0.0254, 2**31 * 0.0254)
 def fitting_profile(profile: bytes | None, channels: int) -> bytes | None:
     """An ICC profile, if it is for grey or for RGB as these channels are."""
     space = b"GRAY" if channels < 3 else b"RGB "
-    return profile if profile and profile[16:20] == space else None
+    return profile if profile and profile[_COLOUR_SPACE] == space else None
 
 
 def dots_per_inch(image: Any) -> tuple[float, float] | None:
@@ -32,10 +39,10 @@ def dots_per_inch(image: Any) -> tuple[float, float] | None:
         if is_stated and "dpi" in image.info:
             x, y = map(float, image.info["dpi"])
         else:
-            units = _UNITS_AN_INCH[exif.get(_RESOLUTION_UNIT, _INCH)]
-            x, y = (float(exif[tag]) * units for tag in (_X_RESOLUTION, _Y_RESOLUTION))
+            units = _UNITS_AN_INCH[exif.get(RESOLUTION_UNIT, INCH)]
+            x, y = (float(exif[tag]) * units for tag in (X_RESOLUTION, Y_RESOLUTION))
         if x > 0 and y > 0:
-            return (y, x) if exif.get(_ORIENTATION) in _SIDEWAYS else (x, y)
+            return (y, x) if exif.get(ORIENTATION) in SIDEWAYS else (x, y)
     return None
 
 
@@ -48,13 +55,12 @@ def save_settings(kind: Kind, metadata: Metadata, channels: int) -> dict[str, An
     profile = fitting_profile(metadata.colour_profile, channels)
     if profile and not (is_webp and channels < 3):
         settings["icc_profile"] = profile
-    if metadata.dots_per_inch:
-        given = zip(metadata.dots_per_inch, "xy", strict=True)
-        x, y = (dots / float(metadata.grid(axis).step) for dots, axis in given)
+    if resolution := metadata.resolution():
+        x, y = resolution
         fewest, most = _JPEG_DOTS if kind.name == "JPEG" else _OTHER_DOTS
         if fewest <= x <= most and fewest <= y <= most:
             settings["dpi"] = x, y
             if is_webp:
                 settings["exif"] = exif = Image.Exif()
-                exif.update({_X_RESOLUTION: x, _Y_RESOLUTION: y, _RESOLUTION_UNIT: _INCH})
+                exif.update({X_RESOLUTION: x, Y_RESOLUTION: y, RESOLUTION_UNIT: INCH})
     return settings

@@ -11,6 +11,7 @@ import numpy as np
 from tilert.dtypes import UINT8, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
+from tilert.storage.boxes import Box
 from tilert.storage.chunked import ChunkSink
 from tilert.storage.faults import imported
 from tilert.storage.format import FormatWriter
@@ -18,7 +19,6 @@ from tilert.storage.images.kinds import KINDS, kind_of
 from tilert.storage.images.pixels import as_saved
 from tilert.storage.images.tags import save_settings
 from tilert.storage.metadata import Metadata
-from tilert.storage.piecewise import Box
 
 TILE_SIDE = 512
 """In pixels. A tile of four 8-bit channels is 1 MiB."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilert.errors import InputError
+from tilert.storage.boxes import sizes
 from tilert.storage.chunked import Chunks
 from tilert.storage.faults import failing_to, imported
 from tilert.storage.metadata import UNNAMED, Described, Metadata
@@ -75,7 +76,7 @@ class _Compressed(Source):
         with failing_to("read", self.path), gzip.open(voxels.path) as file:
             file.seek(voxels.offset)
             for box in boxes(voxels.shape[::-1], self.dtype.itemsize):
-                shape = [cut.stop - cut.start for cut in box]
+                shape = sizes(box)
                 data = file.read(nbytes := prod(shape) * stored_type.itemsize)
                 if len(data) < nbytes:
                     raise ValueError(f"it has {file.tell():,} of {voxels.end:,} bytes")

@@ -9,9 +9,9 @@ import numpy as np
 
 from tilert.dtypes import FLOAT64, DType
 from tilert.region import Array, Shape
+from tilert.storage.boxes import Box
 from tilert.storage.guard import guarding
 from tilert.storage.mapping import map_array
-from tilert.storage.piecewise import Box
 
 _CHUNK_SIDES = {1: (65536,), 2: (256, 256), 3: (64, 32, 32)}
 """By the number of axes that are longer than 1. Any box can be read or written, so chunks only set

@@ -11,10 +11,11 @@ import numpy as np
 from tilert.dtypes import FLOAT32, FLOAT64, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
+from tilert.storage.boxes import Box
 from tilert.storage.chunked import Chunks
 from tilert.storage.faults import failing_to
 from tilert.storage.metadata import Described, Metadata, Spacing
-from tilert.storage.piecewise import Box, Pieces, Source
+from tilert.storage.piecewise import Pieces, Source
 from tilert.storage.sound.samples import (
     SAMPLE_BYTES,
     SoundHeader,

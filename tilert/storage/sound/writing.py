@@ -13,11 +13,12 @@ from tilert.dtypes import DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.atomic import Replacement
+from tilert.storage.boxes import Box
 from tilert.storage.chunked import ChunkSink
 from tilert.storage.faults import failing_to
 from tilert.storage.format import FormatWriter
 from tilert.storage.metadata import Metadata
-from tilert.storage.piecewise import Box, Sink
+from tilert.storage.piecewise import Sink
 from tilert.storage.sound.samples import (
     SAMPLE_BYTES,
     Damage,

@@ -3,12 +3,11 @@
 from typing import Any
 
 from tilert.dtypes import UINT8
+from tilert.storage.images.tags import fitting_profile
 from tilert.storage.metadata import Metadata
 from tilert.storage.tiff.layout import Layout
 from tilert.storage.tiff.units import LENGTHS
 
-_COLOUR_SPACE = slice(16, 20)
-"""Where an ICC profile names the colours that it is for."""
 _LARGEST_RATIO = 2**32 - 1
 """A resolution is stored as a ratio of two numbers of 32 bits."""
 
@@ -20,13 +19,12 @@ def colours(metadata: Metadata, layout: Layout) -> dict[str, Any]:
     is_rgb = (is_picture and bands in (3, 4)) or (bands == 3 and layout.dtype == UINT8)
     has_alpha = is_picture and bands in (2, 4)
     extra = bands - (3 if is_rgb else 1)
-    profile = metadata.colour_profile or b""
-    suits = profile[_COLOUR_SPACE] == (b"RGB " if is_rgb else b"GRAY") and extra == has_alpha
+    profile = fitting_profile(metadata.colour_profile, 3 if is_rgb else 1)
     return {
         "photometric": "rgb" if is_rgb else "minisblack",
         "planarconfig": None if bands == 1 else "separate" if layout.has_planes else "contig",
         "extrasamples": ["unassalpha" if has_alpha else "unspecified"] * extra or None,
-        "iccprofile": profile if suits else None,
+        "iccprofile": profile if extra == has_alpha else None,
     }
 
 
@@ -38,9 +36,8 @@ def resolution(metadata: Metadata, level: int) -> dict[str, Any]:
     x, y = metadata.spacing("x"), metadata.spacing("y")
     if x and y and x.size and y.size and x.unit in LENGTHS and y.unit in LENGTHS:
         unit, dots = "centimeter", [0.01 / abs(s.size * LENGTHS[s.unit][1]) for s in (x, y)]
-    elif metadata.dots_per_inch:
-        given = zip(metadata.dots_per_inch, "xy", strict=True)
-        unit, dots = "inch", [count / float(metadata.grid(axis).step) for count, axis in given]
+    elif per_inch := metadata.resolution():
+        unit, dots = "inch", list(per_inch)
     else:
         return {}
     dots = [count / 2**level for count in dots]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilert.dtypes import BOOL, UINT8, DType, kind, type_name
 from tilert.errors import InputError
-from tilert.region import Shape
+from tilert.region import Shape, ceil_div, round_up
 from tilert.storage.arrays import saved_type
 from tilert.storage.metadata import Metadata
 
@@ -36,7 +36,7 @@ class Layout(NamedTuple):
     @property
     def tile(self) -> tuple[int, int]:
         """The format demands multiples of 16."""
-        return min(TILE, self.height + -self.height % 16), min(TILE, self.width + -self.width % 16)
+        return min(TILE, round_up(self.height, 16)), min(TILE, round_up(self.width, 16))
 
     @property
     def chunks(self) -> Shape:
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
     @property
     def grid(self) -> Shape:
         """The number of chunks along each axis. A file has its tiles in this grid's order."""
-        return tuple(-(-size // n) for size, n in zip(self.shape, self.chunks, strict=True))
+        return tuple(map(ceil_div, self.shape, self.chunks))
 
     @property
     def bands(self) -> int:
@@ -68,7 +68,7 @@ class Layout(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
     def halved(self) -> "Layout":
-        return self._replace(height=-(-self.height // 2), width=-(-self.width // 2))
+        return self._replace(height=ceil_div(self.height, 2), width=ceil_div(self.width, 2))
 
 
 def layout_of(axes: str, shape: Shape, dtype: DType) -> Layout:

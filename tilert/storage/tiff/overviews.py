@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilert.region import Array
+from tilert.storage.boxes import whole
 from tilert.storage.chunked import chunks_under
 from tilert.storage.metadata import Metadata
 from tilert.storage.tiff.layout import TILE
@@ -36,9 +37,7 @@ def _halved(
 ) -> TileArray:
     coarse = TileArray(folder, fine.layout.halved(), is_mask=fine.is_mask)
     y = len(fine.layout.outer)
-    for _, box in chunks_under(
-        tuple(slice(0, n) for n in coarse.shape), coarse.chunks, coarse.shape
-    ):
+    for _, box in chunks_under(whole(coarse.shape), coarse.chunks, coarse.shape):
         area = tuple(slice(2 * cut.start, 2 * cut.stop) for cut in box[y : y + 2])
         block = fine[*box[:y], *area, *box[y + 2 :]]
         pixels = block.reshape(*block.shape[y : y + 2], -1)

@@ -10,12 +10,12 @@ from tilert.dtypes import BOOL, DType
 from tilert.errors import InputError
 from tilert.region import Array, Shape
 from tilert.storage.arrays import check_type
+from tilert.storage.boxes import Box, bounded, sizes, within
 from tilert.storage.chunked import Chunks
 from tilert.storage.faults import warn_if_notable
 from tilert.storage.mapping import map_array
-from tilert.storage.piecewise import Box, Source
+from tilert.storage.piecewise import Source
 from tilert.storage.tiff import segments, series
-from tilert.storage.tiff.boxes import bounded, sizes, within
 from tilert.storage.tiff.fetching import Fetcher
 from tilert.storage.tiff.segments import Page
 from tilert.storage.urls import Location

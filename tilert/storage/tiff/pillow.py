@@ -14,13 +14,12 @@ import numpy as np
 
 from tilert.dtypes import DType
 from tilert.errors import InputError
+from tilert.storage.tiff.tags import IS_MASK, REDUCED
 
 _NEW_SUBFILE_TYPE, _BITS_PER_SAMPLE, _COMPRESSION, _PHOTOMETRIC = 254, 258, 259, 262
 _DESCRIPTION, _SAMPLES_PER_PIXEL, _PLANAR_CONFIGURATION = 270, 277, 284
 _EXTRA_SAMPLES, _SAMPLE_FORMAT, _IMAGE_DEPTH, _METAMORPH_PLANES = 338, 339, 32997, 33629
 
-_REDUCED, _MASK = 1, 4
-"""Bits of the NewSubfileType tag."""
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = 0, 1, 2, 3
 """Values of the Photometric tag."""
 _PREMULTIPLIED_ALPHA = 1
@@ -40,9 +39,9 @@ def check_single_picture(path: Path) -> None:
     """Raises unless the file's first page is all that it holds, overviews aside."""
     first, *others = _directories(path)
     kinds = [tags.get(_NEW_SUBFILE_TYPE, 0) for tags in others]
-    if any(kind & _MASK for kind in kinds):
+    if any(kind & IS_MASK for kind in kinds):
         raise InputError("it has a mask, which Pillow cannot read")
-    if further := sum(not kind & _REDUCED for kind in kinds):
+    if further := sum(not kind & REDUCED for kind in kinds):
         raise InputError(f"it has {further + 1} pages, and Pillow gives only one")
     is_volume = first.get(_IMAGE_DEPTH, 1) != 1 or _METAMORPH_PLANES in first
     if is_volume or _DESCRIBES_A_STACK.search(str(first.get(_DESCRIPTION, ""))):

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilert.dtypes import DType
-from tilert.region import Array, Shape
+from tilert.region import Array, Shape, ceil_div
+from tilert.storage import boxes
+from tilert.storage.boxes import Box
 from tilert.storage.chunked import chunks_under
-from tilert.storage.piecewise import Box
-from tilert.storage.tiff import boxes
 from tilert.storage.tiff.tags import nodata_of
 from tilert.storage.urls import Location
 
@@ -45,7 +45,7 @@ class CodedPage:
         rows = (1, key.rowsperstrip, key.imagewidth)
         sizes = (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else rows
         self.chunks: Shape = (1, *sizes, key.shaped[-1])
-        self._grid = tuple(-(-size // n) for size, n in zip(key.shaped, self.chunks, strict=True))
+        self._grid = tuple(map(ceil_div, key.shaped, self.chunks))
         self._offsets, self._counts = _tables(page, self._grid)
         self._decode = partial(key.decode, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
         self._blank = nodata_of(key.tags.valueof, key.dtype) or 0

@@ -14,9 +14,13 @@ Tags: TypeAlias = Callable[[int], Any]
 ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 274, 282, 283, 296
 COLOUR_PROFILE, GDAL_NODATA = 34675, 42113
 
-INCH = 2
-"""The value of ResolutionUnit that holds where the tag is absent."""
-_UNITS_IN_AN_INCH = {INCH: 1, 3: 2.54, 4: 25.4, 5: 25400}
+REDUCED, IS_MASK = 1, 4
+"""Bits of the NewSubfileType tag."""
+SIDEWAYS = (5, 6, 7, 8)
+"""The values of the Orientation tag that exchange rows and columns."""
+INCH, CENTIMETRE = 2, 3
+"""Values of ResolutionUnit. The first holds where the tag is absent."""
+_UNITS_IN_AN_INCH = {INCH: 1, CENTIMETRE: 2.54, 4: 25.4, 5: 25400}
 """By the value of ResolutionUnit: inches, centimetres, millimetres and micrometres."""
 
 
@@ -49,7 +53,7 @@ def dots_per_inch(tags: Tags) -> tuple[float, float] | None:
     if dots is None or units is None:
         return None
     x, y = dots[0] * units, dots[1] * units
-    return (y, x) if tags(ORIENTATION) in (5, 6, 7, 8) else (x, y)  # These swap rows and columns.
+    return (y, x) if tags(ORIENTATION) in SIDEWAYS else (x, y)
 
 
 def colour_profile(tags: Tags) -> bytes | None:

@@ -9,9 +9,8 @@ import numpy as np
 
 from tilert.dtypes import UINT8
 from tilert.region import Array, Shape
+from tilert.storage.boxes import Box, bounded, sizes, within
 from tilert.storage.chunked import chunks_under
-from tilert.storage.piecewise import Box
-from tilert.storage.tiff.boxes import bounded, sizes, within
 from tilert.storage.tiff.layout import Layout
 from tilert.storage.tiff.spool import Spool
 
@@ -72,10 +71,9 @@ class TileArray:
         return bytes(_codecs().COMPRESSORS[_DEFLATE](data, level=1))
 
     def _decoded(self, data: bytes) -> Array:
-        cells = np.frombuffer(_codecs().DECOMPRESSORS[_DEFLATE](data), UINT8)
-        return (np.unpackbits(cells) if self.is_mask else cells.view(self.dtype)).reshape(
-            self._tile
-        )
+        cells: Array = np.frombuffer(_codecs().DECOMPRESSORS[_DEFLATE](data), UINT8)
+        cells = np.unpackbits(cells) if self.is_mask else cells.view(self.dtype)
+        return cells.reshape(self._tile)
 
 
 def _codecs() -> Any:

@@ -22,13 +22,11 @@ from tilert.storage.tiff.assembly import Image, assemble
 from tilert.storage.tiff.geo import GeoHeader
 from tilert.storage.tiff.layout import MOST_SAMPLES, Layout, layout_of
 from tilert.storage.tiff.overviews import Level, has_missing_nans, pyramid
-from tilert.storage.tiff.tags import GDAL_NODATA
+from tilert.storage.tiff.tags import GDAL_NODATA, IS_MASK, REDUCED
 from tilert.storage.tiff.tiles import TileArray
 
 BIG_BYTES = 1 << 31
 """A larger array is written as BigTIFF. Classic TIFF ends at 4 GiB, and edge tiles are padded."""
-REDUCED, IS_MASK = 1, 4
-"""Bits of the NewSubfileType tag."""
 
 
 class TiffWriter(FormatWriter):

@@ -2,7 +2,8 @@
 
 from math import prod
 
-from tilert.region import Shape, ceil_div
+from tilert.region import Shape
+from tilert.storage.boxes import halved_to
 from tilert.storage.metadata import UNNAMED
 from tilert.storage.piecewise import PIECE_BYTES, PIECE_COPIES
 
@@ -28,26 +29,19 @@ def chunk_shape(shape: Shape, itemsize: int, axes: str, channels: int = FEW_CHAN
     plane = [index for index, letter in enumerate(axes) if letter in "yx"]
     is_plane_large = prod(shape[index] for index in plane) >= SPACE_CELLS
     spread = "yx" if is_plane_large else "zyx" if set(axes) & set("zyx") else "t"
-    sizes = [size if letter in spread else 1 for letter, size in zip(axes, shape, strict=True)]
+    spanned = tuple(size if x in spread else 1 for x, size in zip(axes, shape, strict=True))
     most = max(CHUNK_BYTES // max(itemsize, 1), 1)
-    _halve(sizes, min(SPACE_CELLS, most))
+    sizes = list(halved_to(spanned, min(SPACE_CELLS, most)))
     if "c" in axes:
         count = shape[index := axes.index("c")]
         if count <= channels:
-            _halve(sizes, most // count)
+            sizes = list(halved_to(tuple(sizes), most // count))
         sizes[index] = min(count, channels, most // prod(sizes))
     if not is_named and prod(sizes) < FEW_CELLS:
         for index in reversed(range(len(shape))):
             fitting = min(SPACE_CELLS, most) // prod(sizes)
             sizes[index] = min(sizes[index] * max(fitting, 1), shape[index])
     return tuple(sizes)
-
-
-def _halve(sizes: list[int], cells: int) -> None:
-    """Cuts the longest side down to a power of two, until at most `cells` are left."""
-    while prod(sizes) > max(cells, 1):
-        longest = sizes.index(max(sizes))
-        sizes[longest] = ceil_div(1 << (sizes[longest] - 1).bit_length(), 2)
 
 
 def _guessed_axes(shape: Shape) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilert.region import Array, Shape, ceil_div
 from tilert.storage.atomic import uninterrupted
+from tilert.storage.boxes import whole
 from tilert.storage.chunked import chunks_under
 from tilert.storage.zarrs.nodes import import_zarr
 
@@ -35,7 +36,7 @@ def write_halved(finer: Any, folder: Path, is_nearest: bool) -> Any:
         overwrite=True,
     )
     level = uninterrupted(create)
-    for _, box in chunks_under(tuple(slice(0, size) for size in shape), chunks, shape):
+    for _, box in chunks_under(whole(shape), chunks, shape):
         cells = finer[*box[:-2], *(slice(2 * x.start, 2 * x.stop) for x in box[-2:])]
         halved = cells[..., ::2, ::2] if is_nearest else _means(cells)
         uninterrupted(partial(level.__setitem__, box, halved))
