@@ -1,6 +1,8 @@
 import struct
 import sys
+import warnings
 import zlib
+from contextlib import ExitStack
 from fractions import Fraction
 
 import imagecodecs
@@ -11,7 +13,7 @@ from PIL import ExifTags, Image, ImageCms
 from tests.writing import write
 from tilert import InputError, storage
 from tilert.storage import images, piecewise
-from tilert.storage.images import writing
+from tilert.storage.images import reading, writing
 from tilert.storage.metadata import Grid, Metadata
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -125,6 +127,17 @@ def test_only_memory_bounds_the_size(tmp_path, monkeypatch):
     (tmp_path / "x.png").write_bytes(png_of_16_bits(DEEP, size=(2**30, 2**30)))
     with pytest.raises(InputError, match="does not fit in memory"):
         picture(tmp_path / "x.png")
+
+
+def test_reads_that_overlap_leave_pillow_s_limit_and_the_warnings_as_they_were(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "x.png")
+    before = Image.MAX_IMAGE_PIXELS, list(warnings.filters)
+    with ExitStack() as first, ExitStack() as second:  # They stand for two threads.
+        first.enter_context(reading._opened(tmp_path / "x.png"))
+        second.enter_context(reading._opened(tmp_path / "x.png"))
+        first.close()
+        assert Image.MAX_IMAGE_PIXELS is None
+    assert before == (Image.MAX_IMAGE_PIXELS, warnings.filters)
 
 
 def test_pages_are_never_dropped_in_silence(tmp_path):

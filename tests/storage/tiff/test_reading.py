@@ -2,6 +2,7 @@
 
 import io
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import ExifTags, Image
 from tilert import InputError, storage
 from tilert.storage import faults, piecewise
 from tilert.storage.overlap import find_overlap
-from tilert.storage.tiff import segments
+from tilert.storage.tiff import segments, series
 
 BYTES = np.random.default_rng(0).integers(0, 256, (5, 20, 24), np.uint8)
 TABLE = np.random.default_rng(1).integers(0, 256, (3, 256), np.uint16) * 257
@@ -148,6 +149,15 @@ def test_all_files_of_an_ome_tiff_are_inputs_and_none_may_be_missing(path):
     last.unlink()
     with pytest.raises(InputError, match=r"z4\.ome\.tif"):
         storage.read(path)
+
+
+def test_a_missing_file_is_noticed_while_another_thread_has_a_tiff_open(path):
+    several_files(path)
+    path.with_name("z4.ome.tif").unlink()
+    tifffile.imwrite(other := path.with_name("other.tif"), BYTES[0])
+    with series.opened(other), ThreadPoolExecutor(1) as thread:
+        with pytest.raises(InputError, match=r"z4\.ome\.tif"):
+            thread.submit(storage.read, path).result()
 
 
 def test_a_part_of_an_ome_data_set_gets_a_warning(path):

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilert.dtypes import DType
 from tilert.errors import InputError
+from tilert.process_state import NO_WARNINGS, SharedContext
 from tilert.region import Array
 from tilert.storage.images import depths, tags
 from tilert.storage.images.kinds import RECOGNISABLE, kind_of
@@ -60,6 +61,20 @@ def described(path: Path, name: str | None = None) -> Described:
 
 
 @contextmanager
+def _without_pixel_limit() -> Iterator[None]:
+    from PIL import Image
+
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+_NO_PIXEL_LIMIT = SharedContext(_without_pixel_limit)
+
+
+@contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     """Opens an image. Its size is bounded by the free memory, in place of Pillow's fixed limit."""
     import psutil
@@ -68,10 +83,9 @@ def _opened(path: Path) -> Iterator[Any]:
     Image.init()
     expected = [kind.name] if (kind := kind_of(path)) else []
     plugins = [x for x in dict.fromkeys((*expected, *RECOGNISABLE)) if x in Image.OPEN]
-    bound, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         # Pillow warns of damaged metadata.
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with _NO_PIXEL_LIMIT, NO_WARNINGS, path.open("rb") as file:
             image: Any = Image.open(file, formats=plugins)
             if image.format == "ICO":  # The largest icon may be a PNG, with all that a PNG has.
                 image = image.ico.getimage(image.size)
@@ -84,8 +98,6 @@ def _opened(path: Path) -> Iterator[Any]:
             image.close()
     except UnidentifiedImageError:
         raise InputError("it is not a picture that Pillow can read") from None
-    finally:
-        Image.MAX_IMAGE_PIXELS = bound
 
 
 def _stored_type(image: Any) -> DType | None:

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from tilert.errors import InputError
 from tilert.extras import install_command
+from tilert.process_state import NO_WARNINGS
 from tilert.region import Array
 from tilert.storage import images
 from tilert.storage.faults import warn_if_notable
@@ -89,7 +90,7 @@ def _read_without_tifffile(path: Path) -> Described:
     pixels = _read_whole(
         path, f"tifffile reads it piece by piece, after {install_command('large')}"
     )
-    with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata
+    with NO_WARNINGS:  # Pillow warns of damaged metadata
         found = pillow.first_tags(path)
     metadata = Metadata(
         nodata=tags.nodata_of(found.get, pixels.dtype) if pillow.is_direct(found) else None,
@@ -105,7 +106,7 @@ def _read_whole(path: Path, reason: str) -> Array:
     """Reads a picture with Pillow. `reason` says why tifffile does not, and what would help."""
     try:
         if not has_tifffile():
-            with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged metadata
+            with NO_WARNINGS:  # Pillow warns of damaged metadata
                 pillow.check_single_picture(path)
         pixels = images.read(path)
     except Exception as error:  # Pillow fails alike on damage and on layouts that it does not know

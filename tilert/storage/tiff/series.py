@@ -1,6 +1,7 @@
 """What a TIFF file holds, judged by its series: tifffile's term for pages that form one array."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from importlib.util import find_spec
@@ -30,6 +31,8 @@ def opened(place: Location) -> Iterator[Any]:
     import tifffile
 
     def note(record: logging.LogRecord) -> bool:
+        if threading.get_ident() != thread:  # The record is of a file that another thread reads.
+            return True
         message = record.getMessage()
         is_error = record.levelno >= logging.ERROR and "TiffTag" not in message
         if is_error or _LOST_FILE in message:
@@ -37,7 +40,7 @@ def opened(place: Location) -> Iterator[Any]:
         return False
 
     faults: list[str] = []
-    logger = logging.getLogger("tifffile")
+    logger, thread = logging.getLogger("tifffile"), threading.get_ident()
     logger.addFilter(note)
     try:
         with (
