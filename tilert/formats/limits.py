@@ -5,19 +5,19 @@ from tilert.graph.core import Graph
 from tilert.ops.base import TensorSpec
 
 RANK = 32
-"""Half of NumPy's, since kernels split axes in two."""
+"""The axes of a tensor: half of NumPy's limit, since kernels split axes in two."""
 ELEMENTS = 2**44
-"""In one tensor: more than a whole-slide image has in any layer."""
+"""The elements of one tensor: more than a whole-slide image has in any layer."""
 NODES = 250_000
-"""In a file with its functions expanded, and in a trace with its loops unrolled."""
+"""The nodes of a file with its functions expanded, and of a trace with its loops unrolled."""
 DEPTH = 24
-"""Subgraphs and functions inside each other."""
+"""The levels of subgraphs and functions inside each other."""
 ITERATIONS = 10_000
-"""Of one loop that is unrolled. It is also the greatest length of a sequence."""
+"""The steps of one loop that is unrolled. It is also the greatest length of a sequence."""
 EINSUM_OPERANDS = 64
 """As in NumPy. The search for an order of their products grows as the fourth power of this."""
 SPARSE_ELEMENTS = 2**31
-"""In a sparse weight once it is dense."""
+"""The elements of a sparse weight once it is dense."""
 
 
 class Exceeded(UnsupportedError):

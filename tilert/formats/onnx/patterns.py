@@ -1,9 +1,9 @@
 """RE2's regular expressions, in Python's syntax. What would mean something else is refused."""
 
 import re
-import warnings
 
 from tilert.errors import ModelError, UnsupportedError
+from tilert.process_state import NO_WARNINGS
 
 _ESCAPE = r"\\x\{[0-9a-fA-F]{1,6}\}|\\."
 _TOKEN = re.compile(
@@ -39,7 +39,7 @@ _CLASSES = {
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     translated = _TOKEN.sub(_token, pattern)
     try:
-        with warnings.catch_warnings(action="ignore"):  # of "--" in a set, which means no more
+        with NO_WARNINGS:  # Python warns of "--" in a set, though it reads that as RE2 does.
             return re.compile(translated)
     except re.error as error:
         raise _invalid(pattern, error.msg) from None
