@@ -4,6 +4,7 @@ Throughout tilert, a cell is one element of a tensor, and a pixel is all the cha
 position.
 """
 
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -49,6 +50,23 @@ def byte_bounds(array: Array) -> tuple[int, int]:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     below, above = sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0)
     return start + below, start + above + array.itemsize
+
+
+def whole_box(shape: Shape) -> Region:
+    return tuple([(0, size) for size in shape])
+
+
+def box_shape(box: Region) -> Shape:
+    return tuple([stop - start for start, stop in box])
+
+
+def box_cells(box: Region) -> int:
+    return prod(box_shape(box))
+
+
+def hull(a: Region, b: Region) -> Region:
+    """The smallest box that holds both."""
+    return tuple([(min(x[0], y[0]), max(x[1], y[1])) for x, y in zip(a, b, strict=True)])
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -13,14 +13,24 @@ beforehand in the same way, and is kept until both halves are done.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tilert.ops.base import WHOLE, Op, TensorSpec, replace_at
 from tilert.ops.movers import Reshape, Transpose
-from tilert.region import Array, Region, Shape, Tile, ceil_div, round_up
+from tilert.region import (
+    Array,
+    Region,
+    Shape,
+    Tile,
+    box_cells,
+    box_shape,
+    ceil_div,
+    hull,
+    round_up,
+    whole_box,
+)
 
 BLOCK_BYTES = 2 << 20
 """The most bytes of one step in a block. Smaller blocks spend their time in Python, and larger ones
@@ -78,7 +88,7 @@ def write_blockwise(steps: Sequence[Step], stored: Mapping[Step, Array], out: Ar
             source = known[step.inputs[0]].data
             if isinstance(step.op, Transpose) or source.flags.c_contiguous:
                 known[step] = Tile.of(step.op.evaluate(source))
-    block = _block(steps[::-1], steps[-1], tuple((0, size) for size in out.shape), known)
+    block = _block(steps[::-1], steps[-1], whole_box(out.shape), known)
     tasks = [_fill(block, Tile.of(out), known)]  # They may nest deeper than Python's stack.
     while tasks:
         if (task := next(tasks[-1], None)) is None:
@@ -140,10 +150,10 @@ def _block(steps: Sequence[Step], first: Step, box: Region, known: Mapping[Step,
         box = step.aligned(wanted[step])
         sources = zip(step.inputs, step.footprints, strict=True)
         reads = [(x, footprint.region(box, x.spec.shape)) for x, footprint in sources]
-        block[step] = _Bounds(box, prod(_shape(box)) * step.spec.dtype.itemsize, reads)
+        block[step] = _Bounds(box, box_cells(box) * step.spec.dtype.itemsize, reads)
         for source, read in reads:
-            if source not in known and all(_shape(read)):
-                wanted[source] = _hull(wanted[source], read) if source in wanted else read
+            if source not in known and all(box_shape(read)):
+                wanted[source] = hull(wanted[source], read) if source in wanted else read
     return block
 
 
@@ -153,7 +163,7 @@ def _compute(block: _Block, out: Tile, known: Mapping[Step, Tile]) -> None:
     last_reader = {x: step for step in reversed(block) for x in step.inputs}
     with np.errstate(all="ignore"):
         for step, (box, _, reads) in reversed(block.items()):
-            inputs = [_crop(tiles[x], r) if all(_shape(r)) else _empty(x, r) for x, r in reads]
+            inputs = [_crop(tiles[x], r) if all(box_shape(r)) else _empty(x, r) for x, r in reads]
             tiles[step] = _tile(step, box, inputs, out if step is first else None)
             for source in step.inputs:
                 if last_reader[source] is step:
@@ -164,7 +174,7 @@ def _tile(step: Step, box: Region, inputs: list[Tile], out: Tile | None) -> Tile
     """One box of a step, in `out` if that is given, and else as a view of its input if possible."""
     assert step.op
     if out is None and isinstance(step.op, Reshape | Transpose):
-        op = Reshape(_shape(box)) if isinstance(step.op, Reshape) else step.op
+        op = Reshape(box_shape(box)) if isinstance(step.op, Reshape) else step.op
         return Tile(op.evaluate(inputs[0].data), _origin(box), step.spec.shape)
     out = out or _empty(step, box)
     step.op.fold(out, *inputs)
@@ -172,7 +182,7 @@ def _tile(step: Step, box: Region, inputs: list[Tile], out: Tile | None) -> Tile
 
 
 def _empty(step: Step, box: Region) -> Tile:
-    return Tile(np.empty(_shape(box), step.spec.dtype), _origin(box), step.spec.shape)
+    return Tile(np.empty(box_shape(box), step.spec.dtype), _origin(box), step.spec.shape)
 
 
 def _crop(tile: Tile, box: Region) -> Tile:
@@ -181,13 +191,5 @@ def _crop(tile: Tile, box: Region) -> Tile:
     return Tile(Tile.of(tile.data, within).data, _origin(box), tile.whole)
 
 
-def _hull(a: Region, b: Region) -> Region:
-    return tuple((min(x[0], y[0]), max(x[1], y[1])) for x, y in zip(a, b, strict=True))
-
-
 def _origin(box: Region) -> Shape:
     return tuple([start for start, _ in box])
-
-
-def _shape(box: Region) -> Shape:
-    return tuple([stop - start for start, stop in box])

@@ -27,10 +27,11 @@ class Constant:
     """An array that is known before any run. Equal keys mean equal contents."""
 
     spec: TensorSpec
+    _key: bytes
 
     @property
     def key(self) -> bytes:
-        raise NotImplementedError
+        return self._key
 
     @property
     def stored(self) -> int:
@@ -74,10 +75,6 @@ class Weight(Constant):
         self._read = read
         self._key = secrets.token_bytes(16)
 
-    @property
-    def key(self) -> bytes:
-        return self._key
-
     def array(self) -> Array:
         return self._read()
 
@@ -95,10 +92,6 @@ class Derived(Constant):
     @property
     def stored(self) -> int:
         return self._stored
-
-    @property
-    def key(self) -> bytes:
-        return self._key
 
     def array(self) -> Array:
         """Computes each step whole, so the reference does not depend on how `write` cuts."""

@@ -105,6 +105,11 @@ class Value(Arithmetic):
         return len(self.spec.shape)
 
     @property
+    def is_computed(self) -> bool:
+        """Whether a run computes it, unlike an input, a constant or a loop's result."""
+        return self.op is not None and self.constant is None
+
+    @property
     def input_specs(self) -> tuple[TensorSpec, ...]:
         return tuple([value.spec for value in self.inputs])
 
@@ -209,7 +214,7 @@ class Graph:
         """The values that a run computes, each after its inputs. Constants are not among them."""
         outputs = tuple(self.outputs.values())
         if self._computed[0] != outputs:
-            self._computed = outputs, [x for x in ancestors(outputs) if x.op and x.constant is None]
+            self._computed = outputs, [x for x in ancestors(outputs) if x.is_computed]
         return self._computed[1]
 
     def read(self, *values: Value) -> list[Array]:
@@ -310,6 +315,16 @@ def ancestors(
                 found.add(source)
                 pending.append(source)
     return sorted(found, key=attrgetter("serial"))
+
+
+def nodes_of(values: Iterable[Value]) -> tuple[Node, ...]:
+    """The user's nodes that any of `values` is part of, each once and in order."""
+    return tuple(dict.fromkeys(node for value in values for node in value.nodes))
+
+
+def show_nodes(nodes: Iterable[Node]) -> str:
+    """Names nodes in a message, as in: node "conv1" (Conv)."""
+    return ", ".join(f'node "{node.name}" ({node.op})' for node in nodes)
 
 
 def depends_on_data(*values: Value) -> bool:

@@ -44,7 +44,7 @@ def without_free_sizes(specs: Sequence[TensorSpec], declared: Declared) -> tuple
 
 
 def with_symbols(
-    masked: Masked, values: Sequence[int], sizes: SizeTracker, ports: Sequence[InputPort] = ()
+    masked: Masked, values: Sequence[int], sizes: SizeTracker, ports: Sequence[InputPort]
 ) -> tuple[TensorSpec, ...]:
     """Undoes `without_free_sizes`, with a new symbol of `sizes` for each value.
 

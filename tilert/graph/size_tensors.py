@@ -59,10 +59,6 @@ class SizeTensor(Constant):
         """The cells in row-major order. A float is held as its bits, which are an integer too."""
         self._key = secrets.token_bytes(16)
 
-    @property
-    def key(self) -> bytes:
-        return self._key
-
     def array(self) -> Array:
         return _decoded(list(map(int, self.words)), self.spec.dtype).reshape(self.spec.shape)
 

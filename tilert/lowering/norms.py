@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tilert.graph.core import Value, elementwise
 from tilert.lowering import compose
 from tilert.lowering.functions import add_all, power, rounds_once, where
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad_axis
 from tilert.ops.base import require
 
 
@@ -83,7 +83,7 @@ def local_response(
     require(min(before, after) >= 0, "its window cannot be empty")
     channels = x.shape[-1]
     before, after = min(before, channels), min(after, channels)
-    padded = pad(x * x, [(0, 0)] * (x.rank - 1) + [(before, after)])
+    padded = pad_axis(x * x, -1, before, after)
     cuts = (slice(start, start + channels) for start in range(before + after + 1))
     squares = add_all([compose.sliced(padded, {-1: cut}) for cut in cuts])
     return x * power(squares * alpha + bias, -beta)

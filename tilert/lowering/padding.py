@@ -46,6 +46,12 @@ def pad(
     return x
 
 
+def pad_axis(x: Value, axis: int, before: int, after: int, fill: Any = None) -> Value:
+    """As `pad` with a constant, along one axis."""
+    widths = replace_at(((0, 0),) * x.rank, compose.axis_of(axis, x.rank), (before, after))
+    return pad(x, widths, fill=fill)
+
+
 def tile(x: Value, repeats: Sequence[int]) -> Value:
     """Repeats `x` along each axis, as `numpy.tile` does."""
     valid = len(repeats) == x.rank and all(count >= 0 for count in repeats)

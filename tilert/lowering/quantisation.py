@@ -16,7 +16,7 @@ from tilert.lowering import compose
 from tilert.lowering.compose import cast
 from tilert.ops.base import common_type, replace_at, require
 from tilert.ops.movers import Reshape
-from tilert.region import Array, ceil_div
+from tilert.region import ceil_div
 
 
 def quantise(
@@ -68,11 +68,6 @@ def dequantise(
         return cast(steps if _all_equal(scale, 1) else steps * cast(scale, wide), dtype)
 
     return _with_parameters(formula, q, scale, zero_point, axis, block)
-
-
-def dequantise_array(q: Array, scale: Any, zero_point: Any) -> Array:
-    """As `dequantise`, for an array at hand, in float64. Scale and zero point broadcast."""
-    return (q.astype(FLOAT64) - zero_point) * scale  # type: ignore[no-any-return]
 
 
 def saturated(x: Value, dtype: DType) -> Value:

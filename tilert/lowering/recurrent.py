@@ -6,11 +6,11 @@ their weights in one product, and calls `recur` with both.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
+from tilert.forking import cached_property
 from tilert.graph.core import Value, constant_like, elementwise
 from tilert.lowering import compose
 from tilert.lowering.functions import plus, where

@@ -4,7 +4,7 @@ from tilert.dtypes import BOOL
 from tilert.graph.core import Value
 from tilert.lowering import compose
 from tilert.lowering.functions import rounds_once, where
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad_axis
 from tilert.ops.base import common_type, require
 
 
@@ -33,12 +33,10 @@ def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
 def _rotate_neighbours(x: Value, cos: Value, sin: Value) -> Value:
     """Finds each cell's partner in a shifted copy. An axis of pairs would leave lanes idle."""
 
-    def shifted(cells: int) -> Value:
-        return pad(x, [*[(0, 0)] * (x.rank - 1), (cells, -cells)])
-
     def doubled(angles: Value) -> Value:
         twice = compose.expand(compose.unsqueeze(angles, [-1]), (*angles.shape, 2))
         return compose.reshape(twice, (*angles.shape[:-1], x.shape[-1]))
 
     is_real = x.graph.constant([True, False] * cos.shape[-1], BOOL)
-    return x * doubled(cos) + where(is_real, -shifted(-1), shifted(1)) * doubled(sin)
+    turned = x * doubled(cos)
+    return turned + where(is_real, -pad_axis(x, -1, -1, 1), pad_axis(x, -1, 1, -1)) * doubled(sin)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilert.dtypes import TEXT, DType, finite_range, kind, working_type
 from tilert.errors import InputError
-from tilert.graph.core import Value
+from tilert.graph.core import Value, show_nodes
 from tilert.kernels.strings import to_str
 from tilert.ops.base import common_type
 
@@ -65,5 +65,4 @@ def format_numbers(x: Value) -> Value:
 
 
 def _bad_data(x: Value, complaint: str) -> InputError:
-    nodes = ", ".join(f'node "{node.name}" ({node.op})' for node in x.graph.current)
-    return InputError(f"{nodes} {complaint}")
+    return InputError(f"{show_nodes(x.graph.current)} {complaint}")

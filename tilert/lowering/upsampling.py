@@ -6,7 +6,7 @@ from math import prod
 from tilert.graph.core import Value
 from tilert.kernels.window import Slide, Window
 from tilert.lowering import compose
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad, pad_axis
 from tilert.ops.base import require
 from tilert.ops.resampling import ChannelOrder, DepthToSpace, SpaceToDepth
 from tilert.region import ceil_div
@@ -93,8 +93,6 @@ def _phase_filters(filters: Value, window: Window, order: ChannelOrder) -> Value
 def _dilated(filters: Value, axis: int, slide: Slide) -> Value:
     """Puts the zeros that a dilation stands for between the taps of `axis`."""
     before, after = filters.shape[:axis], filters.shape[axis + 1 :]
-    widths = [(0, 0)] * (filters.rank + 1)
-    widths[axis + 1] = (0, slide.dilation - 1)
-    spaced = pad(compose.unsqueeze(filters, [axis + 1]), widths)
+    spaced = pad_axis(compose.unsqueeze(filters, [axis + 1]), axis + 1, 0, slide.dilation - 1)
     spaced = compose.reshape(spaced, (*before, slide.size * slide.dilation, *after))
     return compose.sliced(spaced, {axis: slice(slide.span)})

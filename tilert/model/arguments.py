@@ -115,8 +115,8 @@ def listed_names(wanted: Any) -> list[str]:
     return names
 
 
-def by_port(ports: Sequence[Port], given: Any, role: str = "input", note: str = "") -> list[Any]:
-    """Returns a value for each port, from a dict, a tuple in order, or the only port's value.
+def by_port(ports: Sequence[Port], given: Any, note: str = "") -> list[Any]:
+    """Returns a value for each input port, from a dict, a tuple in order, or the only port's value.
 
     `note` ends the error for a name that no port has.
     """
@@ -128,15 +128,15 @@ def by_port(ports: Sequence[Port], given: Any, role: str = "input", note: str = 
             if unknown := [name for name in given if name not in known]:
                 has = ", ".join(" or ".join(quoted([x]) for x in port.names) for port in ports)
                 raise InputError(
-                    f"the model has no {role} {quoted(unknown)}; it has {has or 'none'}{note}"
+                    f"the model has no input {quoted(unknown)}; it has {has or 'none'}{note}"
                 )
         if missing := [name for name in names if name not in given]:
-            raise InputError(f"{role} {quoted(missing)} is missing; the model has {quoted(names)}")
+            raise InputError(f"input {quoted(missing)} is missing; the model has {quoted(names)}")
         return [given[name] for name in names]
     values = list(given) if isinstance(given, tuple) else [given]
     if len(values) != len(names):
         raise InputError(
-            f"the model has {len(names)} {role}s ({quoted(names)}), but got {len(values)}. "
+            f"the model has {len(names)} inputs ({quoted(names)}), but got {len(values)}. "
             "Pass a dict by name, or a tuple in that order."
         )
     return values

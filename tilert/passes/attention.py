@@ -17,7 +17,7 @@ from math import inf
 from typing import NamedTuple
 
 from tilert.dtypes import FLOAT32, is_half
-from tilert.graph.core import Graph, Value
+from tilert.graph.core import Graph, Value, nodes_of
 from tilert.graph.patterns import anything, constant, either, function_of, match, node, number_in
 from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
@@ -183,7 +183,7 @@ class _Fusion:
 
         graph = found.out.graph
         inner = (*found.before, *found.parts.values(), *found.after, found.out)
-        graph.current = tuple(dict.fromkeys(each for x in inner for each in x.nodes))
+        graph.current = nodes_of(inner)
         # Leading axes of size 1 stay, or a chain would need reshapes to drop and restore them.
         batch = [_UNIT for _ in takewhile(lambda size: size == 1, found.out.shape[:-2])]
         batch += (x for x in digits.finest(self._everything) if x not in (query, key))

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from tilert.graph.core import Graph, Value
+from tilert.graph.core import Graph, Value, nodes_of
 from tilert.kernels.instructions import Instruction, Program
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.fused import Fused
@@ -24,6 +24,10 @@ class _Group:
     """The last to be computed comes first. It is the only one that is read from outside."""
     head: Value | None = None
     """A convolution or the like before them, whose kernel applies them as its epilogue."""
+
+    def admits(self, value: Value) -> bool:
+        """Whether one more elementwise value may join the members."""
+        return len(self.members) < MAX_STEPS and (self.head is None or not _is_join(value))
 
 
 def fuse(graph: Graph, *, native: bool) -> None:
@@ -68,9 +72,7 @@ def _group(graph: Graph, values: list[Value], native: bool) -> dict[Value, _Grou
             and (first.native, first.members[0].shape) == (is_native, value.shape)
         )
         if isinstance(op, Elementwise):
-            joins = first is not None and fits and len(first.members) < MAX_STEPS
-            joins = joins and not (first and first.head is not None and _is_join(value))
-            groups[value] = first if first and joins else _Group(is_native)
+            groups[value] = first if first and fits and first.admits(value) else _Group(is_native)
             groups[value].members.append(value)
         elif first and fits and first.head is None and not (is_native and value.shape[-1] == 1):
             # An epilogue on one channel would use one lane; a loop of its own uses them all.
@@ -84,7 +86,7 @@ def _is_join(value: Value) -> bool:
     In the epilogue of a later operator, it would keep them all until then. A running sum over the
     blocks of a network would keep every block's term.
     """
-    return len({x for x in value.inputs if x.op and not x.constant and x.shape == value.shape}) > 1
+    return len({x for x in value.inputs if x.is_computed and x.shape == value.shape}) > 1
 
 
 def program_of(inputs: Sequence[Value], steps: Sequence[Value]) -> Program:
@@ -106,7 +108,7 @@ def _merge(group: _Group, new: dict[Value, Value]) -> Value:
     inside = {*members, *head}
     operands = list(dict.fromkeys(x for m in members for x in m.inputs if x not in inside))
     graph, program = members[0].graph, Elementwise(program_of([*head, *operands], members))
-    graph.current = tuple(dict.fromkeys(node for x in [*head, *members] for node in x.nodes))
+    graph.current = nodes_of([*head, *members])
     if group.head is None or group.head.op is None:
         return graph.add(program, *(new.get(x, x) for x in operands))
     op = Fused(group.head.op, len(group.head.inputs), program)

@@ -4,12 +4,11 @@ Cells of 4 bits are held two to a byte: the first half of a row in the low bits,
 in the high bits. Cells of 2 bits are held in quarters likewise.
 """
 
-from functools import reduce
-
 from tilert.dtypes import FLOAT32, UINT8, kind
 from tilert.graph.core import Graph, Value, elementwise
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
+from tilert.lowering.functions import add_all
 from tilert.ops.indexing import Gather
 from tilert.passes.rewrite import rewrite
 from tilert.passes.stored_forms import StoredForm, StoredForms
@@ -32,11 +31,10 @@ def gather_stored_cells(graph: Graph) -> None:
             return graph.add(op, x, indices) if x.rank and x.shape[axis] > 1 else x
 
         def in_blocks(x: Value) -> Value:
-            count = min(blocks, x.shape[-1]) if x.rank else 1
-            is_split = x.rank and blocks > 1
-            return (
-                compose.reshape(x, (*x.shape[:-1], count, x.shape[-1] // count)) if is_split else x
-            )
+            if not x.rank or blocks == 1:
+                return x
+            count = min(blocks, x.shape[-1])
+            return compose.reshape(x, (*x.shape[:-1], count, x.shape[-1] // count))
 
         blocks = max((x.shape[-1] for x in form.parameters if x.rank), default=1)
         blocks = blocks if blocks < table.shape[-1] else 1
@@ -66,7 +64,7 @@ def _rows(form: StoredForm, op: Gather, indices: Value) -> Value:
         return graph.add(op, cells, indices)
     bits, offset = 8 // fields, 1 << form.bits - 1 if kind(cells.dtype) == "i" else 0
     parts = compose.split_evenly(cast(cells + offset if offset else cells, UINT8), fields, -1)
-    packed = reduce(Value.__add__, (x * (1 << bits * n) for n, x in enumerate(parts)))
+    packed = add_all(x * (1 << bits * n) for n, x in enumerate(parts))
     rows = graph.add(op, packed, indices)
     shifts = graph.constant([[shift] for shift in range(0, 8, bits)], UINT8)
     shifted = elementwise("shift_right", compose.unsqueeze(rows, [-2]), shifts)

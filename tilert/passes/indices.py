@@ -18,7 +18,7 @@ from tilert.graph.size_tensors import SizeTensor
 from tilert.lowering import compose
 from tilert.lowering.functions import where
 from tilert.lowering.indexing import positions
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad_axis
 from tilert.ops.base import replace_at
 from tilert.ops.indexing import Band, Gather, Scatter
 from tilert.ops.movers import Expand, Reshape, Transpose
@@ -175,5 +175,4 @@ def _spread(x: Value, axis: int, cells: range, extent: int) -> Value:
         columns = compose.unsqueeze(x, [axis + 1])
         repeated = compose.expand(columns, replace_at(columns.shape, axis + 1, cells.step))
         x = compose.reshape(repeated, replace_at(x.shape, axis, length(cells) * cells.step))
-    widths = cells[0], extent - cells[0] - x.shape[axis]
-    return pad(x, replace_at(((0, 0),) * x.rank, axis, widths))
+    return pad_axis(x, axis, cells[0], extent - cells[0] - x.shape[axis])

@@ -10,15 +10,14 @@ A Gram matrix of 48 channels over 1,000,000 pixels becomes:
     (48, 1000000) @ (1000000, 48)  ->  sum over axis 0 of (4000, 48, 250) @ (4000, 250, 48)
 """
 
-from functools import reduce
 from math import prod
-from operator import add
 
 from tilert.dtypes import FLOAT32, FLOAT64
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import anything, node
 from tilert.lowering import compose
-from tilert.lowering.padding import pad
+from tilert.lowering.functions import add_all
+from tilert.lowering.padding import pad_axis
 from tilert.ops.base import replace_at
 from tilert.ops.blocks import RoundBlocks
 from tilert.ops.matmul import MatMul
@@ -64,9 +63,8 @@ def blocked_product(a: Value, b: Value, summed: int = 1) -> Value:
     """Multiplies in blocks of terms. The last `summed` - 1 leading axes are summed too."""
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
     block = _block_terms(rows, terms, columns)
-    count, zeros = ceil_div(terms, block), (0, -terms % block)
-    a = pad(a, [*[(0, 0)] * (a.rank - 1), zeros])
-    b = pad(b, [*[(0, 0)] * (b.rank - 2), zeros, (0, 0)])
+    count, zeros = ceil_div(terms, block), -terms % block
+    a, b = pad_axis(a, -1, 0, zeros), pad_axis(b, -2, 0, zeros)
     left = compose.move_axis(compose.reshape(a, (*a.shape[:-1], count, block)), -2, -3)
     right = compose.reshape(b, (*b.shape[:-2], count, block, columns))
     return compose.reduce(
@@ -102,7 +100,7 @@ def _convolution_in_parts(out: Value, a: Value, b: Value) -> Value:
             slide = whole._replace(size=taps.shape[axis], before=0, after=0)
             start = first * whole.dilation - whole.before
             stop = start + slide.reach(0, out.shape[axis])[1]
-            part = pad(x, replace_at(((0, 0),) * x.rank, axis, (-start, stop - x.shape[axis])))
+            part = pad_axis(x, axis, -start, stop - x.shape[axis])
             window = replace_at(op.window, axis - 1, slide)
         results.append(compose.cast(x.graph.add(Conv(window, op.groups), part, taps), FLOAT64))
-    return compose.cast(reduce(add, results), FLOAT32)
+    return compose.cast(add_all(results), FLOAT32)

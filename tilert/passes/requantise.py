@@ -15,6 +15,7 @@ from tilert.dtypes import FLOAT32, FLOAT64, finite_range
 from tilert.graph.core import Graph, Value, elementwise
 from tilert.graph.patterns import anything, constant, either, function_of, match, node, number_in
 from tilert.lowering import compose
+from tilert.lowering.functions import add_all
 from tilert.ops.integer import BYTES, IntegerProduct
 from tilert.passes.rewrite import rebuilt, rewrite, users
 from tilert.passes.stored_forms import MAX_STEPS, StoredForms
@@ -117,11 +118,9 @@ def _combined(function: str, parts: list[_Affine]) -> _Affine | None:
         return None
     numbers = [np.asarray(other.offset) for other in others]
     if function in ("multiply", "divide"):
-        return (
-            x.times(numbers[0] ** (1 if function == "multiply" else -1))
-            if numbers[0].all()
-            else None
-        )
+        if not (factor := numbers[0]).all():
+            return None
+        return x.times(factor if function == "multiply" else 1 / factor)
     if any(number.size > 1 for number in numbers):
         return None
     bounds = [number.item() for number in numbers] or [0]
@@ -139,8 +138,7 @@ def _quantised(form: _Affine, out: Value, low: float, high: float, zero: float =
     is_same = np.all(np.abs(scale - 1) < 1e-6) and np.all(np.abs(form.offset + zero) < 1e-3)
     if is_same and not others and cells.spec == out.spec:
         return cells if (low, high) == finite_range(out.dtype) else compose.clip(cells, low, high)
-    total, *rest = (compose.cast(x, FLOAT32) * _shortest(scale) for x, scale in form.terms)
-    total = sum(rest, total)
+    total = add_all([compose.cast(x, FLOAT32) * _shortest(scale) for x, scale in form.terms])
     steps = elementwise("round", total + _shortest(form.offset) if np.any(form.offset) else total)
     result = compose.cast(compose.clip(steps + zero if zero else steps, low, high), out.dtype)
     return result if result.spec == out.spec else None

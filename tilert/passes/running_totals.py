@@ -11,8 +11,7 @@ from tilert.dtypes import FLOAT64, kind
 from tilert.graph.core import Graph, Value
 from tilert.graph.patterns import anything, node
 from tilert.lowering import compose
-from tilert.lowering.padding import pad
-from tilert.ops.base import replace_at
+from tilert.lowering.padding import pad_axis
 from tilert.ops.rows import Cumulative
 from tilert.passes.reductions import BLOCK_CELLS, LONG_REDUCTION
 from tilert.passes.rewrite import replace_matches
@@ -38,9 +37,7 @@ def _in_blocks(op: Cumulative, x: Value) -> Value:
     axis, extent = op.axis, x.shape[op.axis]
     if extent <= LONG_REDUCTION:
         return x.graph.add(op, x)
-    padded = pad(
-        x, replace_at(((0, 0),) * x.rank, axis, (0, round_up(extent, BLOCK_CELLS) - extent))
-    )
+    padded = pad_axis(x, axis, 0, round_up(extent, BLOCK_CELLS) - extent)
     split = (*x.shape[:axis], ceil_div(extent, BLOCK_CELLS), BLOCK_CELLS, *x.shape[axis + 1 :])
     blocks = compose.reshape(padded, split)
     earlier = _in_blocks(replace(op, exclusive=True), compose.reduce(blocks, "sum", [axis + 1]))

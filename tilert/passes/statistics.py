@@ -6,7 +6,7 @@
 
 from collections.abc import Hashable
 
-from tilert.graph.core import Graph, Value
+from tilert.graph.core import Graph, Value, nodes_of
 from tilert.ops.base import broadcast_shapes
 from tilert.ops.elementwise import Elementwise
 from tilert.ops.movers import Expand
@@ -26,7 +26,7 @@ def share_statistics(graph: Graph) -> None:
                 return value.graph.add(op, *small)
         if isinstance(op, Reduce) or isinstance(inputs[-1].op, Reduce):
             first = known.setdefault((op, *inputs), rebuilt(value, inputs))
-            first.nodes = tuple(dict.fromkeys([*first.nodes, *value.nodes]))
+            first.nodes = nodes_of([first, value])
             return first
         return None
 

@@ -29,7 +29,7 @@ class Aliases:
         outputs: Sequence[Value],
         values: Sequence[Value],
         chains: Mapping[Value, Sequence[Value]],
-        nestable: Container[Value] = (),
+        nestable: Container[Value],
     ) -> None:
         """`values` are the stored ones, inputs first. `chains` has the inputs of each chain.
 
@@ -83,7 +83,7 @@ class Aliases:
         self.order.append(value)
         if value in self.waits_for:
             return
-        if value.op is None or value.constant is not None:
+        if not value.is_computed:
             self.homes.setdefault(value, _own(value))
         elif value not in self.homes and (view := self._view(value)):
             self.homes[value] = view
@@ -105,7 +105,7 @@ def own_outputs(graph: Graph) -> list[Value]:
     """A value to own each output. One that is an input, a constant or a repeat gets a copy."""
     outputs: dict[Value, None] = {}
     for value in graph.outputs.values():
-        shared = value.op is None or value.constant is not None or value in outputs
+        shared = not value.is_computed or value in outputs
         outputs[_copy(value, value) if shared else value] = None
     return list(outputs)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilert.ops.base import WHOLE
 from tilert.ops.footprint import Footprint
-from tilert.region import Shape
+from tilert.region import Shape, round_up
 
 FAR = 1 << 62
 """A position beyond any axis. It keeps an empty interval out of a minimum."""
@@ -108,7 +108,7 @@ def _rounded_to_grain(bounds: Bounds, grains: Shape, shape: Shape) -> Bounds:
         if grain > 1:
             used = low < high
             low = low // grain * grain * used
-            high = np.minimum(-(-high // grain) * grain, extent) * used
+            high = np.minimum(round_up(high, grain), extent) * used
         rounded.append(_interval(axis, low, high))
     return rounded
 

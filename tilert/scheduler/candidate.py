@@ -1,6 +1,6 @@
 """One candidate for a plan: for a given choice of chains, all the cuts, stages and places."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from math import ceil, prod
 
@@ -63,7 +63,7 @@ class CandidatePlan:
         self.problem, self.budget = problem, budget
         workers, limit, values = problem.workers, problem.target.memory_limit, problem.values
         if chains or problem.is_frugal:
-            given = [x for x in values if x.op is None or x.constant is not None]
+            given = [x for x in values if not x.is_computed]
             values = given + problem.depth_first
         chained = {chain.values[-1]: self._cut_chain(chain) for chain in chains}
         passing = {value for chain in chains for value in chain.values[:-1]}
@@ -104,8 +104,7 @@ class CandidatePlan:
 
         It serves only to compare candidates.
         """
-        on_disk, homes = set(self._buffers.spilled), self._aliases.homes
-        far = [x for job in self.jobs for x in job.stored if homes[x].owner in on_disk]
+        far = self._on_disk(x for job in self.jobs for x in job.stored)
         computing = sum(job.seconds(self.budget) for job in self.jobs)
         return computing + sum(x.spec.nbytes for x in far) * cost.DISK
 
@@ -121,10 +120,8 @@ class CandidatePlan:
     def rematerialised(self) -> Graph | None:
         """The graph in which cheap tensors are computed again rather than spilled, if any are."""
         links = {job.links[-1]: job.links for job in self.jobs}
-        jobs = {x: links.get(x, [x]) for x in self._stored if x.op and x.constant is None}
-        on_disk, homes = set(self._buffers.spilled), self._aliases.homes
-        spilled = {x for x in jobs if homes[x].owner in on_disk}
-        return rematerialised(self.problem, jobs, spilled)
+        jobs = {x: links.get(x, [x]) for x in self._stored if x.is_computed}
+        return rematerialised(self.problem, jobs, set(self._on_disk(jobs)))
 
     def finish(self) -> tuple[Plan, dict[bytes, Constant]]:
         """The Plan, and the constants that it refers to by key."""
@@ -159,6 +156,10 @@ class CandidatePlan:
             nested=tuple((port, self._buffers.place(x)) for port, x in nested),
         )
         return plan, self._buffers.constants
+
+    def _on_disk(self, stored: Iterable[Value]) -> list[Value]:
+        spilled, homes = set(self._buffers.spilled), self._aliases.homes
+        return [x for x in stored if homes[x].owner in spilled]
 
     def _cut_chain(self, chain: ChosenChain) -> TiledJob:
         values, (strips, _, tile_seconds) = chain

@@ -46,8 +46,7 @@ def _name(problem: SchedulingProblem, budget: Budget, stored: Container[Value]) 
     numbers: dict[Value, int] = {}
 
     def tensor(x: Value) -> object:
-        is_given = x.op is None or x.constant is not None
-        return numbers.setdefault(x, len(numbers)), x.shape, x.dtype.itemsize, is_given
+        return numbers.setdefault(x, len(numbers)), x.shape, x.dtype.itemsize, x.is_computed
 
     nodes = []
     for x in problem.depth_first:

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilert.graph.core import Value
+from tilert.region import ceil_div, round_up
 from tilert.scheduler import cost
 from tilert.scheduler.aliases import likely_view
 from tilert.scheduler.bounds import FAR, Bounds, BoundsInference, Interval, axis_following
@@ -93,7 +94,7 @@ class ChainEstimate:
         middle = min(extent // 2 // aligned * aligned + aligned // 2 // grain * grain, extent - 1)
         self._rows = {root: (middle, middle + 1)}
         """For each pending tensor, the rows that one row in the middle of the output needs."""
-        self._steps = -(-tile[self._axis].size // self._step)
+        self._steps = ceil_div(tile[self._axis].size, self._step)
         positions = self._steps * counts[self._axis]
         self._table_bytes = TABLE_COPIES * SPAN_BYTES * positions / self._workers
         """A worker's share of one table of spans. Each rolling tensor of each call has one."""
@@ -124,8 +125,8 @@ class ChainEstimate:
         cells = prod(sizes, start=self._steps * 1.0 if axis is None else 1.0)
         if axis is not None:
             grain, rows = info.grains[axis] or value.shape[axis], np.maximum(sizes[axis], 1)
-            calls = np.minimum(calls, -(-rows // grain))
-            front = min(-(-newest // grain) * grain, value.shape[axis])
+            calls = np.minimum(calls, ceil_div(rows, grain))
+            front = min(round_up(newest, grain), value.shape[axis])
         if not is_root and likely_view(value):  # Its readers read the buffer of its input.
             del self._reading_seconds[value]
             self._add_inputs(value, bounds, 0, calls, front, grain and max(front - oldest, grain))
@@ -172,7 +173,7 @@ class ChainEstimate:
 
         One that keeps more rows than a step adds has room for twice as many, and shifts less often.
         """
-        carry, advance = carry * (calls > 1), -(-rows // calls)
+        carry, advance = carry * (calls > 1), ceil_div(rows, calls)
         held = np.minimum(advance + carry * np.where(carry > advance, 2, 1), rows) * nbytes / rows
         self._buffers = self._buffers + held
         self._working_set = self._working_set + np.minimum(held, 2 * nbytes / calls)

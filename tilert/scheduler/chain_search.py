@@ -34,7 +34,7 @@ class ChosenChain(NamedTuple):
 
 
 def choose_chains(
-    problem: SchedulingProblem, budget: cost.Budget, stored: Container[Value] = ()
+    problem: SchedulingProblem, budget: cost.Budget, stored: Container[Value]
 ) -> list[ChosenChain]:
     """The chains of more than one node. There are none if every tensor fits in a core's cache.
 
@@ -161,7 +161,7 @@ class _ChainSearch:
     def _price(self, value: Value) -> float:
         """The seconds for a byte of it. Inputs, outputs and constants cost no more than RAM."""
         price = self._budget.stored_price(value.spec.nbytes)
-        is_given = value.op is None or value.constant is not None or value in self._outputs
+        is_given = not value.is_computed or value in self._outputs
         return min(price, cost.MEMORY) if is_given else price
 
     def _spills(self, value: Value) -> bool:
@@ -172,7 +172,7 @@ class _ChainSearch:
 
     def _stake(self, value: Value, end: int) -> float:
         """The seconds that storing `value` costs, if a chain that ends at `end` could save them."""
-        if value.op is None or value.constant is not None or self._last_read[value] > end:
+        if not value.is_computed or self._last_read[value] > end:
             return 0
         seconds = 2 * value.spec.nbytes * self._price(value) / self._workers
         if self._spills(value):

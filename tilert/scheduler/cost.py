@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilert.ops.base import TensorSpec
+from tilert.region import ceil_div
 
 STREAMING_FLOPS_PER_ELEMENT = 18
 """A kernel with at most this many operations for each output element waits for memory more than it
@@ -121,4 +122,4 @@ def stage_seconds(seconds: Any, tiles: Any, workers: int) -> Any:
     """The time of a stage in which `workers` share `tiles` that take `seconds` each."""
     if workers <= 1:
         return (seconds + CLAIM_SECONDS) * tiles
-    return seconds * (-(-tiles // workers) + JITTER) + tiles * CLAIM_SECONDS + STAGE_SECONDS
+    return seconds * (ceil_div(tiles, workers) + JITTER) + tiles * CLAIM_SECONDS + STAGE_SECONDS

@@ -6,12 +6,11 @@ is first replaced by its demand: the one box that holds all that its readers nee
 
 from collections.abc import Mapping
 from copy import copy
-from math import prod
 
 from tilert.graph.core import Graph, Value
 from tilert.ops.base import WHOLE
 from tilert.ops.cropped import Cropped
-from tilert.region import Region, round_up
+from tilert.region import Region, box_cells, hull, round_up, whole_box
 from tilert.scheduler import cost
 from tilert.scheduler.plan import Boxes, Call, Span
 from tilert.scheduler.problem import SchedulingProblem
@@ -34,27 +33,30 @@ def input_demands(problem: SchedulingProblem) -> dict[Value, Region]:
 
 def reads_part_of_an_input(problem: SchedulingProblem) -> bool:
     boxes = input_demands(problem).items()
-    return any(_cells(box) < WORTH_CROPPING * x.spec.size for x, box in boxes)
+    return any(box_cells(box) < WORTH_CROPPING * x.spec.size for x, box in boxes)
 
 
 def _needed(problem: SchedulingProblem) -> dict[Value, Region]:
-    needed = {value: _whole(value) for value in problem.outputs}
+    needed = {value: whole_box(value.shape) for value in problem.outputs}
     for value in reversed(problem.computed):
         info = problem.info(value)
         is_whole = info.op.sequential or not value.spec.size
-        axes = zip(needed.get(value) or _whole(value), info.grains, value.shape, strict=True)
-        box = needed[value] = _whole(value) if is_whole else tuple(_rounded(*x) for x in axes)
+        axes = zip(
+            needed.get(value) or whole_box(value.shape), info.grains, value.shape, strict=True
+        )
+        box = needed[value] = (
+            whole_box(value.shape) if is_whole else tuple(_rounded(*x) for x in axes)
+        )
         for x, footprint in zip(value.inputs, info.footprints, strict=True):
-            read = _whole(x) if is_whole else footprint.region(box, x.shape)
-            pairs = zip(read, needed.get(x, read), strict=True)
-            needed[x] = tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs)
+            read = whole_box(x.shape) if is_whole else footprint.region(box, x.shape)
+            needed[x] = hull(read, needed.get(x, read))
     return needed
 
 
 def seconds(problem: SchedulingProblem, boxes: Mapping[Value, Region] | None = None) -> float:
     """About how long one core takes to compute these boxes, or else all the values."""
     return sum(
-        (_cells(boxes[x]) if boxes else x.spec.size)
+        (box_cells(boxes[x]) if boxes else x.spec.size)
         * (problem.info(x).element_seconds + x.dtype.itemsize * cost.SHARED_CACHE)
         for x in problem.computed
     )
@@ -68,9 +70,9 @@ def cropped(problem: SchedulingProblem) -> Graph | None:
     new: dict[Value, Value] = {}
     for value in problem.computed:
         tensors, op = (value, *value.inputs), problem.info(value).op
-        regions = tuple(boxes.get(x, _whole(x)) for x in tensors)
+        regions = tuple(boxes.get(x, whole_box(x.shape)) for x in tensors)
         spec = value.spec
-        if regions != tuple(map(_whole, tensors)):
+        if regions != tuple(whole_box(x.shape) for x in tensors):
             op = Cropped(op, tuple(x.spec for x in tensors), regions)
             spec = op.infer()
         new[value] = Value(value.graph, spec, op, tuple(new.get(x, x) for x in value.inputs))
@@ -109,11 +111,3 @@ def _rounded(interval: tuple[int, int], grain: int, extent: int) -> tuple[int, i
         return 0, extent
     start = min(interval[0], extent - 1) // grain * grain
     return start, min(round_up(max(interval[1], start + 1), grain), extent)
-
-
-def _whole(value: Value) -> Region:
-    return tuple((0, size) for size in value.shape)
-
-
-def _cells(box: Region) -> int:
-    return prod(stop - start for start, stop in box)

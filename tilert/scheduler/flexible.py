@@ -132,10 +132,7 @@ def _keep_workers_busy(
     idle, total, now = planned - best, sum(work.values()), current(sum(work.values()))
     allowed = max(2 * current(idle), round(SECONDS_WORTH_A_WORKER * PER_SECOND) * most)
     overhead = sum(prod(job.strips.grid) - 1 for job in jobs.values()) * cost.NATIVE.call_seconds
-    if (
-        problem.workers > (problem.target.min_workers or 0)
-        and problem.target.min_workers is not None
-    ):
+    if (fewest := problem.target.min_workers) is not None and problem.workers > fewest:
         overhead += workers * SECONDS_WORTH_A_WORKER / 2
     _guard(IDLE_SHARE * idle <= maximum(IDLE_SHARE * allowed, best))
     _guard(total >= min(now // 2, round(overhead * PER_SECOND)))

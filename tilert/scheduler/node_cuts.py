@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tilert.ops.base import TensorSpec, replace_at
-from tilert.region import Shape
+from tilert.region import Shape, box_shape
 from tilert.scheduler import cost
 from tilert.scheduler.chain import NodeInfo
 from tilert.scheduler.grid import grid_axes
@@ -114,7 +114,7 @@ class _CutSearch:
         regions = box, *[footprint.region(box, spec.shape) for footprint, spec in inputs]
         tiles, traffic = [], 0.0
         for spec, region in zip(info.specs, regions, strict=True):
-            tiles.append(TensorSpec(tuple([high - low for low, high in region]), spec.dtype))
+            tiles.append(TensorSpec(box_shape(region), spec.dtype))
             traffic += cost.traffic_bytes(tiles[-1].shape, spec)
         seconds = info.compute_seconds(tiles[0].size, tiles[0].shape) + traffic * cost.SHARED_CACHE
         return NodeCut(grid, tiles[0].size, float(seconds), info.temporaries(tiles))

@@ -59,7 +59,7 @@ class SchedulingProblem:
         self.graph, self.target = graph, target
         self.outputs = own_outputs(graph)
         self.values = ancestors(self.outputs)
-        self.computed = [x for x in self.values if x.op and x.constant is None]
+        self.computed = [x for x in self.values if x.is_computed]
         self._infos: dict[Value, NodeInfo] = {}
         self._flexible_infos: dict[Hashable, NodeInfo] = {}
         self.is_flexible = graph.sizes is not None and not graph.sizes.is_fixed

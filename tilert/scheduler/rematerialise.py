@@ -107,7 +107,7 @@ def _worth_copying(
 
 def _is_cheap(problem: SchedulingProblem, nodes: Sequence[Value], reads: float) -> bool:
     infos, nbytes = [problem.info(x) for x in nodes], nodes[-1].spec.nbytes
-    stored = sum(x.spec.nbytes for x in _inputs(nodes) if x.op and x.constant is None)
+    stored = sum(x.spec.nbytes for x in _inputs(nodes) if x.is_computed)
     if stored > INPUT_SLACK * nbytes or any(x.op.untrusted or x.op.sequential for x in infos):
         return False
     seconds = sum(info.out.size * info.element_seconds for info in infos)

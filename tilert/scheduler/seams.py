@@ -48,9 +48,7 @@ class Seams:
                 bounds[axis] = Interval(None, 0, extent)
                 whole.append(axis)
         inputs = zip(value.inputs, info.footprints, strict=True)
-        self._bounds.read(
-            bounds, [(x, each, x.shape) for x, each in inputs if x.op and not x.constant]
-        )
+        self._bounds.read(bounds, [(x, each, x.shape) for x, each in inputs if x.is_computed])
         return whole
 
     def _is_uneven(self, interval: Interval, extent: int) -> bool:

@@ -258,7 +258,7 @@ def _roll(interval: Interval, axis: int, grain: int, extent: int) -> tuple[Inter
     """
     used = interval.low < interval.high
     keep = np.minimum.accumulate(np.where(used, interval.low, FAR)[:, ::-1], axis=1)[:, ::-1]
-    end = np.maximum.accumulate(np.where(used, -(-interval.high // grain) * grain, 0), axis=1)
+    end = np.maximum.accumulate(np.where(used, round_up(interval.high, grain), 0), axis=1)
     # The first step reads the whole overlap. Lead steps at the later steps' pace spread that out,
     # so that the buffers before this one need not hold it all at once.
     if pace := int((np.diff(end) * (end[:, :-1] > 0)).max(initial=0)):

@@ -20,7 +20,7 @@ from tilert.lowering import compose
 from tilert.ops.base import TensorSpec
 from tilert.ops.files import HANDLE, Read, Write
 from tilert.passes.rewrite import rewrite
-from tilert.region import Array, Region, Shape
+from tilert.region import Array, Region, Shape, ceil_div, whole_box
 from tilert.runtime.context import RunContext
 from tilert.runtime.ports import FutureSlot, PortValue, runs_in_workers, with_copies
 from tilert.scheduler import demand
@@ -202,9 +202,7 @@ class FilePlans:
             work = demand.seconds(problem, demand.demands(problem)) / max(target.workers, 1)
             return work + self._plain.planning_seconds
 
-        missing = sink.missing().reshape(
-            [-(-n // c) for n, c in zip(out.shape, stream.chunks, strict=True)]
-        )
+        missing = sink.missing().reshape(tuple(map(ceil_div, out.shape, stream.chunks)))
         boxes = parts.covering(missing, seconds)
         if boxes and _writes_late(self._planned(ends_for(max(boxes, key=seconds))).plan()):
             boxes = [part for box in boxes for part in parts.divided(box, seconds)]
@@ -255,7 +253,7 @@ def _streaming(graph: Graph, ends: Ends) -> Graph:
     for (name, y), stream in outputs:
         y = copy.outputs[name] = reads.get(y, y)
         if stream:
-            box = ends.part or tuple((0, size) for size in y.shape)
+            box = ends.part or whole_box(y.shape)
             handle = copy.input(f"\0{name}", HANDLE)
             with copy.node(f"write {name}", "Write", [y]):
                 part = compose.sliced(y, {axis: slice(*edges) for axis, edges in enumerate(box)})

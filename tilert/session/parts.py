@@ -10,13 +10,12 @@ which goes as one box of 2x4, or as boxes of 1x2 and 1x4 if that is estimated to
 """
 
 from collections.abc import Callable, Iterator
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from tilert.ops.base import replace_at
-from tilert.region import Array, Region
+from tilert.region import Array, Region, box_cells, whole_box
 
 Seconds = Callable[[Region], float]
 """The time to plan and to compute a box."""
@@ -30,11 +29,11 @@ HALVING_COST = 1.06
 
 def covering(missing: Array, seconds: Seconds, within: Region | None = None) -> list[Region]:
     """Boxes that hold all missing chunks, and few finished ones."""
-    box = _bounding(missing, tuple((0, n) for n in missing.shape) if within is None else within)
+    box = _bounding(missing, whole_box(missing.shape) if within is None else within)
     if box is None:
         return []
     splits = ([_bounding(missing, x) for x in pair] for pair in _cuts(missing, box))
-    best = min(splits, key=lambda pair: sum(map(_volume, pair)), default=[])
+    best = min(splits, key=lambda pair: sum(box_cells(x) for x in pair if x), default=[])
     halves = [half for half in best if half]
     if halves and sum(map(seconds, halves)) < seconds(box):
         return [part for half in halves for part in covering(missing, seconds, half)]
@@ -78,7 +77,3 @@ def _inside(missing: Any, box: Region) -> Any:
 
 def _any_across(cells: Array, axis: int) -> Any:
     return cells.any(tuple(other for other in range(cells.ndim) if other != axis))
-
-
-def _volume(box: Region | None) -> int:
-    return prod(high - low for low, high in box) if box else 0

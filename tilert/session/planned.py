@@ -44,7 +44,8 @@ class ShapePlan:
         self.scheduled, self.outline = scheduled, scheduled.plan
         self._values: Sequence[int] = ()
         self._numbers: Array | None = None
-        self._program: Program | None = None
+        self.made_program: Program | None = None
+        """What `program` has returned, once it has been called."""
 
     @classmethod
     def within(cls, scheduled: Scheduled, values: Sequence[int], limit: float) -> Self | None:
@@ -59,14 +60,10 @@ class ShapePlan:
         flexible = self.scheduled.flexible
         return flexible.filled(self.outline, self._values) if flexible else self.outline
 
-    @property
-    def made_program(self) -> Program | None:
-        return self._program
-
     def program(self, engine: Engine, context: RunContext) -> Program:
-        if self._program is None:
+        if self.made_program is None:
             executable = self.scheduled.executable(engine, context)
             flexible = self.scheduled.flexible
             filled = partial(flexible.filled, self.outline, self._values) if flexible else None
-            self._program = Program(executable, self.outline, self._numbers, filled)
-        return self._program
+            self.made_program = Program(executable, self.outline, self._numbers, filled)
+        return self.made_program

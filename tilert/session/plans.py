@@ -80,7 +80,7 @@ class GraphPlans:
     """An optimised graph and its plans. A shape is given as the values of the graph's symbols."""
 
     def __init__(
-        self, engine: Engine, graph: Graph, placement: Placement, is_lazy: bool = False
+        self, engine: Engine, graph: Graph, placement: Placement, *, is_lazy: bool = False
     ) -> None:
         """Optimises `graph` in place. If `is_lazy`, it keeps even a graph of fixed sizes, and
         plans it only on demand."""

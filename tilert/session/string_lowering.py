@@ -18,7 +18,8 @@ import numpy as np
 from tilert.dtypes import FLOAT64, INT64, TEXT, UINT8
 from tilert.errors import UnsupportedError
 from tilert.graph.constant import Constant, held
-from tilert.graph.core import Graph, Value, ancestors, elementwise
+from tilert.graph.core import Graph, Value, ancestors, elementwise, show_nodes
+from tilert.graph.patterns import function_of
 from tilert.kernels import strings
 from tilert.lowering import compose
 from tilert.model.base import Model, Options, Port
@@ -170,7 +171,7 @@ class _StringLowering:
         if op is None:
             return graph.constant(value.constant)
         if value.dtype != TEXT:
-            compares = _function(op) == "equal" and value.inputs[0].dtype == TEXT
+            compares = function_of(value) == "equal" and value.inputs[0].dtype == TEXT
             return self._equal(value) if compares else graph.add(op, *inputs)
         self._waiting.append(value)
         if isinstance(op, ReduceJoin):
@@ -273,24 +274,19 @@ def _check(value: Value) -> None:
         return
     # On strings, Scatter can only replace and Resample can only copy.
     known = isinstance(op, Mover | Scatter | Resample | Dummy | ReduceJoin)
-    if not known and _function(op) not in ("where", "equal"):
-        who = ", ".join(f'node "{node.name}" ({node.op})' for node in value.nodes)
+    if not known and function_of(value) not in ("where", "equal"):
+        who = show_nodes(value.nodes)
         raise UnsupportedError(
             f"{who or type(op).__name__} cannot take or give strings: a Session only moves, joins "
             "and compares them. Do this step before or after the model."
         )
 
 
-def _function(op: Op) -> str | None:
-    """The name of an elementwise operator's first function, or None for any other operator."""
-    return op.program[0].function if isinstance(op, Elementwise) else None
-
-
 def _on_integers(op: Op, graph: Graph, inputs: list[Value]) -> Value:
     """Applies an operator that copies strings to their starts or their lengths instead."""
     if isinstance(op, Dummy):
         op = replace(op, spec=op.spec._replace(dtype=INT64))
-    return elementwise("where", *inputs) if _function(op) else graph.add(op, *inputs)
+    return elementwise("where", *inputs) if isinstance(op, Elementwise) else graph.add(op, *inputs)
 
 
 def _plus(x: Value, number: int) -> Value:

@@ -35,7 +35,7 @@ class StringSegment:
 
     def __init__(self, engine: Engine, graph: Graph, placement: Placement) -> None:
         self._model, self._placement = StringFreeModel(graph), placement
-        self._segments = SegmentCache(self._model, engine, GraphPlans)
+        self._segments = SegmentCache(self._model, engine, plan_segment)
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The first plan of the model of numbers, made for strings of a typical length."""

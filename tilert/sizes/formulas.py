@@ -7,8 +7,8 @@ polynomial, such as a division that leaves a remainder, becomes an Atom: a varia
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from math import gcd, prod
-from typing import Any, NamedTuple, TypeAlias
+from math import gcd
+from typing import NamedTuple, TypeAlias
 
 
 class Atom(NamedTuple):
@@ -92,10 +92,6 @@ def primitive(formula: Formula) -> tuple[int, Formula, int]:
     factor = gcd(*(n for _, n in terms)) * (1 if max(terms, key=_rank)[1] > 0 else -1)
     core = frozenset((monomial, n // factor) for monomial, n in terms)
     return factor, core, sum(n for monomial, n in formula if not monomial)
-
-
-def value_of(formula: Formula, atom_value: Callable[[Atom], Any]) -> Any:
-    return sum(prod(map(atom_value, monomial), start=n) for monomial, n in formula)
 
 
 def atoms_in(formulas: Iterable[Formula], seen: set[Atom]) -> Iterator[Atom]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilert.errors import ModelError
 from tilert.graph.constant import Literal
-from tilert.graph.core import Graph, Node, Value, ancestors
+from tilert.graph.core import Graph, Node, Value, ancestors, show_nodes
 from tilert.model.any_size.declared import Axis, DeclaredTrace, NodeKeys
 from tilert.model.any_size.lineage import Lineage, Roots
 from tilert.ops.elementwise import Elementwise
@@ -118,7 +118,7 @@ class Retrace:
     def note(self, text: str) -> None:
         """Records how a stored number was read, for `tilert inspect`."""
         node = self._open[-1][0]
-        self._graph.notes.append(f'node "{node.name}" ({node.op}): {text}')
+        self._graph.notes.append(f"{show_nodes([node])}: {text}")
 
     def refuse(self, what: str) -> NoReturn:
         raise ModelError(

@@ -1,7 +1,5 @@
 """Makes matrix products that keep their weights as narrow as the model stores them."""
 
-from functools import reduce
-
 import numpy as np
 
 from tilert.dtypes import FLOAT32, INT8, INT16, UINT8, DType, kind
@@ -12,6 +10,7 @@ from tilert.jit.isa import Isa
 from tilert.kernels.native.weights import Storage
 from tilert.lowering import compose
 from tilert.lowering.compose import cast
+from tilert.lowering.functions import add_all
 from tilert.ops.blocks import BlockProduct, RoundBlocks
 from tilert.ops.movers import Reshape, Transpose
 from tilert.ops.packed import Contraction
@@ -91,7 +90,7 @@ def _packed(
 def _in_bytes(codes: Value, fields: int) -> Value:
     """Puts every `fields` rows of small unsigned integers into one, the first in the low bits."""
     rows = (compose.sliced(codes, {-2: slice(n, None, fields)}) for n in range(fields))
-    return reduce(Value.__add__, (x * (1 << 8 // fields * n) for n, x in enumerate(rows)))
+    return add_all(x * (1 << 8 // fields * n) for n, x in enumerate(rows))
 
 
 def _stored_bytes(codes: Value, fields: int) -> Value | None:

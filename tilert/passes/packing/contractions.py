@@ -10,7 +10,7 @@ from tilert.jit.isa import Isa
 from tilert.kernels.native.addresses import FILLER_UNIT
 from tilert.kernels.window import Slide
 from tilert.lowering import compose
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad_axis
 from tilert.ops.base import replace_at
 from tilert.ops.packed import THIN_DEPTH, Contraction
 from tilert.ops.resampling import Pad
@@ -48,7 +48,7 @@ class Operands(NamedTuple):
         if not (added := -(depth := channels // groups) % self.dot.terms):
             return self
         x = compose.reshape(self.x, (*pixels, groups, depth)) if groups > 1 else self.x
-        x = pad(x, [*[(0, 0)] * (x.rank - 1), (0, added)], fill=self.fill)
+        x = pad_axis(x, -1, 0, added, self.fill)
         x = compose.reshape(x, (*pixels, groups * (depth + added)))
         return self.lengthened(axis, depth + added)._replace(x=x)
 

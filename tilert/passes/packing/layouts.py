@@ -9,7 +9,7 @@ from tilert.jit.dots import FMA, Dot
 from tilert.jit.isa import Isa
 from tilert.kernels.native.register_tiles import ANY_REST, RegisterTile
 from tilert.lowering import compose
-from tilert.lowering.padding import pad
+from tilert.lowering.padding import pad_axis
 from tilert.region import Shape
 from tilert.sizes import is_free, nominal
 
@@ -43,12 +43,10 @@ def packed_columns(matrix: Value, width: int, terms: int = 1) -> Value:
     Every `terms` rows become one, in which each column has its cells side by side.
     """
     *leading, rows, columns = matrix.shape
-    padded = pad(matrix, [*[(0, 0)] * (matrix.rank - 1), (0, -columns % width)])
+    padded = pad_axis(matrix, -1, 0, -columns % width)
     if terms == 1:
         return compose.move_axis(compose.reshape(padded, (*leading, rows, -1, width)), -2, -3)
-    cells, first = (
-        compose.reshape(padded, (*leading, rows // terms, terms, -1, width)),
-        len(leading),
-    )
+    cells = compose.reshape(padded, (*leading, rows // terms, terms, -1, width))
+    first = len(leading)
     moved = compose.transpose(cells, (*range(first), first + 2, first, first + 3, first + 1))
     return compose.reshape(moved, (*moved.shape[:-2], width * terms))

@@ -10,7 +10,7 @@ from tilert.region import Array
 
 
 @define.register
-def _locate(op: ArgExtreme, x: Array) -> Any:
+def _arg_extreme(op: ArgExtreme, x: Array) -> Any:
     extreme = (np.max if op.largest else np.min)(x, op.axis, keepdims=True)
     found = (x == extreme) | (x != x)
     positions: Array = np.ones_like(x, int).cumsum(op.axis) - 1
@@ -20,7 +20,7 @@ def _locate(op: ArgExtreme, x: Array) -> Any:
 
 
 @define.register
-def _accumulate(op: Cumulative, x: Array) -> Any:
+def _cumulative(op: Cumulative, x: Array) -> Any:
     combine, total = {
         "sum": (np.add, 0),
         "prod": (np.multiply, 1),

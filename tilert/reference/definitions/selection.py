@@ -46,7 +46,7 @@ def _overlap(a: Array, b: Array) -> Any:
 
 
 @define.register
-def _suppress(
+def _non_max_suppression(
     op: NonMaxSuppression, boxes: Array, scores: Array, overlap: Array, floor: Array
 ) -> Array:
     result = np.full((*scores.shape[:2], op.limit), -1)
@@ -63,7 +63,7 @@ def _suppress(
 
 
 @define.register
-def _locate_maxima(op: MaxPoolIndices, x: Array) -> Array:
+def _max_pool_indices(op: MaxPoolIndices, x: Array) -> Array:
     axes = list(zip(op.window, x.shape[1:], strict=False))
     result = np.full((len(x), *(slide.outputs(extent) for slide, extent in axes), x.shape[-1]), -1)
     for pixel in np.ndindex(result.shape[1:-1]):
