@@ -4,10 +4,13 @@ import re
 
 import numpy as np
 
+from tilert.graph.core import Graph, elementwise
 from tilert.kernels.window import Slide
+from tilert.lowering import compose
 from tilert.ops.base import TensorSpec
 from tilert.ops.windowed import Conv
-from tilert.scheduler import cost, strips
+from tilert.scheduler import arena, cost, strips
+from tilert.scheduler.aliases import Aliases
 from tilert.scheduler.chain import Chain, Link, NodeInfo, Strips
 
 FLOAT32 = np.dtype("float32")
@@ -45,3 +48,18 @@ def test_each_separate_stretch_of_a_box_costs_extra():
     whole = TensorSpec((16, 16), FLOAT32)
     assert cost.traffic_bytes((4, 8), whole) == 128 + 4 * cost.PARTIAL_ROW_BYTES
     assert cost.traffic_bytes((4, 16), whole) == 256 + cost.PARTIAL_ROW_BYTES
+
+
+def test_tensors_that_are_never_in_use_together_share_a_slot():
+    lifetimes = [arena.Lifetime(*each) for each in [(256, 0, 1), (128, 1, 2), (192, 2, 3)]]
+    assert arena.allocate_in_slots(lifetimes) == ([0, 256, 0], 384)
+
+
+def test_the_parts_and_a_slice_of_a_concatenation_lie_inside_it():
+    x = Graph().input("x", TensorSpec((4, 8), FLOAT32))
+    a, b = elementwise("relu", x), elementwise("tanh", x)
+    y = compose.concat([a, b], 1)
+    z = compose.sliced(y, {0: slice(1, 3)})
+    aliases = Aliases([y], [x, a, b, y, z], {}, ())
+    assert [aliases.homes[v] for v in (a, b, y, z)] == [(y, (n, (16, 1))) for n in (0, 8, 0, 16)]
+    assert aliases.work == [a, b]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tilert.dtypes import BOOL, INT64
-from tilert.errors import UnsupportedError
+from tilert.errors import ModelError, UnsupportedError
 from tilert.graph.constant import Constant
 from tilert.graph.core import Evaluate, Graph, Repeat, Value
 from tilert.ops.base import TensorSpec, require
@@ -139,11 +139,10 @@ class _Stack:
     def append(self, item: Array) -> None:
         items, count = self._items, self._count
         if count and (item.shape, item.dtype) != (items.shape[1:], items.dtype):
-            before, now = (
-                TensorSpec(items.shape[1:], items.dtype),
-                TensorSpec(item.shape, item.dtype),
+            raise ModelError(
+                f'"{self._output.name}" is {TensorSpec(items.shape[1:], items.dtype)} at first, '
+                f"but {TensorSpec(item.shape, item.dtype)} at step {count}"
             )
-            require(False, f'"{self._output.name}" is {before} at first, but {now} at step {count}')
         if count == len(items):
             capacity = min(2 * count, self._most) or self._first_capacity
             self._items = self._allocate(TensorSpec((capacity, *item.shape), item.dtype))

@@ -35,8 +35,8 @@ from tilert.sizes import formula_key, is_free, nominal
 
 MAX_DEPTH = 1024
 """The most cells of a key or a value. With more, as in attention over channels, the scores are
-small beside the inputs, and the products are better cut along those cells. So are
-those with a free count of cells, on which the kernel is specialised."""
+small beside the inputs, and the products are better cut along those cells. Attention with a free
+count of cells is not fused either, since the kernel is specialised on that count."""
 MAX_STEPS = 24
 """The most steps between the first product and the softmax, and the most in a mask."""
 MAX_SCALE = 2.0**12

@@ -1,4 +1,8 @@
-"""Fuses each run of elementwise operators into one, or into the operator before it."""
+"""Fuses each run of elementwise operators into one, or into the operator before it.
+
+relu(conv(x) + bias) becomes one operator: a convolution whose epilogue adds and clips. If another
+convolution reads the sum too, the epilogue ends with the sum, and the relu stays on its own.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field

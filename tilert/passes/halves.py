@@ -24,7 +24,7 @@ from tilert.ops.movers import Concat, Slice
 from tilert.passes.rewrite import rebuilt
 
 WIDENED_AFTER = (Gather, Slice, Concat, Scatter)
-"""These read part of a table or add to a cache, so rounded cells pass through them in 16 bits.
+"""The movers that rounded cells pass through in 16 bits: they read a table or add to a cache.
 
 Cells are widened before any other mover. That leaves a transpose, an expansion or a padding next to
 the operator that reads it, where later passes look for it.

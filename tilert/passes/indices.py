@@ -148,7 +148,7 @@ def _assigned(
 
 
 def _without_repeats(x: Value) -> Value:
-    """Has size 1 on axes along which `x` is known to be constant, and so need not be spread."""
+    """`x` with size 1 on axes along which it is known to be constant, to spare spreading it."""
     if x.constant is not None and x.spec.size <= MAX_READ:
         cells = np.ascontiguousarray(x.constant.array()).reshape(-1, 1).view(np.uint8)
         is_uniform = (cells == cells[0]).all()

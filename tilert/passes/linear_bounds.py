@@ -30,7 +30,7 @@ MAX_VISITS = 64
 MAX_READ = 1 << 24
 """The most cells of a constant that are read to find its bounds."""
 _WHOLE_STEPS = ("", "add", "subtract", "negative", "multiply", "cast", "where")
-
+"""The elementwise functions that an exact search follows. "" stands for all other operators."""
 Real: TypeAlias = Fraction | int
 
 

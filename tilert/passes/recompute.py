@@ -12,6 +12,8 @@ from tilert.sizes import is_free, nominal
 MIN_BYTES = 1 << 20
 """A tensor of fewer bytes costs little to store, so it is not copied. Its bits are the same,
 so one with a free size simply counts as large."""
+MIN_STATISTIC_CELLS = 16
+"""An operand counts as a statistic, such as a mean, if each of its cells stands for this many."""
 MAX_DEPTH = 3
 """The most operators that are copied for one reader. It bounds the growth of the graph."""
 
@@ -51,5 +53,6 @@ def _is_cheap(value: Value) -> bool:
         return False
     last = value.inputs[-1]
     if function == "subtract":
-        return last.constant is None and 16 * nominal(last.spec.size) <= nominal(value.spec.size)
+        covered = MIN_STATISTIC_CELLS * nominal(last.spec.size)
+        return last.constant is None and covered <= nominal(value.spec.size)
     return function == "cast" and last.spec.nbytes < value.spec.nbytes

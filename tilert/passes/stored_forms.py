@@ -38,7 +38,7 @@ class StoredForm(NamedTuple):
     bits: int
     """The bits of each cell that can be other than 0, or than copies of its sign."""
     zero: Value | None = None
-    """It has the type of `cells`."""
+    """The zero points, in the type of `cells`."""
     scale: Value | None = None
 
     @property

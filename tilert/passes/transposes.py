@@ -1,7 +1,13 @@
 """Moves transposes toward the outputs until they cancel.
 
 Every value is kept with its axes in whichever order came cheapest, and is transposed only for an
-operator that insists on another.
+operator that insists on another. Between two convolutions of a channels-first model:
+
+    old value                         is held as    which is its transpose by
+    c = conv(x)                       c             (0, 1, 2, 3)
+    t = transpose(c, (0, 3, 1, 2))    c             (0, 2, 3, 1)
+    r = relu(t)                       relu(c)       (0, 2, 3, 1)
+    u = transpose(r, (0, 2, 3, 1))    relu(c)       (0, 1, 2, 3)
 """
 
 from tilert.graph.core import Graph, Value

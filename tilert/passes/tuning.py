@@ -17,8 +17,9 @@ from tilert.sizes import holds_sizes, nominal
 SMALL_PIXELS = 512
 """From this many pixels on, more of them hardly change which algorithm is the quickest."""
 LARGE_PIXELS = 2048
+"""An output of this many pixels, over all its images, is too large for a small map's choice."""
 LARGE_MAP = (1, 256, 256)
-"""An output of at least LARGE_PIXELS, over all its images, is tuned as one of this shape."""
+"""The images, rows and columns that an output of LARGE_PIXELS or more is tuned for."""
 
 
 def tune_convolutions(graph: Graph) -> None:

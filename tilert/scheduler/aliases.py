@@ -2,7 +2,13 @@
 
 A slice or a reshape is a view of its input, and the inputs of a concatenation are computed
 straight into its output. Either way no work is left. Native kernels need a last stride of 1, so a
-tensor that would have another is copied after all.
+tensor that would have another is copied after all. With x of shape (4, 8):
+
+    value                     owner    offset    strides    work
+    a = relu(x)               y        0         (16, 1)    a kernel
+    b = tanh(x)               y        8         (16, 1)    a kernel
+    y = concat(a, b, axis=1)  y        0         (16, 1)    none
+    z = y[1:3]                y        16        (16, 1)    none
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -127,7 +133,7 @@ def is_likely_view(value: Value) -> bool:
 
 
 def likely_view(value: Value) -> Layout | None:
-    """Its layout as a view, if the views before it are views too. None if it needs a copy then."""
+    """A value's layout as a view, if all likely views before it are views. None if it is copied."""
     views = []
     while value.constant is None and is_likely_view(value):
         views.append(value)

@@ -43,6 +43,8 @@ def allocate_in_slots(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
     """As `allocate`, for free sizes, of which it is not known which fits into another's hole.
 
     Tensors that are never in use together share a slot, which is as large as the largest of them.
+    Of 256 bytes in stages 0-1, 128 in stages 1-2 and 192 in stages 2-3, the first and the last
+    share a slot of 256 bytes. The offsets are 0, 256 and 0.
     """
     slots: list[list[int]] = []
     busy: list[int] = []  # For each slot, a bit for each stage in which it is in use.

@@ -13,7 +13,7 @@ from tilert.scheduler.plan import ARENA, FIRST_PORT, SPILL, Place
 
 
 class BufferAssignment:
-    """It starts with every tensor in the arena, and `shrink` moves some to the spill file."""
+    """The places of a plan's tensors. All start in the arena, and `shrink` spills some to disk."""
 
     def __init__(
         self,

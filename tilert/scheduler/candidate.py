@@ -55,7 +55,7 @@ MAX_TILES = 1 << 26
 
 
 class CandidatePlan:
-    """It knows its memory at once. Only the winner's Plan is built."""
+    """A plan as far as is needed to tell its memory and time. `finish` builds the winner's Plan."""
 
     def __init__(
         self, problem: SchedulingProblem, chains: Sequence[ChosenChain], budget: cost.Budget

@@ -26,7 +26,7 @@ MIN_NODES = 40
 def cached_chains(
     problem: SchedulingProblem, budget: Budget, stored: Container[Value]
 ) -> list[ChosenChain]:
-    """As `choose_chains`."""
+    """As `choose_chains`, but from the disk if the same problem has been solved before."""
     if len(problem.computed) < MIN_NODES or problem.has_custom_op or not may_gain(problem, budget):
         return choose_chains(problem, budget, stored)
     order, name = problem.depth_first, _name(problem, budget, stored)
@@ -42,7 +42,7 @@ def cached_chains(
 
 
 def _name(problem: SchedulingProblem, budget: Budget, stored: Container[Value]) -> str:
-    """It digests all that the search looks at: nodes, wiring, limits, and its own source."""
+    """An entry's name: a digest of the nodes, their wiring, the limits and the search's source."""
     numbers: dict[Value, int] = {}
 
     def tensor(x: Value) -> object:

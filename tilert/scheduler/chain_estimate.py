@@ -82,6 +82,7 @@ class ChainEstimate:
         grain, extent = fine[self._axis].grain, fine[self._axis].extent
         steps = [n * grain for n in STEP_GRAINS if n * grain < extent]
         self._counts = _tile_counts(axes, self._workers, MAX_CHOICES // (len(steps) + 1))
+        self._step: Any
         *counts, self._step = np.ix_(*self._counts, [*steps, extent])
         self._tiles = prod(counts)
         tile = []
@@ -105,10 +106,13 @@ class ChainEstimate:
         """The time to read each of the chain's inputs, until that tensor joins the chain."""
         self._seconds: Any = 0.0
         self._scratch_traffic: Any = 0.0
+        """The bytes that a tile moves through scratch."""
         self._working_set: Any = 0.0
+        """The bytes that one step touches."""
         self._buffers: Any = 0.0
+        """The bytes of all rolling buffers."""
         self._temporaries: Any = 0.0
-        """These four are bytes: moved through scratch, touched in a step, held, and allocated."""
+        """The most bytes that one call allocates."""
 
     def add(self, value: Value) -> None:
         """Adds the node that makes `value`. All the chain's nodes that read it must be in."""

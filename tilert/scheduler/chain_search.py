@@ -4,6 +4,9 @@ With the nodes in depth-first order, a chain is a stretch of them of which only 
 from outside. The partition into such stretches that saves the most time is found by dynamic
 programming. A tensor's *stake* is the time that storing it costs, which is all that a chain
 through it can save; that bounds the search.
+
+Take the nodes a, b, c and d, where the chain a-b saves 3 ms, b-c-d 4 ms, and c-d 2 ms. The best
+gains for the first one to four nodes are 0, 3, 3 and 5 ms, so a-b and c-d are chosen.
 """
 
 from collections.abc import Callable, Container, Hashable, Sequence
@@ -49,7 +52,7 @@ def may_gain(problem: SchedulingProblem, budget: cost.Budget) -> bool:
 
 
 class _ChainSearch:
-    """Nodes go by their position in the depth-first order."""
+    """The search under one budget. It numbers nodes by their position in the depth-first order."""
 
     def __init__(
         self, problem: SchedulingProblem, budget: cost.Budget, stored: Container[Value]

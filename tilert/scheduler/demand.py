@@ -1,7 +1,8 @@
 """Cuts a graph down to the cells that its outputs need, as for a window of a large result.
 
 A chain does that for the tensors inside it, but a stored tensor is computed whole. So each tensor
-is first replaced by its demand: the one box that holds all that its readers need.
+is first replaced by its demand: the one box that holds all that its readers need. For rows 100 to
+200 of two padded 3x3 convolutions, the first one's demand is rows 99 to 201.
 """
 
 from collections.abc import Mapping
@@ -93,7 +94,7 @@ def uncropped(call: Call) -> Call:
 
 
 def _moved(boxes: Boxes, origin: tuple[int, ...]) -> Boxes:
-    """The same cells of the same place, at starts that lie `origin` further on."""
+    """Boxes of a cropped tensor as boxes of the whole one, in which the crop starts at `origin`."""
     cut = {x.axis for x in boxes.cuts}
     fixed = (
         span if axis in cut else span._replace(start=span.start + origin[axis])

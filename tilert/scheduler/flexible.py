@@ -31,22 +31,24 @@ from tilert.scheduler.time_blocks import NUMPY_ROW_SECONDS
 from tilert.sizes import current, is_free, map_sizes, maximum
 
 PER_SECOND = 10**12
+"""The units of work, which are picoseconds, in a second."""
 LONGEST_TILE_SECONDS = 4 * MAX_TILE_SECONDS
-"""Tiles grow with the shape. Beyond this, a timeout would be noticed too late."""
+"""A plan's range ends where its tiles take longer than this, or a timeout would come late."""
 MAX_ARENA_BYTES = 192 << 20
-"""Memory of much more than this is given back after each run, and would be slow to touch again."""
+"""The largest arena of a flexible plan. A much larger one is given back to the system after each
+run, and would be slow to touch again."""
 IDLE_SHARE = 10
 """A plan is good enough while its workers idle for one part in so many of the time."""
 
 
-class Prospects(NamedTuple):
-    """What a graph costs on one core without chains, and how much of that chains would save."""
+class WorkEstimate(NamedTuple):
+    """A graph's picoseconds on one core without chains, and how many of them chains would save."""
 
     work: int
     saving: int
 
 
-def prospects(graph: Graph, target: Target) -> Prospects:
+def estimate_work(graph: Graph, target: Target) -> WorkEstimate:
     """Chains spare a tensor that overflows a core's cache its way out and back."""
     problem, (own_cache, shared_cache) = SchedulingProblem(graph, target), target.caches
     stored = [x for x in problem.computed if current(x.spec.size) and not is_likely_view(x)]
@@ -56,7 +58,7 @@ def prospects(graph: Graph, target: Target) -> Prospects:
         return round(2 * price * PER_SECOND) * sum(maximum(n - cache, 0) for n in passing)
 
     saving = traffic(own_cache, cost.SHARED_CACHE) + traffic(shared_cache // 4, cost.MEMORY)
-    return Prospects(sum(_work(problem, x) for x in stored), saving)
+    return WorkEstimate(sum(_work(problem, x) for x in stored), saving)
 
 
 def folded_seconds(graph: Graph, target: Target) -> float:

@@ -47,7 +47,11 @@ def depth_first(
 
 
 def _waiting(computed: Sequence[Value]) -> dict[Value, list[Value]]:
-    """For each value, the nearest tensors behind it that something else reads too, or itself."""
+    """For each value, the nearest tensors behind it that something else reads too, or itself.
+
+    With b = f(a), c = g(a) and d = b + c, that is a for each of a, b and c. For d there is none,
+    since both readers of a lie on the way to it.
+    """
     readers = defaultdict(set)
     for value in computed:
         for source in value.inputs:

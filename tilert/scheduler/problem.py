@@ -68,6 +68,7 @@ class SchedulingProblem:
         self.estimates: dict[Budget, Any] = {}
         """What the chain search has found out under each budget."""
         self.is_frugal = False
+        """Whether `depth_first` is the order that frees memory soonest. See `order.py`."""
 
     def info(self, value: Value) -> NodeInfo:
         """The node at the shape at hand, for which all choices are made."""

@@ -17,16 +17,17 @@ MIN_WORKER_BYTES = 1 << 20
 MIN_CHAIN_BYTES = 1 << 17
 """Near the smallest limit, a budget is halved down to this before all chains are given up."""
 WIDEST_SHARE = 0.9
+"""If tensors go to disk, one more candidate gives the workers this share of the limit."""
 DISK_AVERSION = 10
-"""If tensors go to disk, one more candidate gives the workers that share of the limit, and takes
-the disk to be so many times as slow as it is. It recomputes more, which pays if that spares the
-disk altogether."""
+"""The candidate with WIDEST_SHARE takes the disk to be this many times as slow as it is. It then
+recomputes more, which pays if that spares the disk altogether."""
 EARLY_TENSOR_BYTES = 512 << 10
 """A plan that should write early avoids storing a larger tensor as if that went to disk."""
 RETRIES = 3
 """How many tighter budgets are tried when a candidate is short of memory."""
 DISK_WEIGHT = 0.1
-"""A spill file that is twice as large must make the run about 7% quicker."""
+"""The exponent with which a spill file's size counts against a candidate. A file that is twice as
+large must make the run about 7% quicker."""
 REMATERIALISATIONS = 3
 """How often cheap jobs are copied. One round can make the jobs after those cheap too."""
 

@@ -20,13 +20,17 @@ from tilert.scheduler.chain import NodeInfo
 from tilert.scheduler.grid import GridAxis
 
 PROBES = 32
-"""The probes along each axis. An axis of fewer than 8 grains gets none."""
+"""The most probes along an axis."""
+MIN_PROBED_GRAINS = 8
+"""An axis of fewer grains gets no probes, since a tile of it is not much less than the whole."""
+EDGE_PROBES = 2
+"""So many probes may be cut short by the ends of an axis. The next smallest is a usual one."""
 UNEVEN = 3
-"""At a seam, a probe needs this many times what most do, and half of the axis or more."""
+"""At a seam, a probe needs this many times what a usual one does, and half of the axis or more."""
 
 
 class Seams:
-    """Call `add` for each node of a chain, from the last one backward."""
+    """The probes of one chain. Call `add` for each of its nodes, from the last one backward."""
 
     def __init__(self, root: Value, axes: Sequence[GridAxis], rolling_axis: int) -> None:
         probes = []
@@ -34,7 +38,8 @@ class Seams:
             edges = axis.edges(min(PROBES, axis.max_tiles))
             # Probes overlap, so that a seam cannot lie between two of them.
             each = Interval(number, edges[:-1], np.minimum(edges[1:] + 1, axis.extent))
-            probes.append(each if axis.max_tiles >= 8 else Interval(None, 0, axis.extent))
+            is_probed = axis.max_tiles >= MIN_PROBED_GRAINS
+            probes.append(each if is_probed else Interval(None, 0, axis.extent))
         self._bounds, self._rolling_axis = BoundsInference(root, probes), rolling_axis
 
     def add(self, value: Value, info: NodeInfo) -> list[int]:
@@ -54,8 +59,8 @@ class Seams:
     def _is_uneven(self, interval: Interval, extent: int) -> bool:
         ends = zip(interval.low.tolist(), interval.high.tolist(), strict=True)
         used = [(low, high) for low, high in ends if low < high]
-        if len(used) < UNEVEN:
+        if len(used) <= EDGE_PROBES:
             return False
         sizes = sorted([high - low for low, high in used])
         is_backward = interval.axis == self._rolling_axis and used[-1][1] <= used[0][0]
-        return bool(is_backward or sizes[-1] >= max(extent / 2, UNEVEN * sizes[2]))
+        return bool(is_backward or sizes[-1] >= max(extent / 2, UNEVEN * sizes[EDGE_PROBES]))

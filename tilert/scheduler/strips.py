@@ -48,6 +48,8 @@ LEAD_POSITIONS = 1 << 12
 strip leads by at most its own length: a longer overlap would not be worth computing."""
 MAX_POSITIONS = 1 << 22
 """The most positions on one axis of a grid, steps included. Each is a row in every table."""
+BULKY_SHARE = 1 / 32
+"""A buffer with this share of a chain's scratch may be to blame if the chain needs too much."""
 NO_AXIS = -1
 """Stands for the rolling axis of a tile that is computed in one step."""
 
@@ -124,7 +126,7 @@ class _BufferView(NamedTuple):
 
     owner: int
     layout: Layout
-    """Its offset counts from the buffer's front."""
+    """The layout within the owner's buffer, whose front has offset 0."""
 
 
 @memoised
@@ -135,7 +137,10 @@ def lay_out_node(info: NodeInfo, grid: Shape) -> Tiling:
 
 
 def lay_out(chain: Chain, strips: Strips) -> Tiling:
-    """Here and below, `rolls` is the axis of the grid along which a strip advances."""
+    """The calls and buffers of a chain that is cut into these strips.
+
+    Here and below, `rolls` is the axis of the grid along which a strip advances.
+    """
     rolls = strips.axis if strips.step else NO_AXIS
     tiles = _tiles(chain.links[-1].info, strips)
     # Whether a reshape can be a view depends on the shapes of the buffers, and they on the views.
@@ -171,7 +176,7 @@ def lay_out(chain: Chain, strips: Strips) -> Tiling:
 def _views(
     chain: Chain, shapes: dict[int, Shape], allowed: Container[int]
 ) -> dict[int, _BufferView]:
-    """Those of `allowed` that can be views of other links, if their buffers have these shapes."""
+    """The tensors in `allowed` that can be views of other links' buffers, which have `shapes`."""
     views: dict[int, _BufferView] = {}
     for tensor, (info, sources) in enumerate(chain.links[:-1], chain.inputs):
         if tensor in allowed and len(sources) == 1 and (source := sources[0]) >= chain.inputs:
@@ -351,5 +356,5 @@ def _with_buffers(
     for x, (owner, layout) in views.items():
         buffers[x] = layout._replace(offset=layout.offset + buffers[owner].offset)
     temporaries = max((call.temporary_bytes for call in tiled if not call.info.launch), default=0)
-    bulky = max((x for x, life in lifetimes.items() if 32 * life.nbytes >= nbytes), default=None)
-    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, bulky)
+    bulky = [x for x, life in lifetimes.items() if life.nbytes >= BULKY_SHARE * nbytes]
+    return Tiling(tiled, steps, buffers, workspace + nbytes, temporaries, max(bulky, default=None))

@@ -16,7 +16,7 @@ class TiledJob(NamedTuple):
     """A job that has been cut, and whose tensors have no places yet."""
 
     tensors: Sequence[Value]
-    """Its inputs and then its links, in the order in which a Chain numbers them."""
+    """The job's inputs and then its links, in the order in which a Chain numbers them."""
     links: Sequence[Value]
     strips: Strips
     tiling: Tiling

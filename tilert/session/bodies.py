@@ -17,7 +17,8 @@ from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
 
 BODY_SHARE = 1 / 4
-"""The share of a worker's part of the memory limit that a body aims for."""
+"""A body aims for this share of a worker's part of the memory limit. The plan around it needs the
+rest."""
 
 
 def compile_bodies(graph: Graph, target: Target, isa: Isa | None, *, winograd: bool) -> Target:

@@ -21,8 +21,9 @@ Seconds = Callable[[Region], float]
 """The time to plan and to compute a box."""
 
 MAX_CUTS = 32
-"""The most places along an axis at which a cut is tried."""
+"""The most places along an axis at which a cut is tried. Each try searches all the chunks."""
 MAX_HALVINGS = 6
+"""How often a box may be halved. That leaves up to 64 parts, each of which must be planned."""
 HALVING_COST = 1.06
 """A box is halved, so that a kill loses less, if that takes at most this many times as long."""
 

@@ -24,7 +24,7 @@ from tilert.runtime.context import RunContext
 from tilert.runtime.memory import memory_for
 from tilert.runtime.ports import port_specs, runs_in_workers
 from tilert.runtime.program import Program
-from tilert.scheduler.flexible import PER_SECOND, folded_seconds, prospects, schedule_flexibly
+from tilert.scheduler.flexible import PER_SECOND, estimate_work, folded_seconds, schedule_flexibly
 from tilert.scheduler.plan import Plan, show_bytes
 from tilert.scheduler.problem import Target
 from tilert.scheduler.schedule import schedule
@@ -36,10 +36,11 @@ from tilert.sizes import Evaluator, map_sizes
 COPIED_BYTES_PER_SECOND = 5e9
 """About how fast one core copies inputs to workers, and outputs back."""
 PLANNING_SECONDS = 0.02
+"""The time to make and load a plan of one shape, however few nodes it has."""
 NODE_PLANNING_SECONDS = 0.5e-3
-"""A plan of one shape takes about this long for each node to make and load, plus the above."""
+"""What each node adds to PLANNING_SECONDS."""
 LEAST_SAVING = 0.01
-"""Such a plan is taken to save this share of the work even without chains, by its better cuts."""
+"""The share of the work that a shape's own plan saves by its better cuts, even without chains."""
 NOTICEABLE_SAVING = 0.03
 """A graph's first shape is often its only one. It gets its own plan if that saves this share."""
 KEPT_SHAPES = 64
@@ -47,7 +48,7 @@ KEPT_SHAPES = 64
 KEPT_RANGES = 16
 """How many flexible plans a graph keeps."""
 COUNTED_SHAPES = 1024
-"""For how many shapes the runs are counted."""
+"""For how many shapes the runs are counted, to tell when one has repaid a plan of its own."""
 
 
 class Placement(IntEnum):
@@ -56,14 +57,14 @@ class Placement(IntEnum):
     USUAL = auto()
     """In as many workers as the user has set, or else as many as the work is worth."""
     ISOLATED = auto()
-    """The same, but in a worker however small the work is, so that a timeout can end a kernel."""
+    """As USUAL, but in a worker however small the work is, so that a timeout can end a kernel."""
     REPEATED = auto()
     """In workers only if that is faster or the plan has a custom operator, even if the user has set
     their number. This is for a loop's body, which would pay for the messages at every step."""
 
 
-class Recent(OrderedDict[Hashable, Any]):
-    """A table by shape, which drops the entry that was used the longest ago."""
+class LruCache(OrderedDict[Hashable, Any]):
+    """A table by shape. When full, it drops the entry that was least recently put or moved."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
@@ -110,8 +111,9 @@ class GraphPlans:
         self._folded_seconds = 0.0
         self._ranges: list[Scheduled] = []
         """The flexible plans, the latest first."""
-        self._own, self._served = Recent(KEPT_SHAPES), Recent(KEPT_SHAPES)
-        self._runs = Recent(COUNTED_SHAPES)
+        self._own, self._served = LruCache(KEPT_SHAPES), LruCache(KEPT_SHAPES)
+        """The ShapePlans of shapes with a plan of their own, and of those in a flexible one."""
+        self._runs = LruCache(COUNTED_SHAPES)
 
     def plan(self, values: Sequence[int]) -> Plan:
         """The plan that the next run of this shape will use."""
@@ -160,6 +162,11 @@ class GraphPlans:
         return ShapePlan(Scheduled(plan, recipes))
 
     def _choose(self, shape: tuple[int, ...], runs: int) -> ShapePlan:
+        """The plan for a shape's next run. `runs` is added to the count of that shape's runs.
+
+        If a plan of its own takes 50 ms to make and would save 20 ms a run, the first two runs take
+        a flexible plan, and the third gets its own. The graph's first shape may get one at once.
+        """
         if self._is_fixed:
             self._only = self.plan_alone(self._graph)
             return self._only
@@ -172,7 +179,7 @@ class GraphPlans:
         if not (self._own or self._ranges):
             choice, is_own = self._first_choice(shape)
         else:
-            is_own = self._has_repaid_a_plan(self._prospects(shape), earlier + 1)
+            is_own = self._has_repaid_a_plan(self._estimated_work(shape), earlier + 1)
             if is_own or choice is None:
                 choice, is_own = self._new_choice(shape, is_own)
         with self._engine.lock:
@@ -182,7 +189,7 @@ class GraphPlans:
 
     def _first_choice(self, shape: tuple[int, ...]) -> tuple[ShapePlan, bool]:
         with _planning():
-            work, saving = figures = prospects(graph := self.graph_at(shape), self._target)
+            work, saving = figures = estimate_work(graph := self.graph_at(shape), self._target)
             self._folded_seconds = folded_seconds(self._graph, self._target)
             is_noticeable = saving + self._folded_seconds * PER_SECOND >= NOTICEABLE_SAVING * work
             return self._new_choice(
@@ -203,12 +210,12 @@ class GraphPlans:
         seconds = (saving + LEAST_SAVING * work) / PER_SECOND / max(self._target.workers, 1)
         return runs * (seconds + self._folded_seconds) >= self.planning_seconds
 
-    def _prospects(self, shape: tuple[int, ...]) -> Sequence[int]:
-        """`prospects` by formulas, which a Session with one shape never has to make."""
+    def _estimated_work(self, shape: tuple[int, ...]) -> Sequence[int]:
+        """`estimate_work` by formulas, which a Session with one shape never has to make."""
         if self._estimator is None:
             measured = at_sizes(self._graph, self._traced, fixed=False)
             assert measured.sizes
-            figures = prospects(measured, self._target)
+            figures = estimate_work(measured, self._target)
             self._estimator = Evaluator(measured.sizes.fork(self._traced), figures)
         return self._estimator(shape) or (0, 0)
 

@@ -230,7 +230,7 @@ class _RunState:
         execute: Execute,
     ) -> None:
         self.values: list[int] = []
-        """Those of the free sizes: the inputs', and then the integers that the trace has read."""
+        """The values of the free sizes: the inputs', then the integers that the trace has read."""
         self.has_free_sizes = declared is not None
         if declared:
             masked, self.values = without_free_sizes(signature.specs, declared)

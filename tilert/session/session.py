@@ -41,7 +41,7 @@ from tilert.session.plans import GraphPlans, Placement
 from tilert.session.progress import ProgressTotal, Report, reporting
 from tilert.session.segments import LoopSegment, RunSignature, Segment, SegmentCache
 from tilert.session.settings import Settings, check_choice, check_timeout, folder_setting
-from tilert.session.shortcut import Shortcut, Step
+from tilert.session.shortcut import SegmentRun, Shortcut
 from tilert.session.strings import StringSegment, plan_segment
 from tilert.storage.chunked import Chunks
 from tilert.storage.guard import guarding
@@ -287,12 +287,12 @@ class Session:
         placement = Placement.USUAL if context.timeout is None else Placement.ISOLATED
         signature = RunSignature(specs, names, placement, has_files or _has_chunks(values))
         pending = dict(into or {})
-        steps: list[Step] | None = [] if is_plain and signature == segments.latest else None
-        segments.latest, execute = signature, partial(self._execute, context, pending, steps)
+        record: list[SegmentRun] | None = [] if is_plain and signature == segments.latest else None
+        segments.latest, execute = signature, partial(self._execute, context, pending, record)
         with guarding(values):
             arrays = segments.run(signature, values, execute, segments.model.declared_shapes)
-        if steps and not self._closed:
-            segments.shortcut = Shortcut.of(names, values, steps) or shortcut
+        if record and not self._closed:
+            segments.shortcut = Shortcut.of(names, values, record) or shortcut
         results = dict(zip(names, spelled_like(values, arrays), strict=True))
         # The outputs of a segment with strings are held whole, and are written only now.
         for name, destination in pending.items():
@@ -303,19 +303,19 @@ class Session:
         self,
         context: RunContext,
         pending: dict[str, Destination],
-        steps: list[Step] | None,
+        record: list[SegmentRun] | None,
         segment: Segment,
         sizes: list[int],
         inputs: list[Input],
     ) -> list[Any]:
         """Runs one segment. The destinations that it writes to are removed from `pending`.
 
-        It is added to `steps`, if those are being recorded.
+        The segment is appended to `record`, if there is one, from which a Shortcut is made.
         """
         compiled = segment.compiled
-        if steps is not None:
+        if record is not None:
             settled = compiled.settled(sizes) if isinstance(compiled, GraphPlans) else None
-            steps.append(Step(segment.inputs, inputs, segment.results, settled))
+            record.append(SegmentRun(segment.inputs, inputs, segment.results, settled))
         if context.timed_plans is None:
             refuse_stand_ins(segment.stand_ins)
         if isinstance(compiled, StringSegment):

@@ -18,7 +18,7 @@ MAX_PINNED_BYTES = 256
 """An input that earlier segments read is compared at every run, and so must be no larger."""
 
 
-class Step(NamedTuple):
+class SegmentRun(NamedTuple):
     """One segment as it has been run. Arrays are numbered as in `segments.py`."""
 
     numbers: Sequence[int]
@@ -34,9 +34,9 @@ class Shortcut:
     """The last segment's program, and what a run must have in common with an earlier one for it."""
 
     def __init__(
-        self, names: tuple[str, ...], values: Sequence[Array], steps: Sequence[Step]
+        self, names: tuple[str, ...], values: Sequence[Array], runs: Sequence[SegmentRun]
     ) -> None:
-        *earlier, (numbers, arrays, _, program) = steps
+        *earlier, (numbers, arrays, _, program) = runs
         assert program
         self.program, self._names, self._forms = program, names, _forms(values)
         self._pinned = [(n, values[n].tobytes()) for n in _pinned(earlier, len(values))]
@@ -46,17 +46,17 @@ class Shortcut:
 
     @classmethod
     def of(
-        cls, names: tuple[str, ...], values: Sequence[Any], steps: Sequence[Step]
+        cls, names: tuple[str, ...], values: Sequence[Any], runs: Sequence[SegmentRun]
     ) -> "Shortcut | None":
-        """The shortcut for runs like one that took these steps, if there can be one."""
-        if not all(x.program for x in steps) or any(x.dtype == TEXT for x in values):
+        """A shortcut that repeats a run of the model in these segments, if there can be one."""
+        if not all(x.program for x in runs) or any(x.dtype == TEXT for x in values):
             return None
-        computed = [x for n, x in zip(*steps[-1][:2], strict=True) if n >= len(values)]
-        kept = [*(values[n] for n in _pinned(steps[:-1], len(values))), *computed]
+        computed = [x for n, x in zip(*runs[-1][:2], strict=True) if n >= len(values)]
+        kept = [*(values[n] for n in _pinned(runs[:-1], len(values))), *computed]
         is_small = all(type(x) is np.ndarray and x.nbytes <= MAX_PINNED_BYTES for x in kept)
-        is_pure = not any(x.program and x.program.executable.has_custom_op for x in steps[:-1])
+        is_pure = not any(x.program and x.program.executable.has_custom_op for x in runs[:-1])
         is_plain = all(type(x) is np.ndarray for x in values)
-        return cls(names, values, steps) if is_small and is_pure and is_plain else None
+        return cls(names, values, runs) if is_small and is_pure and is_plain else None
 
     def inputs(self, names: tuple[str, ...], values: Sequence[Any]) -> list[Array] | None:
         """The program's inputs for a run that asks for `names`. None if it does not serve that."""
@@ -72,6 +72,6 @@ def _forms(values: Sequence[Any]) -> list[object]:
     return [(type(x), x.shape, x.dtype) for x in values]
 
 
-def _pinned(steps: Sequence[Step], inputs: int) -> set[int]:
-    """The run's inputs that these steps depend on."""
-    return {n for step in steps for n in (*step.numbers, *step.read) if n < inputs}
+def _pinned(runs: Sequence[SegmentRun], inputs: int) -> set[int]:
+    """The positions of the model's inputs that these segments depend on."""
+    return {n for run in runs for n in (*run.numbers, *run.read) if n < inputs}

@@ -9,7 +9,7 @@ from tilert.sizes.size import Size, as_size
 
 @dataclass(frozen=True, eq=False)
 class FreeRange:
-    """It stands wherever a `range` does, as a Size does for an int. `len` pins it; see `length`."""
+    """A `range` of Sizes. `len` pins its count, while `length` leaves that free."""
 
     start: int
     count: int

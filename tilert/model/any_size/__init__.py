@@ -10,7 +10,7 @@ its twin there (`retrace.py`). A number in the file is then one of three things:
 | clearly a size | the end of a crop that cut nothing | changed to follow that size |
 | perhaps a size | the end of a crop that cut off half | refused, with the node's name |
 
-Words: a number is *stored* if it does not come from the shape of a tensor at run time. An axis is
+A number is *stored* if it does not come from the shape of a tensor at run time. An axis is
 *freed* if it follows an axis of an input whose size is not the declared one.
 
 Importers pass the numbers of a Reshape, Slice, Pad or Resize through the functions here, which

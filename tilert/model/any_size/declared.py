@@ -30,7 +30,7 @@ class NodeKeys:
 
 
 class DeclaredTrace:
-    """It observes that trace. It ends early where a shape depends on data."""
+    """The Observer of the trace at the declared sizes, which ends where a shape depends on data."""
 
     def __init__(self) -> None:
         self.nodes: dict[NodeKey, Node] = {}
@@ -73,7 +73,7 @@ class DeclaredTrace:
 
     @cached_property
     def alike(self) -> "EqualSizes":
-        """The same, if a Resize that changes nothing at the declared size never does."""
+        """As `joined`, if a Resize that changes nothing at the declared size never does."""
         return EqualSizes(self._values, {})
 
     @cached_property

@@ -26,7 +26,7 @@ Factors: TypeAlias = list[Factor]
 
 
 class Lineage:
-    """It works from footprints, and only as far as it is asked."""
+    """Finds the Roots of a tensor's axes on demand, by following footprints from the inputs."""
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         self._axes: dict[Value, list[Factors]] = {

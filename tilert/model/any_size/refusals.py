@@ -22,11 +22,12 @@ INDEXING = ("gather", "scatter", "gridsample")
 """The start of the names of operators whose second input says which cells to read or write."""
 STRETCHING = ("expand", "broadcastto", "tile")
 GIVEN_A_SHAPE = {"affinegrid": 1, "centercroppad": 1, "col2im": 1, "maxunpool": 2}
-"""The input that holds the output's size."""
+"""For operators that are told their output's size, the position of the input that holds it."""
 NOISE_OF_A_SHAPE = ("randomnormal", "randomuniform", "randomstandardnormal")
 WITH_INTEGER_BIAS = ("conv", "fullyconnected", "gemm")
+"""Parts of the names of operators whose quantised bias might be mistaken for stored lengths."""
 CONTROL_FLOW = ("if", "loop", "scan", "while", "call")
-"""The nodes inside them are checked one by one."""
+"""Operators that are not checked themselves, since the nodes inside them are."""
 LARGEST_COFACTOR = 1024
 """A divisor may be a count of pixels times one of channels, up to this many."""
 SMALLEST_AREA = 256
@@ -77,7 +78,7 @@ class Refusals:
             self._counts[y] = {count for count in counts if count > 2 * SMALL_COUNT}
 
     def _check_factor(self, trace: Retrace, node: Node, twin: Node) -> None:
-        """As where a sum over all pixels, or a Gram matrix, is divided by their number."""
+        """Refuses a stored count of pixels, by which a sum or a Gram matrix is divided."""
         for number, x, was in zip(node.inputs, node.inputs[::-1], twin.inputs[::-1], strict=True):
             if not (trace.is_stored(number) and number.spec.size == 1 and x.constant is None):
                 continue
@@ -207,7 +208,7 @@ def _check_pieces(trace: Retrace, node: Node, twin: Node) -> None:
 
 
 def _check_lengths(trace: Retrace, node: Node, twin: Node) -> None:
-    """Such as the K of a TopK that sorts, or the lengths of the sequences of an LSTM."""
+    """Refuses a stored integer that was an input's size, as the K of a TopK that sorts is."""
     pairs = zip(node.inputs, twin.inputs, strict=True)
     stale = {was for x, y in pairs for n, was in zip(x.shape, y.shape, strict=True) if n != was}
     for x in filter(trace.is_stored, node.inputs) if stale else ():
@@ -218,6 +219,6 @@ def _check_lengths(trace: Retrace, node: Node, twin: Node) -> None:
 
 
 def _values(node: Node) -> list[Value]:
-    """Those that the node was lowered to, in order."""
+    """The computed values that the node was lowered to, in order."""
     given = set(node.inputs)
     return [x for x in ancestors(node.outputs, given) if x not in given and x.constant is None]

@@ -35,7 +35,7 @@ def reshape(trace: Retrace, x: Value, sizes: Sequence[int], is_stored: Sequence[
 
 
 class _Refit:
-    """Works out `sizes`. Names with `was` are of the declared trace."""
+    """Works out a Reshape's new `sizes`. A name with `was` belongs to the declared trace."""
 
     def __init__(
         self,

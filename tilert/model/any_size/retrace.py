@@ -24,14 +24,14 @@ class Checks(Protocol):
     """What looks at each finished node. See `refusals.py`."""
 
     def check(self, trace: "Retrace", node: Node, twin: Node) -> None:
-        """For a node that no rule has seen to."""
+        """Is called for each node that has a twin, unless a rule has asked for that twin."""
 
     def pass_on(self, node: Node) -> None:
-        """For every node."""
+        """Is called for every node, after `check`."""
 
 
 class Retrace:
-    """It observes a trace, and holds each node against its twin in the declared trace."""
+    """The Observer of a trace at other sizes. It compares each node with its declared twin."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Retrace:
         self._open.pop()
 
     def twin(self) -> Node | None:
-        """That of the node being traced, for a rule that sees to it.
+        """The twin of the node being traced. The caller takes the node over from `refusals.py`.
 
         There is none beyond a shape that depends on data, or in a branch that was not taken.
         """
@@ -95,7 +95,7 @@ class Retrace:
         return self.lineage.roots(x, axis) & self._changed
 
     def is_freed(self, x: Value, axis: int) -> bool:
-        """Its size may still be the declared one, as 63 and 64 rows both halve to 32."""
+        """A freed axis may still have its declared size, as 63 and 64 rows both halve to 32."""
         was = self._twins.get(x, x).shape[axis]
         return was != x.shape[axis] or bool(self.freed_roots(x, axis))
 

@@ -27,7 +27,7 @@ class Operands(NamedTuple):
     dot: Dot = FMA
     x_zero: Value | None = None
     w_zero: Value | None = None
-    """It is int32, and has the rank of the weights."""
+    """The weights' zero points, as int32 and with the weights' rank."""
 
     @property
     def fill(self) -> Value:
