@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.hosts.programs import environment, have_ended, printed, source, start
+from tests.releases import needs
 
 ONCE = "print(works(tilert.Session(g, workers=1)))"
 
@@ -207,6 +208,7 @@ def test_a_program_s_own_defaults_do_no_harm(tmp_path):
     worker.kill()
     print(works(session))
     """
+    needs(threadpoolctl="3.8")  # Earlier ones print a traceback when the current folder is gone.
     (folder := tmp_path / "doomed").mkdir()
     assert printed("-c", source(text), cwd=folder) == "True"
 
