@@ -8,6 +8,7 @@ import pytest
 
 from tests.formats.onnx.models import parse
 from tests.formats.tflite.files import Operator, Tensor, options
+from tests.releases import needs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -47,6 +48,8 @@ def tflite_file(cells):
 
 @pytest.mark.parametrize("file_of", [onnx_file, tflite_file])
 def test_a_large_weight_is_held_once(file_of, tmp_path):
+    if file_of is onnx_file:
+        needs(protobuf="7.37")  # Releases 4 and 5 copy a mapped file to parse it.
     cells = np.random.default_rng(0).integers(-127, 128, (12288, 2048), np.int8)
     (small := tmp_path / "small").write_bytes(file_of(cells[:192]))
     (large := tmp_path / "large").write_bytes(file_of(cells))

@@ -10,6 +10,7 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as real_state
 
 from tests.ort.both import RELU, X, onnx_bytes
+from tests.releases import needs
 from tilert import InputError, MemoryLimitError, ModelError, TilertError, UnsupportedError, ort
 from tilert.ort.capi import onnxruntime_pybind11_state as state
 from tilert.ort.exceptions import also
@@ -78,6 +79,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_raises_both_classes_and_can_be_pickled(fault):
+    if fault in ("None for an input", "shapes that do not agree"):
+        needs(onnxruntime="1.32")
     program, own = FAULTS[fault]
     with pytest.raises(Exception) as theirs:  # noqa: PT011
         program(onnxruntime)

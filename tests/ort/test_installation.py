@@ -6,6 +6,7 @@ import pytest
 
 from tests.hosts.programs import printed
 from tests.ort.both import onnx_bytes
+from tests.releases import needs
 from tilert.ort.__main__ import main
 
 WITHOUT_THE_REAL_PACKAGE = """
@@ -78,6 +79,7 @@ def test_after_the_real_package_it_takes_over_and_warns():
 
 
 def test_the_real_packages_tools_still_work(tmp_path):
+    needs(onnxruntime="1.32")  # The tools of older releases import SymPy.
     model = onnx_bytes(
         "(float[1, 2] x) => (float[1, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }"
     )
