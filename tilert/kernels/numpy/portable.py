@@ -55,9 +55,13 @@ def _multiply_block(a: Array, b: Array, out: Array) -> None:
     is_doubtful = np.ones(out.shape, bool)
     if sums.dtype == FLOAT32:
         # In any order, a float64 sum of n exact terms errs by at most n * 2**-53 of their sizes.
-        estimate, margin = a @ b, np.abs(a) @ np.abs(b) * ((depth + 1) * 2.0**-52)
-        sums[...] = estimate - margin
-        is_doubtful = sums != (estimate + margin).astype(FLOAT32)
+        margin = np.abs(a) @ np.abs(b) * ((depth + 1) * 2.0**-52)
+        estimate = a @ b
+        # Both ends are found in place, so that only two arrays of float64 exist at once.
+        np.subtract(estimate, margin, out=sums)
+        estimate += margin
+        del margin
+        is_doubtful = sums != estimate.astype(FLOAT32)
     rows, columns = (
         np.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2))
     )
@@ -65,9 +69,8 @@ def _multiply_block(a: Array, b: Array, out: Array) -> None:
     for start in range(0, len(doubtful), step):
         *batch, row, column = places = np.unravel_index(doubtful[start : start + step], out.shape)
         sums[places] = _ordered_sums(rows[*batch, row] * columns[*batch, column])
-    out[...] = (
-        sums + 0
-    )  # This turns -0 into 0, since the comparison above does not tell them apart.
+    # Adding 0 turns -0 into 0, since the comparison above does not tell them apart.
+    out[...] = sums + 0
 
 
 def _ordered_sums(terms: Array) -> Array:
