@@ -5,6 +5,7 @@ worker to claim tiles. Whoever finishes the last tile answers FINISHED. A repeat
 those last two messages. They are bare numbers, which take one system call and no pickling.
 """
 
+import errno
 import os
 import pickle
 import selectors
@@ -13,6 +14,7 @@ import struct
 import sys
 import time
 from functools import cached_property, partial
+from math import inf
 from typing import Any, NamedTuple
 
 from tilert.runtime.program import PickledProgram
@@ -20,6 +22,8 @@ from tilert.runtime.program import PickledProgram
 HEADER = struct.Struct("<q")
 """The first 8 bytes of a message: the length of the pickle that follows, or a bare number
 negated."""
+RETRY_SECONDS = 1e-3
+"""The pause before another attempt to send a descriptor, in which the worker may make room."""
 
 _FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 """The flags for sending. They suppress SIGPIPE, so that a dead worker cannot end a calling program
@@ -33,6 +37,8 @@ class Attach(NamedTuple):
     name: str
     nbytes: int
     writable: bool
+    path: str | None = None
+    """That of a user's file. A worker opens it on Windows, where no descriptor can be sent."""
 
 
 class Forget(NamedTuple):
@@ -145,7 +151,17 @@ class Channel:
         self.socket.sendall(encoded, _FLAGS)
         if sys.platform != "win32" and descriptor is not None:
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))
-            self.socket.sendmsg([b"\0"], [rights], _FLAGS)
+            deadline = time.monotonic() + (self.socket.gettimeout() or inf)
+            while time.monotonic() < deadline:
+                try:
+                    self.socket.sendmsg([b"\0"], [rights], _FLAGS)
+                    return
+                except OSError as error:
+                    # With too little room in the socket for a descriptor, macOS does not wait.
+                    if error.errno != errno.EMSGSIZE:
+                        raise
+                time.sleep(RETRY_SECONDS)
+            raise TimeoutError
 
     def poll(self, seconds: float) -> None:
         """Stays awake until a message comes, for at most `seconds`, giving way to other work."""

@@ -19,6 +19,8 @@ from tilert.pool import channel
 from tilert.pool.interpreter import find_interpreter
 from tilert.runtime.locks import STARTING_WORKERS
 
+WORKER_PROGRAM = "-m", "tilert.pool.worker"
+"""The arguments that tell Python what a worker runs."""
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -124,7 +126,7 @@ def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
     python = find_interpreter()
     paths = os.pathsep.join(import_paths())
     environment = {**KEEP_HEAP, **os.environ, **ONE_THREAD, "PYTHONPATH": paths}
-    arguments = ["-P", "-m", "tilert.pool.worker", str(connection.fileno())]
+    arguments = ["-P", *WORKER_PROGRAM, str(connection.fileno())]
     popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
     launch = partial(popen, bufsize=0, stdin=subprocess.PIPE, env=environment)
     if sys.platform == "win32":

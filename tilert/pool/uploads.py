@@ -9,7 +9,7 @@ from tilert.pool.group import WorkerGroup
 from tilert.pool.process import Worker, import_paths
 from tilert.runtime.context import RunContext
 from tilert.runtime.program import Executable
-from tilert.runtime.user_files import Shared
+from tilert.runtime.user_files import Shared, UserFile
 
 _programs: WeakValueDictionary[int, Executable] = WeakValueDictionary()
 _blocks: WeakValueDictionary[str, Shared] = WeakValueDictionary()
@@ -44,7 +44,8 @@ class Uploads:
         self.prune(context)
         for worker in workers:
             for block in (block for name, block in blocks.items() if name not in worker.blocks):
-                attach = channel.Attach(block.name, block.nbytes, block.writable)
+                path = str(block.path) if isinstance(block, UserFile) else None
+                attach = channel.Attach(block.name, block.nbytes, block.writable, path)
                 with block.shared() as descriptor:
                     self._group.send(worker, channel.encode(attach), context, descriptor)
                 worker.blocks.add(block.name)

@@ -10,22 +10,35 @@ import sys
 import threading
 from contextlib import suppress
 
+WT_EXECUTEONLYONCE = 8
+"""Windows' flag for a wait that ends with its first callback."""
+
 
 def exit_with_caller() -> None:
     """Starts to watch the pipe, and puts the null device in its place as standard input."""
     pipe, nothing = os.dup(0), os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
-    _exit_on_signal(pipe)
+    _exit_without_python(pipe)
     threading.Thread(target=_exit_at_end_of_file, args=(pipe,), daemon=True).start()
 
 
-def _exit_on_signal(pipe: int) -> None:
-    """Has the system send SIGIO when the pipe closes.
+def _exit_without_python(pipe: int) -> None:
+    """Has the system call its own exit function, which works even while a kernel holds the GIL.
 
-    The handler is C's `_exit` itself, so it works even while a kernel holds the GIL.
+    That function is the handler of SIGIO, which comes when the pipe closes. On Windows it is the
+    callback of a wait for the caller's process.
     """
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        from _winapi import INFINITE, SYNCHRONIZE, OpenProcess
+
+        kernel32, wait = ctypes.windll.kernel32, ctypes.byref(ctypes.c_void_p())
+        with suppress(OSError):
+            caller = ctypes.c_void_p(OpenProcess(SYNCHRONIZE, False, os.getppid()))
+            kernel32.RegisterWaitForSingleObject(
+                wait, caller, kernel32.ExitProcess, None, INFINITE, WT_EXECUTEONLYONCE
+            )
+    else:
         import fcntl
 
         libc = ctypes.CDLL(None)

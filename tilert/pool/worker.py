@@ -19,6 +19,7 @@ from tilert.runtime.driver import TileState
 from tilert.runtime.executor import Executor, TileFailure, Timing
 from tilert.runtime.memory import MemoryBlock, private_bytes
 from tilert.scheduler.plan import ARENA
+from tilert.storage.mapping import open_movable
 
 MIN_AWAKE, MAX_AWAKE = 1e-3, 20e-3
 """After a run, a worker stays awake for as many seconds as the run took, within these bounds. The
@@ -69,8 +70,10 @@ class WorkerLoop:
                 self._channel.send(channel.FINISHED)
             case channel.Bind():
                 self._bind(message)
-            case channel.Attach(name, nbytes, writable):
+            case channel.Attach(name, nbytes, writable, path):
                 descriptor = self._channel.receive_descriptor()
+                if descriptor is None and path:
+                    descriptor = open_movable(path, os.O_RDWR if writable else os.O_RDONLY)
                 self._blocks[name] = MemoryBlock(nbytes, descriptor, name, writable)
                 self._blocks[name].close_descriptor()
             case channel.Load(program, pickled, paths):

@@ -14,6 +14,7 @@ from tilert.errors import InputError
 from tilert.region import Array
 from tilert.runtime.memory import MemoryBlock, new_name
 from tilert.storage.faults import failing_to
+from tilert.storage.mapping import Mapping
 from tilert.storage.stamps import Stamp
 
 
@@ -54,15 +55,25 @@ def file_behind(array: Array, *, writable: bool) -> UserFile | None:
         base = base.base if isinstance(base, np.ndarray) else base.obj
     if not isinstance(base, mmap.mmap):
         return None
+    for path, inode, first in _places(base, array):
+        with suppress(OSError, ValueError):  # The file may be gone.
+            file = UserFile(path, inode, first, first + array.nbytes, writable, new_name())
+            with file.shared():
+                return file
+    return None
+
+
+def _places(mapping: mmap.mmap, array: Array) -> Iterator[tuple[Path, int, int]]:
+    """Where an array may lie: the path of a file, its inode, and the array's offset in it.
+
+    This package's own mappings know their file. Only Linux lists those that a program has made.
+    """
     address = array.ctypes.data
-    # Only Linux lists a process's mappings, and the file may be gone.
+    if isinstance(mapping, Mapping) and mapping.origin:
+        yield *mapping.origin, address - np.frombuffer(mapping, np.uint8).ctypes.data
     with suppress(OSError, ValueError):
         for line in Path("/proc/self/maps").read_bytes().splitlines():
             span, mode, offset, _, inode, *path = line.split(maxsplit=5)
             start, stop = (int(edge, 16) for edge in span.split(b"-"))
             if start <= address and address + array.nbytes <= stop and mode.endswith(b"s") and path:
-                first = int(offset, 16) + address - start
-                found = Path(os.fsdecode(path[0])), int(inode), first, first + array.nbytes
-                with (file := UserFile(*found, writable, new_name())).shared():
-                    return file
-    return None
+                yield Path(os.fsdecode(path[0])), int(inode), int(offset, 16) + address - start

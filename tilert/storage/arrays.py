@@ -1,8 +1,5 @@
 """NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
-import errno
-import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -22,6 +19,7 @@ from tilert.storage.format import Format, FormatWriter
 from tilert.storage.mapping import map_array
 from tilert.storage.metadata import Described
 from tilert.storage.piecewise import Pieces, Sink, Source, boxes
+from tilert.storage.space import claim
 
 _WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
 
@@ -109,15 +107,8 @@ class NpyWriter(FormatWriter):
         dtype = saved_type(dtype)
         with self.hidden.open("xb") as file:
             _write_header(file, shape, dtype)
-            start, nbytes = file.tell(), prod(shape) * dtype.itemsize
-            try:
-                if nbytes > shutil.disk_usage(self.hidden).free:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                file.truncate(start + nbytes)
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, start + nbytes)
-            except OSError as error:
-                raise InputError(f"{error.strerror}; it takes {start + nbytes:,} bytes") from error
+            start = file.tell()
+        claim(self.hidden, start + prod(shape) * dtype.itemsize)
         return map_array(self.hidden, dtype, start, shape, writable=True)
 
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -30,25 +31,33 @@ class Replacement:
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, self.hidden)
         if self._target.is_dir():
-            uninterrupted(self._swap_folders)
-        else:
+            uninterrupted(self._swap)
+            return
+        try:
             self.hidden.replace(self._target)
+        except PermissionError:
+            if sys.platform != "win32" or not os.access(self._target, os.W_OK):
+                raise
+            uninterrupted(self._swap)  # Windows replaces no mapped file, but lets it move aside.
 
     def discard(self) -> None:
         """Removes the hidden file. After `publish` there is none."""
         if self.hidden.is_dir():
             uninterrupted(self._remove_folder)
         else:
-            self.hidden.unlink(missing_ok=True)
+            remove_file(self.hidden)
 
-    def _swap_folders(self) -> None:
+    def _swap(self) -> None:
         old = self._target.rename(self._beside())
         try:
             self.hidden.rename(self._target)
         except OSError:
             old.rename(self._target)
             raise
-        shutil.rmtree(old, ignore_errors=True)
+        if old.is_dir():
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            remove_file(old)
 
     def _remove_folder(self) -> None:
         with suppress(OSError):  # It is moved first, so that other writers see it go all at once.
@@ -56,6 +65,16 @@ class Replacement:
 
     def _beside(self) -> Path:
         return self._target.with_name(f".tilert-{secrets.token_hex(8)}.part")
+
+
+def remove_file(path: Path) -> None:
+    """Removes a file if it is there. On Windows, a mapped one goes once it is no longer mapped."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+        os.close(os.open(path, os.O_RDONLY | os.O_TEMPORARY))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Whatever goes wrong with a file becomes an InputError or a warning that names it."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ def failing_to(verb: str, place: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileNotFoundError) and error.errno:  # Windows has several wordings.
+            cause = os.strerror(error.errno)
         is_explained = isinstance(error, InputError | MemoryError) or getattr(error, "errno", None)
         if verb == "read" and not is_explained:
             cause = f"the file is damaged or cut off ({cause})"

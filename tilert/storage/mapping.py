@@ -23,13 +23,17 @@ MAP_FIXED = 0x10
 """The flag that replaces whatever is mapped at an address. The module `mmap` does not name it."""
 ANONYMOUS = -1
 """The descriptor that stands for zeroed memory."""
+FILE_SHARE_ALL = 7
+"""Windows' flags that let others read, write and delete an open file."""
 
 
 class Mapping(mmap.mmap):
-    """A mapping that can remember the state of its file."""
+    """A mapping that can remember its file, and the state of that."""
 
     stamp: Stamp | None = None
     """The stamp of an input file when it was opened. A run fails if the file no longer has it."""
+    origin: tuple[Path, int] | None = None
+    """The path and the inode of an array's file, by which workers can map it too."""
 
 
 def map_file(descriptor: int, nbytes: int, *, writable: bool) -> Mapping:
@@ -37,7 +41,7 @@ def map_file(descriptor: int, nbytes: int, *, writable: bool) -> Mapping:
     access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
     if os.fstat(descriptor).st_size < nbytes:
         raise ValueError(f"the file has fewer than {nbytes:,} bytes")
-    if sys.platform == "win32":  # handles are plentiful there
+    if sys.platform == "win32":  # Handles are plentiful there.
         return Mapping(descriptor, nbytes, access=access)
     try:
         mapping = Mapping(ANONYMOUS, nbytes, access=access)
@@ -71,10 +75,11 @@ def map_array(
     writable: bool = False,
 ) -> Array:
     """Like `numpy.memmap`, for the array that starts `offset` bytes into a file."""
-    with path.open("r+b" if writable else "rb") as file:
+    with open(path, "r+b" if writable else "rb", opener=open_movable) as file:
         mapping = map_file(file.fileno(), offset + prod(shape) * dtype.itemsize, writable=writable)
+        mapping.origin = path.resolve(), Stamp.of(file.fileno()).inode
     array: Any = np.ndarray.__new__(np.memmap, shape, dtype, mapping, offset, order=order)
-    array._mmap, array.filename = mapping, path.resolve()
+    array._mmap, array.filename = mapping, mapping.origin[0]
     array.offset, array.mode = offset, "r+" if writable else "r"
     return array  # type: ignore[no-any-return]
 
@@ -84,6 +89,28 @@ def memmap_of(array: Any) -> "np.memmap[Any, Any] | None":
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
+
+
+def open_movable(path: str, flags: int) -> int:
+    """Opens a file so that it can still be renamed or deleted, which Windows allows only if asked.
+
+    There a mapping keeps its file open, and an output is still mapped when it gets its name.
+    """
+    descriptor = os.open(path, flags)
+    if sys.platform == "win32":
+        import msvcrt
+        from _winapi import GENERIC_READ, GENERIC_WRITE
+
+        reopen = ctypes.WinDLL("kernel32", use_last_error=True).ReOpenFile
+        reopen.argtypes = ctypes.c_void_p, *[ctypes.c_uint32] * 3
+        reopen.restype = ctypes.c_ssize_t
+        access = GENERIC_READ | (GENERIC_WRITE if flags & os.O_RDWR else 0)
+        handle = reopen(msvcrt.get_osfhandle(descriptor), access, FILE_SHARE_ALL, 0)
+        os.close(descriptor)
+        if handle == -1:
+            raise ctypes.WinError(ctypes.get_last_error())
+        return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+    return descriptor
 
 
 @cache

@@ -9,7 +9,7 @@ from tilert.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, kind, type_name
 from tilert.errors import InputError
 from tilert.region import Shape
 from tilert.storage.arrays import saved_type
-from tilert.storage.atomic import Replacement
+from tilert.storage.atomic import Replacement, remove_file
 from tilert.storage.chunked import ChunkSink
 from tilert.storage.format import FormatWriter
 from tilert.storage.metadata import Metadata
@@ -67,11 +67,11 @@ class NiftiWriter(FormatWriter):
             with self._plain.open("rb") as plain, self.hidden.open("xb") as file:
                 with gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0) as compressed:
                     shutil.copyfileobj(plain, compressed, 1 << 20)
-            self._plain.unlink()
+            remove_file(self._plain)
         super().finish()
 
     def discard(self) -> None:
-        self._plain.unlink(missing_ok=True)
+        remove_file(self._plain)
         super().discard()
 
     def _header(self, shape: Shape, dtype: DType) -> Any:
