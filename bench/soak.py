@@ -23,6 +23,10 @@ import tilert
 from bench.command import some_of
 from tilert.pool.pool import POOL
 
+KILL = getattr(signal, "SIGKILL", 9)
+"""For `os.kill`. Windows has no such signal: it ends the process with this as its exit code."""
+KILLED = "exited with code 9" if sys.platform == "win32" else "killed by SIGKILL"
+"""How an error describes a worker that got KILL."""
 HANG_SECONDS = 240
 KILL_SECONDS = 0.3
 """The longest pause between two kills. A worker takes about as long to start."""
@@ -47,7 +51,8 @@ class Footprint(NamedTuple):
         gc.collect()
         family = [psutil.Process(), *psutil.Process().children()]
         memory = sum(process.memory_info().rss for process in family)
-        return cls(memory, sum(process.num_fds() for process in family), len(family))
+        count = psutil.Process.num_handles if psutil.WINDOWS else psutil.Process.num_fds
+        return cls(memory, sum(map(count, family)), len(family))
 
     def __str__(self) -> str:
         return (
@@ -84,8 +89,8 @@ def kills(runs: int = 500) -> Verdict:
             nonlocal killed, in_runs
             for delay in delays:
                 time.sleep(delay)
-                with suppress(IndexError, ProcessLookupError):
-                    os.kill(random.choice(POOL.pids), signal.SIGKILL)
+                with suppress(IndexError, OSError):
+                    os.kill(random.choice(POOL.pids), KILL)
                     killed, in_runs = killed + 1, in_runs + running.is_set()
 
         for run in range(runs):
@@ -127,7 +132,7 @@ def server(kills: int = 2000, threads: int = 8) -> Verdict:
                 y = sessions[model].run(images[shape], timeout=random.choice([None, HANG_SECONDS]))
                 seen["right" if y[0].tobytes() == expected[model][shape] else "wrong"] += 1
             except tilert.WorkerError as error:
-                seen["given up" if "SIGKILL" in str(error) else "wrong"] += 1
+                seen["given up" if KILLED in str(error) else "wrong"] += 1
         return seen
 
     def phase(count: int) -> Footprint:
@@ -138,8 +143,8 @@ def server(kills: int = 2000, threads: int = 8) -> Verdict:
                 time.sleep(random.uniform(0, KILL_SECONDS))
                 # Most victims have got to work, or else few runs would ever end.
                 victims = [x for x in POOL.workers if x.binding or random.random() < 0.05]
-                with suppress(IndexError, ProcessLookupError):
-                    os.kill(random.choice(victims).process.pid, signal.SIGKILL)
+                with suppress(IndexError, OSError):
+                    os.kill(random.choice(victims).process.pid, KILL)
                     count -= 1
         finally:
             is_over.set()

@@ -9,6 +9,7 @@ from tilert.session import plans as session_plans
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", max_examples=40, derandomize=True, **_COMMON)
+settings.register_profile("brief", max_examples=12, derandomize=True, **_COMMON)
 settings.register_profile("thorough", max_examples=1000, derandomize=False, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tilert.scheduler.plan import ARENA, FIRST_PORT, SCRATCH
 POISON = 0xFF
 """As a float of any width, NaN."""
 GUARD_BYTES = 256
+PAGE_NOACCESS = 1
 
 
 def fenced(nbytes):
@@ -20,7 +22,11 @@ def fenced(nbytes):
     size = round_up(GUARD_BYTES + nbytes, mmap.PAGESIZE)
     pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
     fence = ctypes.c_void_p(pages.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(fence, mmap.PAGESIZE, PAGE_NOACCESS, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
     memory = pages[size - nbytes - GUARD_BYTES : size]
     memory[:] = POISON
     return memory

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.systems import needs_proc
 from tilert import host
 from tilert.host import available_memory, usable_cores
 
@@ -100,6 +101,7 @@ def test_available_memory_follows_the_cgroup_limit(group, files, free, tmp_path,
         ("2:memory:/elsewhere", "/docker/1 /cg/m ro - cgroup none rw,memory", "cg/m"),
     ],
 )
+@needs_proc
 def test_a_cgroup_is_found_wherever_it_is_mounted(group, mount, file, tmp_path):
     files = {
         "proc/self/cgroup": f"{group}\n",
@@ -109,6 +111,7 @@ def test_a_cgroup_is_found_wherever_it_is_mounted(group, mount, file, tmp_path):
     assert available_memory(fake_root(tmp_path, files)) == 123
 
 
+@needs_proc
 def test_a_temporary_folder_in_memory_is_passed_over_even_with_a_space_in_its_name(
     tmp_path, monkeypatch
 ):

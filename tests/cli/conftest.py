@@ -6,6 +6,7 @@ import onnx.parser
 import pytest
 from PIL import Image
 
+from tests.systems import release_mappings
 from tilert.cli import main
 
 
@@ -29,6 +30,9 @@ def tilert(capsys):
             main([*line.split(), *map(str, more)])
         outcome = Outcome(exited.value.code, *capsys.readouterr())
         assert outcome.code == code, outcome
+        if code:
+            del exited
+            release_mappings()
         return outcome
 
     return call

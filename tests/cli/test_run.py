@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.cli.runs import FIRST, LAST, RUN, assert_wrote
+from tests.systems import IS_WINDOWS
 
 TWO = "(float[3] a, float[3] b) => (float[3] sum, float[3] twice)"
 TWO_BODY = "sum = Add(a, b) inner = Sub(a, b) twice = Add(inner, inner)"
@@ -34,7 +35,7 @@ def test_without_a_destination_the_range_is_printed(tilert, model):
 def test_labels_name_the_best_classes(tilert, model):
     model("(float[1,3] x) => (float[1,3] y)")
     np.save("x.npy", [0.25, -1, 0.5])
-    Path("labels.txt").write_text("[red]\nb\r\nc\x1b\n")
+    Path("labels.txt").write_bytes(b"[red]\nb\r\nc\x1b\n")
     lines = tilert(f"{RUN} x.npy --labels labels.txt --top 2").out.splitlines()
     assert [line.split()[:2] for line in lines] == [["c\\x1b", "0.500000"], ["[red]", "0.250000"]]
 
@@ -87,10 +88,11 @@ def test_a_folder_runs_file_by_file_and_skips_bad_ones(tilert, model, pixels):
         "photo.png",
     ]
     np.testing.assert_array_equal(Image.open("out/a.bmp.png"), pixels[:5, :, [0, 0, 0]])
-    assert "skipped: cannot read in/b.png" in outcome.err
-    assert "passed over in/notes.txt: of no known format" in outcome.err
+    assert f"skipped: cannot read {Path('in/b.png')}" in outcome.err
+    assert f"passed over {Path('in/notes.txt')}: of no known format" in outcome.err
     assert "ran 3 of 4 files" in outcome.err
-    assert "in/a.png:\ny: float32 (1, 3, 6, 8)" in tilert(f"{RUN} in/a.png photo.png").out
+    out = tilert(f"{RUN} in/a.png photo.png").out
+    assert f"{Path('in/a.png')}:\ny: float32 (1, 3, 6, 8)" in out
 
 
 def test_a_failed_run_leaves_an_existing_output_as_it_was(tilert, model):
@@ -139,7 +141,7 @@ def test_a_tile_that_fails_gives_exit_code_1(tilert, model, pixels, monkeypatch)
         ("run photo.png model.onnx", "it is a PNG image"),
         (RUN, 'input "x" is missing'),
         (f"{RUN} missing.png", "cannot read missing.png: No such file"),
-        (f"{RUN} {'x' * 300}.png", "too long"),
+        (f"{RUN} {'x' * 300}.png", "cannot read xxx" if IS_WINDOWS else "too long"),
         (f"{RUN} z=photo.png", 'no input "z"'),
         (f"{RUN} photo.png --workers -1", "--workers"),
         (f"{RUN} photo.png --workers 99999", "workers must be"),

@@ -7,13 +7,16 @@ import psutil
 import pytest
 
 from tests.hosts.programs import environment, have_ended, printed, source, start
+from tests.systems import needs_proc, needs_signals
 
 STUCK = """
     import ctypes, numpy as np
     def stuck(x):
         if x.max() > 5:
             os.write(1, b"stuck\\n")
-            ctypes.PyDLL(None).sleep(600)  # with the GIL held
+            if sys.platform == "win32":
+                ctypes.PyDLL("kernel32").Sleep(600_000)  # PyDLL keeps the GIL.
+            ctypes.PyDLL(None).sleep(600)
         return x
     g = tilert.Graph()
     g.output(g.apply(tilert.custom_op(stuck), g.input("x", (2,)) + 1))
@@ -30,6 +33,7 @@ def test_workers_end_with_a_killed_caller_even_in_a_kernel_that_holds_the_gil():
         assert have_ended(workers)
 
 
+@needs_signals
 def test_ctrl_c_reaches_the_caller_alone_and_the_session_runs_again():
     text = """
     import signal
@@ -45,6 +49,7 @@ def test_ctrl_c_reaches_the_caller_alone_and_the_session_runs_again():
         assert caller.communicate(timeout=60) == ("True\n", "")
 
 
+@needs_signals
 def test_an_interrupt_at_any_moment_leaves_the_session_fit():
     text = """
     import random, signal
@@ -79,6 +84,7 @@ def test_nothing_is_printed_at_exit(ending):
     assert printed("-c", source(text), env=strict) == "True"
 
 
+@needs_proc
 def test_no_file_has_a_name_even_in_the_middle_of_a_run_that_spills(tmp_path):
     text = """
     import numpy as np

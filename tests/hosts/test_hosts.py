@@ -9,6 +9,7 @@ import pytest
 
 from tests.hosts.programs import environment, have_ended, printed, source, start
 from tests.releases import needs
+from tests.systems import needs_fork, needs_proc, needs_shell, needs_signals
 
 ONCE = "print(works(tilert.Session(g, workers=1)))"
 
@@ -18,6 +19,7 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
     assert printed(tmp_path / "script.py") == "True"
 
 
+@needs_fork
 def test_a_daemonic_process_takes_a_pickled_session():
     text = """
     import multiprocessing, pickle
@@ -30,6 +32,7 @@ def test_a_daemonic_process_takes_a_pickled_session():
     assert printed("-W", "ignore::DeprecationWarning", "-c", source(text)) == "True"
 
 
+@needs_fork
 def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     text = """
     import signal, threading, time
@@ -110,6 +113,7 @@ def test_a_jupyter_kernel_can_be_interrupted_and_leaves_no_workers(tmp_path):
     assert have_ended(workers)
 
 
+@needs_fork
 def test_gunicorn_serves_a_preloaded_session(tmp_path):
     text = """
     session = tilert.Session(g, workers=1)
@@ -144,6 +148,7 @@ def test_gunicorn_serves_a_preloaded_session(tmp_path):
 
 
 @pytest.mark.parametrize("is_linux", [True, False])
+@needs_proc
 def test_a_tiny_dev_shm_and_a_read_only_home_do_no_harm(is_linux, tmp_path):
     """Also without the calls that other systems lack. The mounts are private to the test."""
     mounts = f"mount -t tmpfs -o size=4k none /dev/shm && mount -t tmpfs -o ro none '{tmp_path}'"
@@ -179,6 +184,7 @@ def test_without_llvmlite_numpy_does_the_work_after_one_warning(tmp_path):
     assert output.count("none here") == 1
 
 
+@needs_shell
 def test_with_closed_standard_streams_a_stray_write_damages_nothing(tmp_path):
     text = """
     def noisy(x):
@@ -193,6 +199,7 @@ def test_with_closed_standard_streams_a_stray_write_damages_nothing(tmp_path):
     assert printed("-c", source(text), launcher=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]) == ""
 
 
+@needs_signals
 def test_a_program_s_own_defaults_do_no_harm(tmp_path):
     text = """
     import psutil, signal, socket, time

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 import tilert
 from tests.networks import networks
 from tests.planning import HOST, traced
+from tests.systems import needs_fork
 from tilert.graph.subgraphs import extract
 from tilert.jit import compiler, llvm, sources
 from tilert.jit.isa import AVX512, BASELINE, NEON, NEON_DOT
@@ -191,7 +192,7 @@ class TestSideBySide:
             with compiler.compiling([Answer("seven"), *self.KERNELS], HOST):
                 pass
 
-    @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+    @needs_fork
     @pytest.mark.filterwarnings("ignore::DeprecationWarning")
     def test_a_child_that_is_forked_meanwhile_can_compile(self):
         with compiler.compiling(self.KERNELS, HOST):

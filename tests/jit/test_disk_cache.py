@@ -10,6 +10,7 @@ from hashlib import blake2b
 
 import pytest
 
+from tests.systems import needs_symlinks
 from tilert.jit import disk_cache
 
 
@@ -63,7 +64,9 @@ def small(monkeypatch, tmp_path):
 
 
 def date_back(path, days):
-    os.utime(path, (time.time() - days * 86400,) * 2, follow_symlinks=False)
+    is_link = path.is_symlink()
+    if not is_link or os.utime in os.supports_follow_symlinks:
+        os.utime(path, (time.time() - days * 86400,) * 2, follow_symlinks=not is_link)
 
 
 def entries(folder):
@@ -82,6 +85,7 @@ def test_what_was_used_longest_ago_goes_first(small, monkeypatch):
     assert len(prunings) == 8
 
 
+@needs_symlinks
 def test_only_what_some_release_wrote_is_pruned(small):
     kernel, lookalike = (f"DenseKernel_{digit * 32}" for digit in "ab")
     checksum = blake2b(kernel.encode() + b"code", digest_size=16).digest()

@@ -2,17 +2,16 @@
 
 import ctypes
 import os
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-TICKETS = Path(sys.argv.pop(1))
+TICKETS, KILL = Path(sys.argv.pop(1)), int(sys.argv.pop(1))
 
 
 def takes_ticket(moment):
     for ticket in TICKETS.glob(f"{moment}-*"):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):  # Another worker was quicker.
             ticket.unlink()
             return True
     return False
@@ -20,7 +19,7 @@ def takes_ticket(moment):
 
 def die(moment):
     if takes_ticket(moment):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), KILL)
 
 
 def main():
@@ -41,7 +40,7 @@ def main():
             die("computed")
         if is_due and self.has_driver and takes_ticket("uncounted"):
             ctypes.memset(self._frame[Frame.DONE] + tile, TileState.DONE, 1)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
 
     def mortal_send(self, encoded):
         if encoded == channel.FINISHED:

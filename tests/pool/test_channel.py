@@ -1,8 +1,12 @@
+import errno
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 
 import pytest
 
+from tests.systems import IS_WINDOWS
 from tilert.pool import channel
 
 
@@ -31,3 +35,30 @@ def test_a_message_that_breaks_off_ends_in_a_timeout_or_the_end_of_file(ends):
     far.set_timeout(None)
     with pytest.raises(EOFError):
         far.receive()
+
+
+class Crowded(socket.socket):
+    """Like a socket of macOS with too little room, it refuses a descriptor some times."""
+
+    refusals = 3
+
+    def sendmsg(self, *arguments):
+        if self.refusals:
+            self.refusals -= 1
+            raise OSError(errno.EMSGSIZE, "Message too long")
+        return super().sendmsg(*arguments)
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows shares blocks by name")
+def test_a_descriptor_waits_for_room_until_the_timeout(tmp_path):
+    ours, theirs = socket.socketpair()
+    with Crowded(fileno=ours.detach()) as crowded, theirs, (tmp_path / "x").open("w") as file:
+        near, far = channel.Channel(crowded), channel.Channel(theirs)
+        near.send(channel.encode_number(7), file.fileno())
+        assert far.receive() == 7
+        with os.fdopen(far.receive_descriptor()) as received:
+            assert os.path.sameopenfile(received.fileno(), file.fileno())
+        crowded.refusals = inf
+        near.set_timeout(0.01)
+        with pytest.raises(TimeoutError):
+            near.send(channel.encode_number(7), file.fileno())

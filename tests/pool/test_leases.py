@@ -1,7 +1,6 @@
 """Several runs at once, in real workers."""
 
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import pytest
 
 import tilert
 from bench import soak
+from bench.soak import KILL
 from tests.pool.test_pool import X, model
 from tilert.pool import admission
 from tilert.pool.group import WorkerGroup
@@ -63,7 +63,7 @@ def test_a_short_run_a_timeout_and_a_death_leave_a_long_run_alone(tmp_path):
         if x[0] == -8:
             time.sleep(600)
         if x[0] == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return x
 
     with long_run(tmp_path) as pids, tilert.Session(model(fragile), workers=1) as short:

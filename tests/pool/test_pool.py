@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from select import select
 
 import numpy as np
 import psutil
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 import tilert
 from tests.matching import assert_matches, assert_same_bits
 from tests.networks import networks
+from tests.systems import needs_fork
 from tilert.jit import compiler
 from tilert.pool.pool import POOL
 
@@ -96,8 +98,8 @@ class TestFailure:
     def test_a_worker_that_dies_while_idle_is_replaced(self):
         with tilert.Session(model(), workers=2) as session:
             session.run(X)
-            os.kill(POOL.pids[0], signal.SIGKILL)
-            os.waitid(os.P_PID, POOL.pids[0], os.WEXITED | os.WNOWAIT)
+            (victim := POOL.workers[0]).process.kill()
+            select([victim.channel.socket], [], [])  # It becomes readable when the process ends.
             assert (session.run(X)[0] == X + 1).all()
 
     @pytest.mark.parametrize("workers", [0, 2])
@@ -122,8 +124,7 @@ class TestFailure:
             session.run(X)
             with pytest.raises(tilert.RunTimeout):
                 session.run(X - 9, timeout=0.3)
-            main = threading.main_thread().ident
-            threading.Timer(0.5, signal.pthread_kill, (main, signal.SIGINT)).start()
+            threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
             with pytest.raises(KeyboardInterrupt):
                 session.run(X - 9)
             assert (session.run(X)[0] == X + 1).all()
@@ -153,6 +154,7 @@ class TestLifetime:
             assert len(workers) == 2
             assert caller.stdout.read() == ""  # returns once every worker has let go of the pipe
 
+    @needs_fork
     def test_a_forked_child_starts_workers_of_its_own(self):
         text = (
             "import os\n"

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -14,9 +13,11 @@ from hypothesis import strategies as st
 
 import tilert
 from bench import soak
+from bench.soak import KILL, KILLED
 from tests.matching import assert_same_bits
 from tests.networks import networks
 from tests.pool.test_pool import X, model
+from tests.systems import needs_fork, needs_signals
 from tilert.jit import compiler
 from tilert.pool.pool import POOL
 from tilert.pool.process import describe_exit
@@ -36,10 +37,8 @@ def either_way(request, monkeypatch):
 @pytest.fixture
 def doom(tmp_path, monkeypatch):
     """Makes workers die at some moments. Every one of those must have come by the test's end."""
-    launcher, mortal = tmp_path / "python", Path(__file__).with_name("mortal.py")
-    launcher.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{mortal}" "{tmp_path}" "$4"\n')
-    launcher.chmod(0o700)
-    monkeypatch.setattr(sys, "executable", str(launcher))
+    mortal = Path(__file__).with_name("mortal.py"), tmp_path, str(int(KILL))
+    monkeypatch.setattr("tilert.pool.process.WORKER_PROGRAM", mortal)
 
     def issue(*moments):
         for number, moment in enumerate(moments):
@@ -83,7 +82,7 @@ def test_a_worker_that_dies_before_its_first_tile_is_replaced(doom, moment):
 def test_workers_that_keep_dying_before_their_first_tile_raise(doom):
     doom(*["starting"] * 3)
     with tilert.Session(model(), workers=1) as session:
-        with pytest.raises(tilert.WorkerError, match=r"3 times in a row.*SIGKILL"):
+        with pytest.raises(tilert.WorkerError, match=f"3 times in a row.*{KILLED}"):
             session.run(X)
         assert (session.run(X)[0] == X + 1).all()
 
@@ -121,7 +120,7 @@ def test_only_lost_tiles_are_computed_again_and_each_may_kill_twice(either_way, 
             log.write("x")
             attempts = log.tell()
         if x[0] in (9, 33) and attempts < 3:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return x
 
     with tilert.Session(model(logged), workers=2, max_tile_elements=8) as session:
@@ -134,11 +133,11 @@ def test_a_tile_that_kills_three_workers_raises(either_way, tmp_path):
     def fragile(x):
         if x.min() == -1:
             (tmp_path / str(os.getpid())).touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return x
 
     with tilert.Session(model(fragile), workers=2, max_tile_elements=8) as session:
-        with pytest.raises(tilert.WorkerError, match=r'"mine".*3 workers.*SIGKILL.*memory'):
+        with pytest.raises(tilert.WorkerError, match=f'"mine".*3 workers.*{KILLED}'):
             session.run(X - 2)
         assert len(list(tmp_path.iterdir())) == 3
         assert (session.run(X)[0] == X + 1).all()
@@ -157,6 +156,12 @@ def test_an_exit_is_put_in_words(code, words):
     assert describe_exit(code) == words
 
 
+@needs_signals
+def test_a_sigkill_is_put_down_to_memory():
+    assert "SIGKILL (the system does that when memory runs out" in describe_exit(-signal.SIGKILL)
+
+
+@needs_fork
 def test_a_death_is_noticed_though_a_child_keeps_the_socket_open(tmp_path):
     def forks(x):
         if not (note := tmp_path / "child").exists():
@@ -177,7 +182,7 @@ def test_a_timeout_holds_while_a_survivor_is_being_parked():
         if x[0] == -8:
             time.sleep(600)
         elif x[0] == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return x
 
     with tilert.Session(model(split), workers=2, max_tile_elements=8) as session:

@@ -11,10 +11,15 @@ import pytest
 import tifffile
 
 import tilert
+from tests.systems import IS_WINDOWS, needs_signals
 from tests.writing import write
 from tilert import InputError
 
 X = np.random.default_rng(0).standard_normal((600, 600)).astype(np.float32)
+
+changes_a_mapped_file = pytest.mark.skipif(
+    IS_WINDOWS, reason="Windows lets no program cut off or replace a mapped file"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +57,7 @@ def in_a_process(script):
 
 @pytest.mark.parametrize("form", [Path, lambda name: np.load(name, mmap_mode="r")])
 @pytest.mark.parametrize("workers", [0, 2])
+@changes_a_mapped_file
 def test_an_input_that_is_saved_again_is_refused_and_nothing_is_written(form, workers):
     x = form(saved(Path("x.npy")))
     with doubler(workers=workers, max_tile_elements=9999) as session:
@@ -72,6 +78,7 @@ def test_an_input_that_is_saved_again_while_it_is_staged_is_refused(suffix):
 
 
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: Path("new.npy").replace(path)])
+@changes_a_mapped_file
 def test_a_mapped_input_that_is_removed_or_replaced_gives_the_old_answer(change):
     path, _ = saved(Path("x.npy")), saved(Path("new.npy"), -X)
     y = doubler(max_tile_elements=9999).run(path, progress=once(lambda: change(path)))[0]
@@ -112,13 +119,13 @@ def cut_off_in_every_way():
     np.testing.assert_array_equal(own, -X)  # the caller's array shows its file again, not zeros
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file be cut")
+@changes_a_mapped_file
 def test_a_file_that_is_cut_off_does_not_end_the_caller():
     result = in_a_process("cut_off_in_every_way()")
     assert (result.returncode, len(result.stdout.splitlines())) == (0, 6), result.stderr
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGBUS")
+@needs_signals
 def test_a_bus_error_of_the_programs_own_reaches_its_handler():
     result = in_a_process(
         "import faulthandler; faulthandler.enable()\n"

@@ -17,6 +17,7 @@ import zarr
 
 import tilert
 from tests.formats.onnx.models import parse
+from tests.systems import IS_WINDOWS, release_mappings
 from tests.writing import write
 from tilert import InputError
 from tilert.session.settings import parse_bytes
@@ -55,6 +56,7 @@ def pair():
 
 
 def listing():
+    release_mappings()
     return sorted(path.name for path in Path().iterdir())
 
 
@@ -289,7 +291,8 @@ def test_a_killed_caller_leaves_no_spill_file():
         "spiller(workers=1).run(numpy.ones(SPILLED), progress=lambda *_: os.kill(os.getpid(), 9))"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == -9
+    code = subprocess.run([sys.executable, "-c", script], env=environment).returncode
+    assert code == (9 if IS_WINDOWS else -9)
     assert not listing()
 
 

@@ -16,6 +16,7 @@ import tilert
 import tilert.dask
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches, assert_same_bits
+from tests.systems import needs_fork
 from tilert.formats import loops
 from tilert.pool.pool import POOL
 from tilert.session import segments
@@ -104,7 +105,7 @@ def test_an_unpickled_copy_starts_again_with_a_seed_and_differs_without():
     assert_distinct(unseeded.run(X)[0], *(pickle.loads(pickled).run(X)[0] for _ in range(2)))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_child_draws_other_numbers(tmp_path):
     session = Session(NOISE)
     session.run(X)

@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.systems import IS_WINDOWS, needs_symlinks
 from tests.writing import write
 from tilert import InputError, storage
 
@@ -91,11 +92,21 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@needs_symlinks
 def test_replacing_a_file_keeps_its_permissions_and_links(tmp_path):
     target, link = tmp_path / "target.npy", tmp_path / "link.npy"
     target.touch(mode=0o600)
     link.symlink_to(target)
     write({link: {"x": CELLS}})
     assert link.is_symlink()
-    assert target.stat().st_mode & 0o777 == 0o600
+    assert target.stat().st_mode & 0o777 == (0o666 if IS_WINDOWS else 0o600)
     np.testing.assert_array_equal(np.load(target), CELLS)
+
+
+def test_a_file_that_is_still_mapped_can_be_replaced(tmp_path):
+    write({(path := tmp_path / "x.npy"): {"x": CELLS}})
+    old = storage.read(path)
+    write({path: {"x": -CELLS}})
+    np.testing.assert_array_equal([old, np.load(path)], [CELLS, -CELLS])
+    del old
+    assert list(tmp_path.iterdir()) == [path]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilert
+from tests.systems import needs_symlinks
 from tilert import InputError
 from tilert.session.destinations import Destinations, FileDestination
 from tilert.storage.overlap import find_overlap
@@ -41,6 +42,7 @@ def test_views_overlap_exactly_when_numpy_says_so(is_mapped):
     assert verdicts == {False, True}
 
 
+@needs_symlinks
 def test_files_overlap_through_links_folders_and_mappings():
     Path("folder").mkdir()
     Path("folder/x.bin").write_bytes(bytes(16))

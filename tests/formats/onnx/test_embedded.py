@@ -14,6 +14,7 @@ from tests.formats.onnx.models import parse
 from tests.matching import assert_same_bits
 from tests.releases import needs
 from tests.running import run_everywhere
+from tests.systems import needs_fork
 from tilert.formats.onnx.embedded import LARGE_BYTES
 from tilert.storage import stash
 
@@ -128,7 +129,7 @@ def test_a_session_of_a_graph_that_calls_the_model_can_be_pickled():
     assert_same_bits(session.run(ONE)["y"], WEIGHTS + 1)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@needs_fork
 def test_a_forked_child_reads_the_weights_that_its_parent_loaded():
     session = tilert.Session(in_initialiser(), workers=0, kernels="numpy")
     if not (child := os.fork()):

@@ -13,6 +13,7 @@ import tilert
 from tests.formats.onnx.models import parse
 from tests.matching import assert_matches
 from tests.running import run_everywhere
+from tests.systems import needs_symlinks
 from tilert.formats.onnx.model import OnnxModel
 from tilert.model.base import Options
 
@@ -42,6 +43,7 @@ def test_weights_are_found_after_pickling_and_a_change_of_directory(tmp_path, mo
     assert_matches(y, WEIGHTS + 1)
 
 
+@needs_symlinks
 def test_the_links_of_the_hugging_face_cache_are_followed(tmp_path):
     blobs = save(tmp_path / "blobs", "model.onnx_data").parent
     snapshot = tmp_path / "snapshots" / "main"
@@ -51,11 +53,15 @@ def test_the_links_of_the_hugging_face_cache_are_followed(tmp_path):
     assert_matches(tilert.reference.run(snapshot / "model.onnx", ONE)[0], WEIGHTS + 1)
 
 
-@pytest.mark.parametrize("location", ["../other/weights.bin", "{other}/weights.bin", "link"])
+@pytest.mark.parametrize(
+    "location",
+    ["../other/weights.bin", "{other}/weights.bin", pytest.param("link", marks=needs_symlinks)],
+)
 def test_nothing_outside_the_models_folder_is_read(tmp_path, location):
     other = save(tmp_path / "other").parent
     path = save(tmp_path / "model", location.format(other=other))
-    (path.parent / "link").symlink_to(other / "weights.bin")
+    if location == "link":
+        (path.parent / "link").symlink_to(other / "weights.bin")
     with pytest.raises(tilert.ModelError, match="inside the model's folder"):
         tilert.load(path)
 
@@ -106,6 +112,7 @@ def hugging_face_cache(cache, shared):
 
 
 @pytest.mark.parametrize("shared", ["model.onnx", "weights.bin", "model.onnx weights.bin"])
+@needs_symlinks
 def test_the_shared_blobs_of_the_hugging_face_cache_are_followed(tmp_path, shared):
     path = hugging_face_cache(tmp_path, shared.split())
     assert_matches(tilert.reference.run(path, ONE)[0], WEIGHTS + 1)
@@ -120,6 +127,7 @@ def test_the_shared_blobs_of_the_hugging_face_cache_are_followed(tmp_path, share
     ],
     ids=["elsewhere", "past the repository", "from its blob"],
 )
+@needs_symlinks
 def test_a_cached_model_reads_only_the_blobs_of_its_repository(tmp_path, link, target):
     path = hugging_face_cache(tmp_path, ["weights.bin"])
     save(tmp_path / "other/bb")
@@ -129,6 +137,7 @@ def test_a_cached_model_reads_only_the_blobs_of_its_repository(tmp_path, link, t
         tilert.load(path)
 
 
+@needs_symlinks
 def test_a_folder_of_blobs_is_shared_only_if_hugging_face_marked_it(tmp_path):
     path = hugging_face_cache(tmp_path, ["weights.bin"])
     (tmp_path / "blobs/.huggingface-shared-blobs").unlink()
