@@ -5,7 +5,7 @@ CLIENTS := .venv/clients
 FUZZ := .venv/fuzz
 FUZZ_SECONDS ?= 1800
 
-.PHONY: demo test test-oldest test-clients fuzz lint bench
+.PHONY: demo test test-oldest test-clients test-arm test-windows fuzz lint bench
 
 demo: .venv/has-tilert
 	$(BIN)/tilert demo
@@ -25,6 +25,19 @@ test-clients: $(CLIENTS)/has-clients
 fuzz: $(FUZZ)/has-fuzz
 	OPENBLAS_NUM_THREADS=1 $(FUZZ)/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
+# The tests that bear on a platform, under QEMU and under Wine. Emulation is slow, so they draw few
+# examples, and leave out the instruction sets of other CPUs and what only NumPy computes.
+test-arm: .venv/arm/python
+	$(call emulated,arm-tests.txt,avx or baseline)
+
+# Wine's Python needs pipes for its standard streams.
+test-windows: SHELL := bash -o pipefail
+test-windows: .venv/windows/python
+	$(call emulated,platform-tests.txt,neon) </dev/null 2>&1 | cat
+
+emulated = HYPOTHESIS_PROFILE=brief $< -m pytest --timeout 1800 @.ci/$(1) \
+	-k 'not ($(2) or -numpy or these_checks or reach_a_native_kernel)'
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,6 +47,9 @@ lint: .venv/has-dev
 # The two variables hold BLAS to an older kernel on some hosts, which would slow NumPy's rows.
 bench: .venv/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m bench.speed
+
+.venv/arm/python .venv/windows/python: .venv/%/python: .ci/emulated-python pyproject.toml
+	PYTHON=$(PYTHON) .ci/emulated-python $* $(@D)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
