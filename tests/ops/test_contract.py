@@ -33,7 +33,7 @@ def random_boxes(data, shape, grains):
     return product(*intervals)
 
 
-def compute_in_tiles(data, problem):
+def compute_in_tiles(data, problem, kernel):
     """Each tile gets a copy of its footprint and nothing else, so it cannot read further."""
     op, specs = problem.op, problem.specs
     spec = op.infer(*specs)
@@ -45,7 +45,7 @@ def compute_in_tiles(data, problem):
         for tile in copies:
             tile.data.flags.writeable = False
         with np.errstate(all="ignore"):
-            op.compute(Tile.of(out, box), *copies)
+            kernel(Tile.of(out, box), *copies)
     return out
 
 
@@ -53,20 +53,30 @@ def compute_in_tiles(data, problem):
 @given(data=st.data())
 def test_tiles_need_only_their_footprints_and_match_the_reference(op_type, data):
     problem = data.draw(STRATEGIES[op_type])
-    tiled = compute_in_tiles(data, problem)
+    tiled = compute_in_tiles(data, problem, problem.op.compute)
     assert_matches(tiled, problem.answer())
     if op_type not in THROUGH_BLAS:
-        assert_same_bits(tiled, problem.op.evaluate(*problem.inputs))
+        assert_same_bits(tiled, problem.computed())
+
+
+@pytest.mark.parametrize("op_type", [op for op in STRATEGIES if op.fold is not Op.fold])
+@given(data=st.data())
+def test_a_constant_has_the_same_bits_in_any_blocks(op_type, data):
+    problem = data.draw(STRATEGIES[op_type])
+    tiled = compute_in_tiles(data, problem, problem.op.fold)
+    assert_matches(tiled, problem.answer())
+    assert_same_bits(tiled, problem.op.evaluate(*problem.inputs))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @given(data=st.data())
 def test_each_function_matches_its_formula(name, data):
     problem = data.draw(calls(name))
-    actual, expected = problem.op.evaluate(*problem.inputs), problem.answer()
-    assert_matches(actual, expected)
-    if expected.dtype == np.float64:  # the usual tolerance would let float32 arithmetic pass
-        np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-14)
+    expected = problem.answer()
+    for actual in problem.computed(), problem.op.evaluate(*problem.inputs):
+        assert_matches(actual, expected)
+        if expected.dtype == np.float64:  # the usual tolerance would let float32 arithmetic pass
+            np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-14)
 
 
 @pytest.mark.parametrize("op_type", [op for op in STRATEGIES if op.view is not Op.view])

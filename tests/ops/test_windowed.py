@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tests.problems import Problem
 from tilert.kernels.window import Slide
 from tilert.ops.base import TensorSpec
 from tilert.ops.windowed import Conv, Pool
@@ -23,7 +24,7 @@ def test_temporaries_count_padding_that_is_wider_than_the_image(op, filters):
     specs = [TensorSpec(x.shape, x.dtype) for x in arrays]
     tracemalloc.start()
     try:
-        out = op.evaluate(*arrays)
+        out = Problem(op, arrays).computed()
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

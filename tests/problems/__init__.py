@@ -7,6 +7,7 @@ runs over them.
 from dataclasses import dataclass
 from importlib import import_module
 from pkgutil import iter_modules
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import strategies as st
@@ -29,6 +30,11 @@ class Problem:
 
     def answer(self):
         return apply(self.op, *self.inputs)
+
+    def computed(self):
+        """The result of the NumPy kernel that a run uses, as one tile."""
+        with patch.object(type(self.op), "fold", type(self.op).compute):
+            return self.op.evaluate(*self.inputs)
 
     def __repr__(self):
         return f"{self.op} of {', '.join(map(str, self.specs))}"

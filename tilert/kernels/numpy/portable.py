@@ -18,8 +18,8 @@ CHUNK_CELLS = 1 << 13
 """The cells that go through a formula together, so that its many temporaries stay in cache."""
 BLOCK_CELLS = 1 << 18
 """About how many cells of a matrix, or terms of its sums, are held as float64 at once."""
-FEWEST_LINES = 32
-"""A block of a product has at least so many rows and columns, however long its sums."""
+FEWEST_LINES, MOST_LINES = 32, 256
+"""The rows and the columns in a block of a product, for the longest sums and for short ones."""
 
 
 def on_arrays(formula: Callable[..., Number]) -> Callable[..., None]:
@@ -43,7 +43,7 @@ def matmul(a: Array, b: Array, out: Array) -> None:
     if kind(out.dtype) != "f":
         np.matmul(a, b, out=out)
         return
-    step = max(BLOCK_CELLS // max(a.shape[-1], 1), FEWEST_LINES)
+    step = min(max(BLOCK_CELLS // max(a.shape[-1], 1), FEWEST_LINES), MOST_LINES)
     for top, left in product(range(0, out.shape[-2], step), range(0, out.shape[-1], step)):
         rows, columns = slice(top, top + step), slice(left, left + step)
         wide = a[..., rows, :].astype(FLOAT64), b[..., columns].astype(FLOAT64)
