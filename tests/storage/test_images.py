@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
+from tests.releases import needs
 from tests.writing import write
 from tilert import InputError, storage
 from tilert.storage import images, piecewise
@@ -181,6 +182,8 @@ def test_jpeg_refuses_alpha(tmp_path):
     "suffix", [".gif", ".pcx", ".qoi", ".dds", ".sgi", ".dib", ".ico", ".avif"]
 )
 def test_other_formats_are_read_but_not_written(tmp_path, suffix):
+    if suffix in (".qoi", ".avif"):
+        needs(pillow="11.3")
     Image.fromarray(RGB).save(path := tmp_path / f"x{suffix}", sizes=[(7, 5)])
     cells, metadata, mask = storage.describe(path)
     with Image.open(path) as image:
@@ -220,6 +223,7 @@ def test_bits_are_never_lost_in_silence(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=r"Pillow would (cut|shift)"):
             picture(path)
+    needs(pillow="11.3")
     (tmp_path / "x.avif").write_bytes(imagecodecs.avif_encode(DEEP >> 6, bitspersample=10))
     with pytest.warns(RuntimeWarning, match="10-bit samples"):
         picture(tmp_path / "x.avif")

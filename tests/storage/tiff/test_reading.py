@@ -104,7 +104,7 @@ def one_palette(path):
 
 
 def inverted(path):
-    tifffile.imwrite(path, deep := BYTES * np.uint16(99), photometric="miniswhite", metadata=None)
+    tifffile.imwrite(path, deep := BYTES * np.uint16([99]), photometric="miniswhite", metadata=None)
     return deep
 
 

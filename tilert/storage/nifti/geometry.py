@@ -84,7 +84,7 @@ def _place_as_source(header: Any, source: Any, metadata: Metadata) -> None:
     header["xyzt_units"] = source["xyzt_units"] & _SPACE_BITS
     if "t" in metadata.axes and (time := metadata.spacing("t")):
         header["pixdim"][4], header["toffset"] = time.size, time.origin
-        header["xyzt_units"] |= source["xyzt_units"] & _TIME_BITS
+        header["xyzt_units"] = header["xyzt_units"] | (source["xyzt_units"] & _TIME_BITS)
 
 
 def _place_by_spacings(header: Any, metadata: Metadata) -> None:
@@ -103,7 +103,7 @@ def _place_by_spacings(header: Any, metadata: Metadata) -> None:
     if "t" in metadata.axes and (time := metadata.spacing("t")):
         code, count = _UNITS.get(time.unit, (0, 1))
         header["pixdim"][4], header["toffset"] = time.size * count, time.origin * count
-        header["xyzt_units"] |= code & _TIME_BITS
+        header["xyzt_units"] = finest | (code & _TIME_BITS)
 
 
 def _affine(scales: Any, shifts: Any) -> Array:
