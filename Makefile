@@ -35,7 +35,8 @@ test-windows: SHELL := bash -o pipefail
 test-windows: .venv/windows/python
 	$(call emulated,platform-tests.txt,neon) </dev/null 2>&1 | cat
 
-emulated = HYPOTHESIS_PROFILE=brief $< -m pytest --timeout 1800 @.ci/$(1) \
+emulated = HYPOTHESIS_PROFILE=brief $< -m pytest @.ci/$(1) \
+	--disable-plugin-autoload -p timeout --timeout 1800 \
 	-k 'not ($(2) or -numpy or these_checks or reach_a_native_kernel)'
 
 lint: .venv/has-dev

@@ -17,8 +17,8 @@ from tilert import InputError
 
 X = np.random.default_rng(0).standard_normal((600, 600)).astype(np.float32)
 
-changes_a_mapped_file = pytest.mark.skipif(
-    IS_WINDOWS, reason="Windows lets no program cut off or replace a mapped file"
+changes_an_open_file = pytest.mark.skipif(
+    IS_WINDOWS, reason="Windows lets no program cut off or replace an open file"
 )
 
 
@@ -57,7 +57,7 @@ def in_a_process(script):
 
 @pytest.mark.parametrize("form", [Path, lambda name: np.load(name, mmap_mode="r")])
 @pytest.mark.parametrize("workers", [0, 2])
-@changes_a_mapped_file
+@changes_an_open_file
 def test_an_input_that_is_saved_again_is_refused_and_nothing_is_written(form, workers):
     x = form(saved(Path("x.npy")))
     with doubler(workers=workers, max_tile_elements=9999) as session:
@@ -67,7 +67,7 @@ def test_an_input_that_is_saved_again_is_refused_and_nothing_is_written(form, wo
         np.testing.assert_array_equal(session.run(x)[0], -2 * X)
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".tif"])
+@pytest.mark.parametrize("suffix", [pytest.param(".npz", marks=changes_an_open_file), ".tif"])
 def test_an_input_that_is_saved_again_while_it_is_staged_is_refused(suffix):
     path = Path(f"x{suffix}")
     write({path: {"x": X}})
@@ -78,7 +78,7 @@ def test_an_input_that_is_saved_again_while_it_is_staged_is_refused(suffix):
 
 
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: Path("new.npy").replace(path)])
-@changes_a_mapped_file
+@changes_an_open_file
 def test_a_mapped_input_that_is_removed_or_replaced_gives_the_old_answer(change):
     path, _ = saved(Path("x.npy")), saved(Path("new.npy"), -X)
     y = doubler(max_tile_elements=9999).run(path, progress=once(lambda: change(path)))[0]
@@ -119,7 +119,7 @@ def cut_off_in_every_way():
     np.testing.assert_array_equal(own, -X)  # the caller's array shows its file again, not zeros
 
 
-@changes_a_mapped_file
+@changes_an_open_file
 def test_a_file_that_is_cut_off_does_not_end_the_caller():
     result = in_a_process("cut_off_in_every_way()")
     assert (result.returncode, len(result.stdout.splitlines())) == (0, 6), result.stderr

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from collections.abc import Callable
@@ -81,6 +82,11 @@ class Worker:
 
     def disown(self) -> None:
         """Closes this process's ends of the worker's socket and of its standard input."""
+        if sys.platform == "win32":
+            # The socket is a TCP connection. A reset frees its two ports at once.
+            with suppress(OSError):
+                linger = struct.pack("HH", True, 0)
+                self.channel.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         self.channel.socket.close()
         if self.process.stdin:
             with suppress(OSError):
