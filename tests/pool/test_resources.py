@@ -18,6 +18,7 @@ from tilert.pool import shared_arena
 from tilert.pool.pool import POOL
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells whether a process sleeps")
 def test_idle_workers_are_never_woken():
     def switches():
         return [sum(psutil.Process(pid).num_ctx_switches()) for pid in POOL.pids]
