@@ -33,7 +33,7 @@ test-arm: .venv/arm/python
 # Wine's Python needs pipes for its standard streams.
 test-windows: SHELL := bash -o pipefail
 test-windows: .venv/windows/python
-	$(call emulated,platform-tests.txt,neon) </dev/null 2>&1 | cat
+	$(call emulated,windows-tests.txt,neon) </dev/null 2>&1 | cat
 
 emulated = HYPOTHESIS_PROFILE=brief $< -m pytest @.ci/$(1) \
 	--disable-plugin-autoload -p timeout --timeout 1800 \

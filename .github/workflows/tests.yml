@@ -45,4 +45,9 @@ jobs:
       # There is no virtual environment: on Windows its python.exe is a launcher, which the tests
       # that count or kill a program's children would take for the program.
       - run: python -m pip install --prefer-binary --editable ".[test]"
-      - run: python -m pytest -n auto "@.ci/platform-tests.txt"
+      - run: >-
+          python -m pytest -n auto
+          tests/test_same_bits.py tests/jit tests/kernels tests/scheduler/test_properties.py
+          tests/passes/test_compact_weights.py tests/pool tests/hosts/test_endings.py tests/runtime
+          tests/storage tests/session/test_files.py tests/session/test_changing_files.py
+          tests/formats/onnx/test_external.py tests/formats/onnx/test_embedded.py tests/cli
