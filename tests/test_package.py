@@ -103,6 +103,6 @@ def test_the_source_archive_holds_no_caches_models_or_results(tmp_path, monkeypa
     assert {source.relative_to(ROOT) for source in SOURCES} <= files
     others = {x.as_posix() for x in files if x.suffix not in (".md", ".py", ".txt")}
     assert {x for x in others if not re.fullmatch(r"docs/[\w-]+\.(png|svg)", x)} == {
-        *(".ci/run", ".gitignore", "LICENSE", "Makefile", "PKG-INFO"),
+        *(".ci/emulated-python", ".ci/run", ".gitignore", "LICENSE", "Makefile", "PKG-INFO"),
         *("pyproject.toml", "tilert/py.typed"),
     }

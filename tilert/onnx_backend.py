@@ -13,7 +13,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from tilert.errors import InputError, UnsupportedError
 from tilert.formats import load
-from tilert.formats.onnx.schemas import NEWEST_OPSET
+from tilert.formats.onnx.schemas import DEFAULT_OPSET
 from tilert.session import Session
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -68,7 +68,7 @@ def run_node(
     device: str = "CPU",
     outputs_info: object = None,
     *,
-    opset_version: int = NEWEST_OPSET,
+    opset_version: int = DEFAULT_OPSET,
     **settings: Any,
 ) -> tuple[Any, ...]:
     """Runs one node. Its outputs' types follow from its inputs, so `outputs_info` is not needed."""

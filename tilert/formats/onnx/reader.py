@@ -321,7 +321,7 @@ def _expansion(signature: bytes, opset: int, specs: tuple[TensorSpec | None, ...
         for spec in (*specs, *[None] * (len(call.input) - len(specs)))
     ]
     reader = Reader(Options(), ExternalWeights(None))
-    opsets = {"": schemas.NEWEST_OPSET, schema.domain: opset}
+    opsets = {"": schemas.DEFAULT_OPSET, schema.domain: opset}
     body = reader.function(schemas.definition(schema, opset, call, types), call, opsets)
     reader.refuse_missing()
     return body

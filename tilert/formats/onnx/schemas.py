@@ -14,6 +14,8 @@ from tilert.ops.base import require
 
 NEWEST_OPSET = 29
 """The importers were written against this one. Operators that change after it are refused."""
+DEFAULT_OPSET = min(NEWEST_OPSET, defs.onnx_opset_version())
+"""The newest that the installed onnx defines too. It serves where a model names none."""
 
 OLDEST_OPSETS = {
     "Cast": 6,
