@@ -102,7 +102,7 @@ def test_a_source_that_changes_during_the_run_is_an_error():
 
 def test_integers_are_checked_as_they_are_read():
     with pytest.raises(tilert.InputError, match="too wide for uint8"):
-        tilert.Session(blur(), workers=0).run(Sliced(CELLS + np.int16(1), (1, 99, 99, 2)))
+        tilert.Session(blur(), workers=0).run(Sliced(CELLS + np.int16([1]), (1, 99, 99, 2)))
 
 
 def test_a_slide_needs_no_disk():
