@@ -48,6 +48,8 @@ def flatbuffer():
 
 def tflite():
     yield from flatbuffer()
+    operands, moves = [real(1, 3, 3, 2), weights(4, 2, 2, 2), weights(4)], np.int32([1, 2, 2])
+    yield Operator("Convolution2DTransposeBias", operands, moves.tobytes()).alone()[0]
     # A model is fed ones, which are no shape that a RESHAPE could take.
     yield from (x.alone()[0] for x in CASES if x.kind != "RESHAPE" or len(x.fed) == 1)
 
