@@ -50,6 +50,16 @@ def tflite():
     yield from flatbuffer()
     operands, moves = [real(1, 3, 3, 2), weights(4, 2, 2, 2), weights(4)], np.int32([1, 2, 2])
     yield Operator("Convolution2DTransposeBias", operands, moves.tobytes()).alone()[0]
+    x, spectrum, size = real(2, 3, 5), computed("complex64"), computed()
+    steps = (
+        Operator("RFFT2D", [x, [4, 8]], outputs=[spectrum]),
+        Operator("COMPLEX_ABS", [spectrum], outputs=[size]),
+    )
+    yield write(([x], steps, [size]))
+    seeded = options("Random", seed=1, seed2=2)
+    for kind in "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL":
+        yield Operator(kind, [[2, 3]], seeded).alone()[0]
+    yield Operator("MULTINOMIAL", [real(1, 4), 5], seeded, [computed("int64")]).alone()[0]
     # A model is fed ones, which are no shape that a RESHAPE could take.
     yield from (x.alone()[0] for x in CASES if x.kind != "RESHAPE" or len(x.fed) == 1)
 
