@@ -9,6 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -45,6 +46,8 @@ MOST_STEPS = 30
 """Of loops, which a valid model may repeat without end."""
 MOST_NODES = 2000
 """In a trace. It stands in for `limits.NODES`, which takes a valid model many seconds to reach."""
+FREE_BYTES = 256 << 20
+"""The memory that seems to be free. It is the one bound on the size of a compressed picture."""
 FINER_GRID = Grid(Fraction(3), Fraction(1, 2))
 
 
@@ -163,7 +166,8 @@ def tiff(data, folder):
     if b"FileName" in data:  # By this attribute, an OME-TIFF names its further files.
         raise Skipped
     (folder / "x.tif").write_bytes(data)
-    copy(folder / "x.tif", ".ome.tif" if b"OME" in data else ".tif")
+    with patch("psutil.virtual_memory", return_value=SimpleNamespace(available=FREE_BYTES)):
+        copy(folder / "x.tif", ".ome.tif" if b"OME" in data else ".tif")
 
 
 SUFFIXES = (".npy", ".npz", ".nii", ".wav")

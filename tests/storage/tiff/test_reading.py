@@ -242,3 +242,13 @@ def test_a_huge_strip_is_read_in_rows_or_with_a_warning(path, monkeypatch):
     tifffile.imwrite(path, BYTES, compression="zlib")
     with pytest.warns(RuntimeWarning, match="each is decoded whole"):
         storage.read(path)
+
+
+@pytest.mark.parametrize("layout", [{"tile": (16, 16)}, {"rowsperstrip": 4}], ids=str)
+@pytest.mark.parametrize("height", [40, 65_536_000])
+def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, height):
+    tifffile.imwrite(path, BYTES[0], photometric="miniswhite", metadata=None, **layout)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["ImageLength"].overwrite(height)
+    with pytest.raises(InputError, match=r"hold only|damaged"):
+        storage.read(path)

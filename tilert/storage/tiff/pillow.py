@@ -69,6 +69,8 @@ def checked_type(image: Any) -> DType | None:
     bits, bands = _first(tags, _BITS_PER_SAMPLE), tags.get(_SAMPLES_PER_PIXEL, 1)
     kind = _SAMPLE_KINDS[_first(tags, _SAMPLE_FORMAT)]
     is_compressed = tags.get(_COMPRESSION, 1) != 1
+    if not is_compressed:
+        _check_coverage(image, bands if tags.get(_PLANAR_CONFIGURATION) == 2 else 1)
     if len(image.getbands()) < bands:
         raise InputError(f"Pillow would give only {len(image.getbands())} of its {bands} bands")
     if bits > 8 and bands > 1 and image.mode not in ("RGB", "RGBA"):
@@ -90,6 +92,14 @@ def checked_type(image: Any) -> DType | None:
     if _is_taken_for_premultiplied(image) and (bits > 8 or np.asarray(image)[..., -1].min() < 255):
         raise InputError("Pillow would divide its colours by its last band")
     return np.dtype(f"{kind}{bits // 8}") if kind != "u" or bits > 16 else None
+
+
+def _check_coverage(image: Any, planes: int) -> None:
+    """Pillow leaves blank whatever no tile or strip holds, however large the picture is."""
+    boxes = (tile.extents for tile in image.tile)
+    held = sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
+    if held < (needed := planes * image.width * image.height):
+        raise InputError(f"its tiles or strips hold only {held:,} of {needed:,} pixels")
 
 
 def _is_taken_for_premultiplied(image: Any) -> bool:
