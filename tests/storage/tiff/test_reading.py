@@ -252,3 +252,16 @@ def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, heigh
         file.pages[0].tags["ImageLength"].overwrite(height)
     with pytest.raises(InputError, match=r"hold only|damaged"):
         storage.read(path)
+
+
+def test_pages_that_form_a_loop_are_refused(path):
+    with tifffile.TiffWriter(path, byteorder="<") as writer:
+        for size in 4, 5:
+            writer.write(BYTES[0, :size], metadata=None)
+    with tifffile.TiffFile(path) as file:
+        first, link = file.pages[0].offset, file.pages.next_page_offset
+    with path.open("r+b") as file:
+        file.seek(link)
+        file.write(first.to_bytes(4, "little"))
+    with pytest.raises(InputError, match="circular"):
+        storage.read(path)

@@ -47,7 +47,8 @@ def opened(place: Location) -> Iterator[Any]:
             place.open() if isinstance(place, Url) else nullcontext(place) as source,
             tifffile.TiffFile(source, name=place.name if isinstance(place, Url) else None) as file,
         ):
-            if not file.series or not len(file.pages) or faults:
+            # Counting comes first, since only then does tifffile notice pages that form a loop.
+            if not len(file.pages) or not file.series or faults:
                 if isinstance(place, Url) and any(_LOST_FILE in fault for fault in faults):
                     raise InputError("its planes lie in several files; download them first")
                 raise ValueError(faults[0] if faults else "it has no pages")
