@@ -119,11 +119,11 @@ def test_one_series_opens_and_several_or_a_plate_say_what_to_name(tmp_path):
     make_image(path / "0", version=2, axes=AXES)
     assert storage.describe(path).metadata.axes == "cyx"
     make_group(path / "1", {}, 2)
-    with pytest.raises(InputError, match=r"several images; name one, such as .*a\.zarr/0$"):
+    with pytest.raises(InputError, match=r"several images; name one, such as .*a\.zarr[/\\]0$"):
         storage.describe(path)
     make_group(path := tmp_path / "p.zarr", {"plate": {"wells": [{"path": "B/3"}]}})
     make_group(path / "B/3", {"well": {"images": [{"path": "f1"}]}})
-    with pytest.raises(InputError, match=r"a plate; name one .*p\.zarr/B/3/f1$"):
+    with pytest.raises(InputError, match=r"a plate; name one .*p\.zarr[/\\]B[/\\]3[/\\]f1$"):
         storage.describe(path)
 
 
