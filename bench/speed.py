@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bench import tasks, varying
-from bench.command import KERNELS, ROUNDS, Report, counts, parser, show_memory, some_of
+from bench.command import KERNELS, Report, counts, parser, show_memory, some_of
 from bench.contest import Entry, Task, VaryingTask, contest, varying_contest
 from bench.engines import LITERT, ONNX_RUNTIME, OPENVINO, TILERT
 from tilert.host import usable_cores
 
 TARGET_CORES = 2
+ROUNDS = 15
+"""With fewer, the ratios of short calls swing by a quarter on a shared host."""
 FEW_ROUNDS = 3
 """For calls that take seconds."""
 
