@@ -114,7 +114,11 @@ class TestFailure:
                 session.run(X - 9)
             assert (session.run(X)[0] == X + 1).all()
 
-    def test_a_timeout_and_ctrl_c_end_an_endless_kernel(self):
+    def test_a_timeout_and_ctrl_c_end_an_endless_kernel(self, request):
+        # A shell starts its background jobs with SIGINT ignored.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+        request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
         def endless(x):
             while x.min() < 0:
                 pass
