@@ -110,8 +110,9 @@ def indexed(place: Location, page: Any) -> Page:
     is_plain = (key.compression, key.predictor, key.fillorder) == (1, 1, 1)
     if is_plain and key.bitspersample == 8 * key.dtype.itemsize and not key.is_tiled:
         planes, depth, height, width, samples = key.shaped
+        # The tables come first, since they refuse a height that the file has no strips for.
+        starts, sizes = _tables(page, (planes, depth, len(range(0, height, key.rowsperstrip))))
         rows = np.minimum(height - np.arange(0, height, key.rowsperstrip), key.rowsperstrip)
-        starts, sizes = _tables(page, (planes, depth, len(rows)))
         if starts.all() and (sizes >= rows * width * samples * key.dtype.itemsize).all():
             return PlainPage(place, key, starts, key.rowsperstrip)
     return CodedPage(place, page)
