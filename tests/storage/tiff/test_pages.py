@@ -11,7 +11,7 @@ import tifffile
 
 from tests.storage.tiff.workers import noise, portable
 from tilert import InputError, storage
-from tilert.storage.tiff import segments, series
+from tilert.storage.tiff import fetching, segments, series
 from tilert.storage.urls import Url
 
 TILED = {"tile": (16, 16), "compression": "zlib"}
@@ -27,6 +27,7 @@ def path(tmp_path):
 def reads(monkeypatch):
     """Serves each URL from the local file that follows its scheme, and lists the reads' sizes."""
     sizes = []
+    monkeypatch.setattr(fetching, "READ_BYTES", 1 << 20)
 
     class Counting(io.BytesIO):
         def read(self, size=-1):

@@ -101,9 +101,14 @@ def levels_of(attributes: Mapping[str, Any]) -> list[list[Level]]:
 
 def _finest_first(levels: list[Level]) -> list[Level]:
     """The standard demands this order, so levels that have no scales are taken to be in it."""
+
+    def cell_volume(level: Level) -> float:
+        """In floats, since a text or a list among the scales would be repeated, not refused."""
+        return abs(prod(map(float, _transformations(level.dataset)[0]["scale"])))
+
     try:
-        return sorted(levels, key=lambda x: abs(prod(_transformations(x.dataset)[0]["scale"])))
-    except (LookupError, TypeError):
+        return sorted(levels, key=cell_volume)
+    except (LookupError, OverflowError, TypeError, ValueError):
         return levels
 
 
