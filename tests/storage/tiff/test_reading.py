@@ -254,10 +254,11 @@ def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, heigh
         storage.read(path)
 
 
-def test_pages_that_form_a_loop_are_refused(path):
+@pytest.mark.parametrize("pages", [2, 100, 128, 300])
+def test_pages_that_form_a_loop_are_refused(path, pages):
     with tifffile.TiffWriter(path, byteorder="<") as writer:
-        for size in 4, 5:
-            writer.write(BYTES[0, :size], metadata=None)
+        for page in range(pages):
+            writer.write(BYTES[0, : 4 + page % 2], metadata=None)
     with tifffile.TiffFile(path) as file:
         first, link = file.pages[0].offset, file.pages.next_page_offset
     with path.open("r+b") as file:

@@ -47,7 +47,7 @@ def opened(place: Location) -> Iterator[Any]:
             place.open() if isinstance(place, Url) else nullcontext(place) as source,
             tifffile.TiffFile(source, name=place.name if isinstance(place, Url) else None) as file,
         ):
-            # Counting comes first, since only then does tifffile notice pages that form a loop.
+            _require_an_end(file.pages)
             if not len(file.pages) or not file.series or faults:
                 if isinstance(place, Url) and any(_LOST_FILE in fault for fault in faults):
                     raise InputError("its planes lie in several files; download them first")
@@ -55,6 +55,25 @@ def opened(place: Location) -> Iterator[Any]:
             yield file
     finally:
         logger.removeFilter(note)
+
+
+def _require_an_end(pages: Any) -> None:
+    """Raises if the pages form a loop. tifffile notices only one within the first hundred.
+
+    Reading every page is slow, so pages 128, 256, 512 and so on are tried first. They cannot go on
+    lying further into the file unless the pages end.
+    """
+    index, furthest = 128, 0
+    try:
+        while (offset := pages[index].offset) > furthest:
+            index, furthest = 2 * index, offset
+    except IndexError:
+        return
+    seen: set[int] = set()
+    for page in pages:
+        if page.offset in seen:
+            raise ValueError(f"page {len(seen)} makes a circular reference to an earlier page")
+        seen.add(page.offset)
 
 
 @contextmanager
