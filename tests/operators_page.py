@@ -79,6 +79,8 @@ def stated_limits():
         "subgraphs and functions inside each other": limits.DEPTH,
         "steps of a loop that must be unrolled, or tensors in a sequence": limits.ITERATIONS,
         "elements of a sparse weight": limits.SPARSE_ELEMENTS,
+        "the `sampling_ratio` of RoiAlign": limits.BIN_SAMPLES,
+        "operands of an Einsum": limits.EINSUM_OPERANDS,
     }
     return table(("in a model", "at most"), [(what, f"{n:,}") for what, n in rows.items()])
 

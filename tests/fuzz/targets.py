@@ -83,7 +83,8 @@ def model(source, _):
             raise Skipped
         for x in ancestors(values, folded=False):
             spans = tuple(slide.span for slide in getattr(x.op, "window", ()))
-            require_small(x.spec, TensorSpec(spans, x.dtype))
+            samples = (getattr(x.op, "samples", 1),) * 2
+            require_small(x.spec, *(TensorSpec(n, x.dtype) for n in (spans, x.shape + samples)))
         return evaluate(interpreter, graph, values)
 
     with (

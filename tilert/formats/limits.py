@@ -16,6 +16,8 @@ ITERATIONS = 10_000
 """The steps of one loop that is unrolled. It is also the greatest length of a sequence."""
 EINSUM_OPERANDS = 64
 """As in NumPy. The search for an order of their products grows as the fourth power of this."""
+BIN_SAMPLES = 4096
+"""The samples that RoiAlign takes along one side of a bin. Detectors take 2."""
 SPARSE_ELEMENTS = 2**31
 """The elements of a sparse weight once it is dense."""
 

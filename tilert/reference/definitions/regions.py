@@ -13,8 +13,15 @@ from tilert.region import Array
 
 
 def _neighbours(start: float, size: float, count: int, extent: int) -> Iterator[tuple[int, float]]:
-    """The two cells around each sample along one side of a bin, and their weights."""
-    for sample in range(count):
+    """The two cells around each sample along one side of a bin, and their weights.
+
+    Samples off the image are all 0, so the nearest ones stand for the rest of a huge bin.
+    """
+    first, last = 0, count - 1
+    if size > extent:
+        before, after = (floor((edge - start) / size * count) for edge in (-1, extent))
+        first, last = (min(max(sample, 0), count - 1) for sample in (before - 2, after + 2))
+    for sample in range(first, last + 1):
         place = start + (sample + 0.5) * size / count
         inside = -1 <= place <= extent
         place = min(max(place, 0), extent - 1)
@@ -35,5 +42,5 @@ def _roi_align(op: RoiAlign, x: Array, boxes: Array, images: Array) -> Array:
         if terms and op.kind == "max":
             result[box, *place] = np.max(terms, axis=0)
         elif terms:
-            result[box, *place] = np.sum(terms, axis=0) / (counts[0] * counts[1])
+            result[box, *place] = np.sum(terms, axis=0) / counts[0] / counts[1]
     return result

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import tilert
 from tests.formats.onnx.calls import Call, Stored, counting, floats, ints
 from tests.problems import arrays
-from tilert import InputError, ModelError
+from tilert import InputError, ModelError, UnsupportedError
 
 COORDINATES = [
     "half_pixel",
@@ -123,6 +123,20 @@ def test_regions_match_onnx_runtime(mode, samples, coordinates):
     }
     bins = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     Call("RoiAlign", x, rois, ints(1, 0, 1), **method, **bins, opset=16).assert_as_onnx_runtime()
+
+
+def test_a_huge_sampling_ratio_is_refused():
+    operands = counting(1, 1, 4, 4), np.float32([[0, 0, 3, 3]]), ints(0)
+    with pytest.raises(UnsupportedError, match="4,096 samples"):
+        Call("RoiAlign", *operands, sampling_ratio=2**32, opset=16).run()
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("avg", 25 / 2**48), ("max", 1)])
+def test_a_huge_region_costs_no_more_than_its_image(mode, expected):
+    """Of its 2**48 samples, 5 by 5 lie on the image."""
+    x, rois = np.ones((1, 1, 4, 4)), np.float64([[-1, -1, 1, 1]]) * 2**23 + 0.5
+    call = Call("RoiAlign", x, rois, ints(0), mode=mode, opset=16)
+    assert call.run().item() == expected
 
 
 def test_a_deformable_convolution_matches_onnx_runtime():

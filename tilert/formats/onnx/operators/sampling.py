@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilert.dtypes import FLOAT32, kind
+from tilert.formats import limits
 from tilert.formats.importer import forwards
 from tilert.formats.onnx.operators import windows
 from tilert.formats.onnx.operators.windows import channels_first, channels_last
@@ -253,6 +254,7 @@ def roi_align(
     require(coordinates in ("half_pixel", "output_half_pixel"), f'it has no mode "{coordinates}"')
     require(mode in ("avg", "max"), f'its mode cannot be "{mode}"')
     require(rois.shape[1:] == (4,), "its regions must be rows of four numbers")
+    limits.check(sampling_ratio, limits.BIN_SAMPLES, "samples along a side of a bin")
     corners = widened(rois) * spatial_scale - (0.5 if coordinates == "half_pixel" else 0)
     start, end = (
         compose.sliced(corners, {1: cut}) for cut in (slice(1, None, -1), slice(3, 1, -1))
