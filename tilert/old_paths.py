@@ -20,6 +20,7 @@ OLD_PATHS: dict[str, tuple[str, dict[str, str]]] = {
     "graph.recorder": ("builder.recorder", {}),
     "graph.recording": ("builder.recording", {"Call": "Version1Call"}),
     "kernels.program": ("kernels.instructions", {"Step": "Instruction"}),
+    "ops.custom": ("ops.custom", {"Portable": "PicklableFunction"}),
     "ops.rows": ("ops.rows", {"Accumulate": "Cumulative", "Locate": "ArgExtreme"}),
     "ops.selection": (
         "ops.selection",

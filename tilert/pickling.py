@@ -36,7 +36,7 @@ _MAKERS = {
     "call": "tilert.builder.recording:restore_call",
     "options": "tilert.model.base:Options",
     "custom_op": "tilert.builder.custom:CustomOperator",
-    "function": "tilert.ops.custom:Portable",
+    "function": "tilert.ops.custom:PicklableFunction",
 }
 """For each kind, what is called with its fields. If a constructor's parameters change, put a
 function here that still takes the fields above."""

@@ -37,7 +37,7 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     text = """
     import signal, threading, time
     from tilert.jit import llvm
-    from tilert.ops.custom import Portable
+    from tilert.ops.custom import PicklableFunction
     from tilert.pool import group, process
 
     def fork_during(owner, name, **settings):
@@ -68,7 +68,7 @@ def test_a_child_works_whatever_another_thread_was_doing_at_the_fork(tmp_path):
     fork_during(tilert.runtime.executor.Executor, "drive", workers=0, kernels="numpy")
     g = tilert.Graph()
     g.output(g.apply(tilert.custom_op(lambda x: x + 1), g.input("x", (2,))))
-    fork_during(Portable._packed, "func", workers=1)
+    fork_during(PicklableFunction._packed, "func", workers=1)
     """
     uncached = environment(TILERT_CACHE=tmp_path, PYTHONWARNINGS="ignore::DeprecationWarning")
     assert printed("-c", source(text), env=uncached).split("\n") == ["0 True"] * 5

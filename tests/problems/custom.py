@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.problems import Problem, arrays, dtypes, problems_for, shapes
 from tilert.ops.base import TensorSpec
-from tilert.ops.custom import Custom, Portable
+from tilert.ops.custom import Custom, PicklableFunction
 
 
 @problems_for(Custom)
@@ -22,4 +22,4 @@ def maximum_filters(draw):
         return tile
 
     spec = TensorSpec(shape, x.dtype)
-    return Problem(Custom(Portable(dilate, "dilate"), halo, (x.dtype,), spec), [x])
+    return Problem(Custom(PicklableFunction(dilate, "dilate"), halo, (x.dtype,), spec), [x])

@@ -14,7 +14,7 @@ from tilert.dtypes import DType
 from tilert.errors import InputError, ModelError
 from tilert.graph.core import Value
 from tilert.ops.base import TensorSpec, require
-from tilert.ops.custom import Custom, Portable
+from tilert.ops.custom import Custom, PicklableFunction
 from tilert.pickling import reduced
 from tilert.region import Shape
 from tilert.sizes import map_sizes
@@ -24,9 +24,9 @@ from tilert.sizes import map_sizes
 class CustomOperator:
     """What `custom_op` returns. Pass it to `Graph.apply`, or in `custom_ops=`."""
 
-    code: Portable
+    code: PicklableFunction
     halo: int | tuple[int | None, ...] | None
-    shape: Portable | None
+    shape: PicklableFunction | None
     dtype: DType | None
 
     def lower(self, *inputs: Value) -> Value:
@@ -52,7 +52,7 @@ class CustomOperator:
 
     def with_keywords(self, keywords: Mapping[str, Any]) -> "CustomOperator":
         """The same operator, with a node's attributes bound to its function."""
-        code = Portable(partial(self.code.function, **keywords), self.code.name)
+        code = PicklableFunction(partial(self.code.function, **keywords), self.code.name)
         return CustomOperator(code, self.halo, self.shape, self.dtype) if keywords else self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,9 +89,9 @@ def custom_op(
         raise InputError(f"shape must be a function of the input shapes, not {shape!r:.60}")
     name = getattr(function, "__name__", type(function).__name__)
     return CustomOperator(
-        Portable(function, name),
+        PicklableFunction(function, name),
         tuple(map(_margin, halo)) if np.iterable(halo) else _margin(halo),
-        None if shape is None else Portable(shape, name),
+        None if shape is None else PicklableFunction(shape, name),
         None if dtype is None else as_dtype(dtype),
     )
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -17,6 +16,7 @@ from tilert import __version__
 from tilert.dask.arrays import run
 from tilert.dask.stores import read_chunked, writing_zarr
 from tilert.errors import InputError, TilertError, WorkerError
+from tilert.forking import cached_property
 from tilert.prediction.inputs import extra_name
 from tilert.prediction.preprocessing import PERCENTILES
 from tilert.runtime.ports import Input

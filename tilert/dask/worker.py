@@ -25,7 +25,7 @@ from tilert.ops.base import TensorSpec
 from tilert.ops.movers import Reshape, Slice
 from tilert.ops.resampling import Pad
 from tilert.passes import specialise
-from tilert.region import Array, Region, Shape
+from tilert.region import Array, Region, box_shape
 from tilert.runtime.blas import ONE_BLAS_THREAD
 from tilert.runtime.constants import ConstantStore
 from tilert.runtime.context import RunContext
@@ -80,14 +80,14 @@ def compute_chunk(
         for place in piece.chunks:
             _copy_shared_cells(np.asarray(next(remaining)), place, array, piece.region)
     result: Array = InlineRunner().run(program, inputs, RunContext())[0]
-    return result.reshape(_shape(region))
+    return result.reshape(box_shape(region))
 
 
 def _copy_shared_cells(chunk: Array, place: Region, piece: Array, region: Region) -> None:
-    if chunk.shape != _shape(place):
+    if chunk.shape != box_shape(place):
         raise InputError(
             f"a chunk of an input has shape {chunk.shape}, but its Dask array declares "
-            f"{_shape(place)}. If it comes from map_blocks, pass that the right `chunks`."
+            f"{box_shape(place)}. If it comes from map_blocks, pass that the right `chunks`."
         )
     taken: list[Any] = []
     placed: list[Any] = []
@@ -178,7 +178,7 @@ def _framed(chain: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
     """
     graph, copies = Graph(), dict[Value, Value]()
     for (name, source), piece in zip(chain.inputs.items(), pieces, strict=True):
-        x = graph.input(name, TensorSpec(_shape(piece), source.dtype))
+        x = graph.input(name, TensorSpec(box_shape(piece), source.dtype))
         widths = tuple((low, n - high) for (low, high), n in zip(piece, source.shape, strict=True))
         if not source.spec.size:  # a chain has no empty links
             x = graph.constant(np.empty(*source.spec))
@@ -196,7 +196,3 @@ def _framed(chain: Graph, region: Region, pieces: Sequence[Region]) -> Graph:
     crop = Slice(tuple(range(*bounds) for bounds in region))
     graph.outputs[name] = graph.add(crop if region else Reshape((1,)), copies[root])
     return graph
-
-
-def _shape(region: Region) -> Shape:
-    return tuple(stop - start for start, stop in region)

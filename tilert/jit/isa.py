@@ -2,6 +2,11 @@
 
 from typing import NamedTuple
 
+LINE_BYTES = 64
+"""The size of a cache line."""
+LINE_CELLS = LINE_BYTES // 4
+"""The float32 values in a cache line."""
+
 
 class Isa(NamedTuple):
     """An instruction set, such as AVX2."""

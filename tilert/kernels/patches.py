@@ -63,10 +63,7 @@ class Blend(Sampler):
         return Taps(sources, weights / weights.sum(1, keepdims=True))
 
     def reach(self, start: Any, stop: Any) -> tuple[Any, Any]:
-        first, last, size = (
-            self.patches.first_over(start),
-            self.patches.last_over(stop - 1),
-            self.patches.size,
-        )
-        low = first * size + start - self.patches.start(first)
-        return low, last * size + stop - self.patches.start(last)
+        patches = self.patches
+        first, last = patches.first_over(start), patches.last_over(stop - 1)
+        low = first * patches.size + start - patches.start(first)
+        return low, last * patches.size + stop - patches.start(last)

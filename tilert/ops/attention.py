@@ -9,13 +9,9 @@ from tilert.dtypes import FLOAT32, FLOAT64
 from tilert.jit.kernel import Launch
 from tilert.kernels.instructions import Program
 from tilert.kernels.native import functions
-from tilert.kernels.native.attention import (
-    QUERY_BLOCK,
-    QueryLanesKernel,
-    QueryRowKernel,
-    ScoreOperand,
-    Zeroed,
-)
+from tilert.kernels.native.attention import ScoreOperand, Zeroed
+from tilert.kernels.native.attention_lanes import QUERY_BLOCK, QueryLanesKernel
+from tilert.kernels.native.attention_rows import QueryRowKernel
 from tilert.kernels.numpy import attention
 from tilert.ops.base import WHOLE, Op, TensorSpec, broadcast_shapes, common_type, require
 from tilert.ops.footprint import Follow, Footprint

@@ -7,7 +7,7 @@ from typing import Any
 from tilert.jit.kernel import Launch
 from tilert.ops.base import Layout, Op, TensorSpec
 from tilert.ops.footprint import Follow, Footprint
-from tilert.region import Region, Shape, Tile
+from tilert.region import Region, Shape, Tile, box_shape
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cropped(Op):
         return [tuple(start for start, _ in region) for region in self.regions]
 
     def infer(self, *_: TensorSpec) -> TensorSpec:
-        return self.wholes[0]._replace(shape=tuple(stop - start for start, stop in self.regions[0]))
+        return self.wholes[0]._replace(shape=box_shape(self.regions[0]))
 
     def footprint(self, *_: TensorSpec) -> tuple[Footprint, ...]:
         out, *inputs = self.origins

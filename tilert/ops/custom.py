@@ -17,7 +17,7 @@ from tilert.pickling import reduced
 from tilert.region import Array, Shape, Tile
 
 
-class Portable:
+class PicklableFunction:
     """A function that survives pickling even if it is a lambda or lives in `__main__`.
 
     It is packed when it first leaves the process, and unpacked when it is first called, so a
@@ -69,7 +69,7 @@ class Custom(Op):
     foldable: ClassVar[bool] = False
     untrusted: ClassVar[bool] = True
 
-    code: Portable
+    code: PicklableFunction
     halo: tuple[int | None, ...]
     """For each output axis, how many more cells a tile reads on each side. None forbids cuts."""
     input_types: tuple[DType, ...]

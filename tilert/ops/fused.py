@@ -43,13 +43,12 @@ class Fused(Op):
         return self.head.effort(out, *inputs[: self.arity]) + len(self.epilogue.program)
 
     def temporaries(self, out: TensorSpec, *inputs: TensorSpec) -> int:
-        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
+        sums = self._sums(out, inputs[0])
         head = self.head.temporaries(sums, *inputs[: self.arity])
         return sums.nbytes + max(head, self.epilogue.temporaries(out))
 
     def native(self, out: TensorSpec, *inputs: TensorSpec) -> Launch | None:
-        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
-        launch = self.head.native(sums, *inputs[: self.arity])
+        launch = self.head.native(self._sums(out, inputs[0]), *inputs[: self.arity])
         if launch is None:
             return None
         assert isinstance(launch.kernel, WithEpilogue)
@@ -58,8 +57,7 @@ class Fused(Op):
         return Launch(replace(launch.kernel, epilogue=epilogue), launch.parameters, workspace)
 
     def machine_dependence(self, out: TensorSpec, *inputs: TensorSpec) -> str | None:
-        sums = out._replace(dtype=self.head.sum_type(inputs[0].dtype))
-        own = self.head.machine_dependence(sums, *inputs[: self.arity])
+        own = self.head.machine_dependence(self._sums(out, inputs[0]), *inputs[: self.arity])
         return own or self.epilogue.machine_dependence()
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
@@ -71,3 +69,7 @@ class Fused(Op):
         evaluate(
             self.epilogue.program, out.data, sums.data, *[x.data for x in inputs[self.arity :]]
         )
+
+    def _sums(self, out: TensorSpec, first: TensorSpec) -> TensorSpec:
+        """The head's output, which the epilogue takes."""
+        return out._replace(dtype=self.head.sum_type(first.dtype))

@@ -79,9 +79,8 @@ class Patchwise(Op):
             size, patches = self.body.spec.shape[axis.target], axis.patches
 
             def reach(start: Any, stop: Any) -> tuple[Any, Any]:
-                return patches.start(start // size), patches.start(
-                    (stop - 1) // size
-                ) + patches.size
+                first, last = start // size, (stop - 1) // size
+                return patches.start(first), patches.start(last) + patches.size
 
             return Follow(axis.target, reach)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from tilert.jit.isa import AVX512, Isa
+from tilert.jit.isa import AVX512, LINE_CELLS, Isa
 from tilert.jit.kernel import Launch
 from tilert.kernels.array_numbers import ArrayNumber, cells_of
 from tilert.kernels.native import winograd
-from tilert.kernels.native.dense import LINE_CELLS, unroll_for
+from tilert.kernels.native.dense import unroll_for
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.untransformed_winograd import (
     UntransformedWinogradKernel,

@@ -15,7 +15,7 @@ from math import prod
 from typing import TypeAlias
 
 from tilert.graph.core import Graph, Value
-from tilert.kernels.native.attention import QUERY_GROUP
+from tilert.kernels.native.attention_lanes import QUERY_GROUP
 from tilert.lowering import compose
 from tilert.ops.attention import Attention
 from tilert.ops.base import Op

@@ -13,10 +13,11 @@ import socket
 import struct
 import sys
 import time
-from functools import cached_property, partial
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
+from tilert.forking import cached_property
 from tilert.runtime.program import PickledProgram
 
 HEADER = struct.Struct("<q")

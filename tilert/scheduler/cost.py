@@ -16,7 +16,7 @@ from tilert.region import ceil_div
 STREAMING_FLOPS_PER_ELEMENT = 18
 """A kernel with at most this many operations for each output element waits for memory more than it
 computes. That is the count of a 3x3 depthwise convolution."""
-LINE_CELLS = 16
+SHORT_ROW_CELLS = 16
 """A row of fewer cells leaves vector lanes idle, and takes as long as one of this many."""
 PARTIAL_ROW_BYTES = 256
 """Starting on a separate stretch of memory costs as much as moving this many bytes, since the
@@ -101,7 +101,9 @@ def idle_lanes(sizes: Sequence[Any], out: TensorSpec) -> Any:
     """How many times slower each element is in a tile of these sizes, for its short rows."""
     if not out.rank:
         return 1
-    return min(LINE_CELLS, out.shape[-1]) / np.minimum(np.maximum(sizes[-1], 1), LINE_CELLS)
+    return min(SHORT_ROW_CELLS, out.shape[-1]) / np.minimum(
+        np.maximum(sizes[-1], 1), SHORT_ROW_CELLS
+    )
 
 
 def traffic_bytes(sizes: Sequence[Any], whole: TensorSpec) -> Any:

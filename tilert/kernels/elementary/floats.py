@@ -34,7 +34,7 @@ def is_negative(x: Number) -> Number:
 
 
 def series(x: Number, coefficients: Sequence[float]) -> Number:
-    """A polynomial by Horner's rule, with the constant term first."""
+    """A polynomial by Horner's rule, with the constant term first. No multiply-add is fused."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -49,12 +49,12 @@ def exact_sum(a: Number, b: Number) -> Pair:
 
 
 def exact_product(a: Number, b: Number) -> Pair:
-    """Dekker's product. Halves are so short that their products need no rounding to speak of."""
-    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    """Dekker's product. The parts are so short that their products lose next to nothing."""
+    (a_high, a_low), (b_high, b_low), product = split_mantissa(a), split_mantissa(b), a * b
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def halves(x: Number) -> Pair:
+def split_mantissa(x: Number) -> Pair:
     """The leading 26 bits of a finite number, and the other 27."""
     high = (x.bits_as(INT64) & -(1 << 27)).bits_as(FLOAT64)
     return high, x - high

@@ -9,11 +9,11 @@ from tilert.kernels.elementary.floats import (
     EXPONENT_BIAS,
     FRACTION_BITS,
     exact_sum,
-    halves,
     is_negative,
     magnitude,
     series,
     signed_like,
+    split_mantissa,
 )
 
 DIGIT_BITS = 24
@@ -67,7 +67,7 @@ def _reduced(x: Number) -> tuple[Number, Number]:
         zero_bits = skips.choose(zero_bits - count * DIGIT_BITS, zero_bits)
         scaled = skips.choose(scaled * 2.0 ** (-count * DIGIT_BITS), scaled)
         digits = [skips.choose(*pair) for pair in zip(digits[count:], digits, strict=False)]
-    turns, lost, parts = x.like(0), x.like(0), halves(scaled)
+    turns, lost, parts = x.like(0), x.like(0), split_mantissa(scaled)
     for place, digit in enumerate(digits, 1):
         for part in parts:
             product = part * (digit * 2.0 ** (-place * DIGIT_BITS))

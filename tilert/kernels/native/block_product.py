@@ -19,6 +19,7 @@ from tilert.jit.ir_builder import IrBuilder, Variable
 from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.functions import maximum
 from tilert.kernels.native.reductions import reduce_lanes
+from tilert.kernels.native.register_tiles import add_products
 from tilert.kernels.native.weights import PackedWeights, Storage, fetch_ahead
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 
@@ -133,8 +134,7 @@ class BlockProductKernel(WindowKernel):
                 vectors = [storage.field(dot.load_weights(x, lanes), field) for x in sources]
                 for row, partial_sums in zip(rows, sums, strict=True):
                     cells = dot.load_cells(row + start + number * dot.terms, lanes)
-                    for partial_sum, vector in zip(partial_sums, vectors, strict=True):
-                        partial_sum.value = dot.apply(partial_sum.value, cells, vector)
+                    add_products(partial_sums, cells, vectors, dot)
                     if len(rows) > 1:
                         k.pin(partial_sums)
         return sums

@@ -18,16 +18,15 @@ from typing import NamedTuple
 from tilert.dtypes import FLOAT32, INT32, UINT8
 from tilert.jit.dots import FMA, Dot
 from tilert.jit.ir_builder import IrBuilder, Variable
+from tilert.jit.isa import LINE_BYTES, LINE_CELLS
 from tilert.jit.values import Number, Pointer
-from tilert.kernels.native.register_tiles import RegisterTile
-from tilert.kernels.native.weights import LINE_BYTES, PackedWeights, Storage
+from tilert.kernels.native.register_tiles import RegisterTile, add_products
+from tilert.kernels.native.weights import PackedWeights, Storage
 from tilert.kernels.native.window_kernel import PixelWalk, WindowKernel
 from tilert.kernels.native.zero_points import CellSum, ZeroPoints
 from tilert.region import ceil_div
 from tilert.sizes import is_free
 
-LINE_CELLS = 16
-"""The float32 values in a cache line of 64 bytes."""
 VECTORS_PER_PREFETCH = 2
 """The vectors of weights that are loaded for each prefetch of the next block's weights.
 
@@ -86,9 +85,7 @@ def multiply(
             row = [dot.load_weights(source, lanes) for source in sources]
             k.advance(weights.cursor, weights.stride)
             for pixel, totals in zip(pixels, sums, strict=True):
-                cells = dot.load_cells(pixel + channel + offset, lanes)
-                for total, weight in zip(totals, row, strict=True):
-                    total.value = dot.apply(total.value, cells, weight)
+                add_products(totals, dot.load_cells(pixel + channel + offset, lanes), row, dot)
                 k.pin(totals)
 
 

@@ -15,7 +15,7 @@ from tilert.jit.kernel import Kernel
 from tilert.jit.values import Mask, Number, Pointer
 from tilert.kernels.cells import PANEL, Cell, CellStep
 from tilert.kernels.native.functions import FUNCTIONS
-from tilert.kernels.native.register_tiles import SUMS_IN_FLIGHT
+from tilert.kernels.native.register_tiles import SUMS_IN_FLIGHT, add_products
 from tilert.region import ceil_div, round_up
 
 BATCH_CHUNK = 32
@@ -167,10 +167,9 @@ class _TimeStep:
                         sources = [source(row + n) for n in range(rows)]
                         sums = _sums(k, sources, weights.at([panel]) + column, weights, across)
                         for n, totals in enumerate(sums):
+                            first = target(row + n) + panel * PANEL + column
                             for m, total in enumerate(totals):
-                                (target(row + n) + panel * PANEL + column + m * k.lanes).store(
-                                    total
-                                )
+                                (first + m * k.lanes).store(total)
 
 
 def _sums(
@@ -184,7 +183,5 @@ def _sums(
         row = columns + term * weights.strides[1]
         factors = [(row + n * k.lanes).load(k.lanes) for n in range(vectors)]
         for source, totals in zip(sources, sums, strict=True):
-            cell = source[term].splat(k.lanes)
-            for total, factor in zip(totals, factors, strict=True):
-                total.value = cell.fma(factor, total.value)
+            add_products(totals, source[term].splat(k.lanes), factors)
     return [[total.value for total in totals] for totals in sums]

@@ -10,11 +10,12 @@ of 8 lanes, and for 16 channels the best register tile is 6 rows by 2 vectors:
 Each input channel then costs 2 + 6 loads for 12 multiply-adds.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from tilert.jit.dots import FMA, Dot
 from tilert.jit.ir_builder import IrBuilder, Variable
 from tilert.jit.isa import Isa
 from tilert.jit.values import Mask, Number, Pointer
@@ -112,3 +113,11 @@ class RegisterTile(NamedTuple):
             yield [
                 None if count - n >= self.lanes else count - n for n in range(0, count, self.lanes)
             ]
+
+
+def add_products(
+    totals: Sequence[Variable[Number]], cell: Number, factors: Sequence[Number], dot: Dot = FMA
+) -> None:
+    """Emits one term for one row of a register tile: adds `cell` times a factor to each total."""
+    for total, factor in zip(totals, factors, strict=True):
+        total.value = dot.apply(total.value, cell, factor)

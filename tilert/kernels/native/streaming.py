@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from tilert.dtypes import UINT8
 from tilert.jit.ir_builder import IrBuilder
+from tilert.jit.isa import LINE_BYTES
 from tilert.jit.kernel import Kernel
 
-LINE_BYTES = 64
 STREAMS = 4
 """The copy advances through this many parts side by side, as `vector_product.py` explains."""
 

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 
 from tilert.dtypes import FLOAT32
 from tilert.jit.ir_builder import IrBuilder, TensorArgument, Variable
-from tilert.jit.isa import Isa
+from tilert.jit.isa import LINE_CELLS, Isa
 from tilert.jit.values import Number, Pointer
-from tilert.kernels.native.dense import LINE_CELLS
 from tilert.kernels.native.register_tiles import RegisterTile
 from tilert.kernels.native.winograd import Prefetcher, WinogradBuffers, WinogradKernel
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS

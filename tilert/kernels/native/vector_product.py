@@ -13,7 +13,7 @@ from tilert.jit.dots import FMA, Dot
 from tilert.jit.ir_builder import IrBuilder
 from tilert.jit.values import Number
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
-from tilert.kernels.native.register_tiles import RegisterTile
+from tilert.kernels.native.register_tiles import RegisterTile, add_products
 from tilert.kernels.native.weights import PackedWeights, Storage
 from tilert.kernels.native.zero_points import CellSum, ZeroPoints
 
@@ -64,9 +64,9 @@ class VectorProductKernel(WithEpilogue):
 
             with tile.sums(k, results, streams, starts if zeros else 0) as sums:
                 for channel, vectors in packed.rows(indices):
-                    cells = dot.load_cells(row + channel, lanes)
-                    for partial_sum, weights in zip(chain(*sums), vectors, strict=True):
-                        partial_sum.value = dot.apply(partial_sum.value, cells, weights)
+                    add_products(
+                        [*chain(*sums)], dot.load_cells(row + channel, lanes), vectors, dot
+                    )
             rows = writer.rows_at([*batch, *[k.lift(0)] * (self.rank - 1 - self.batch)])
             with k.loop(count) as block:
                 channel = (first + block) * tile.width

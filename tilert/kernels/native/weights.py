@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tilert.dtypes import FLOAT32, INT32, UINT8, DType, kind
 from tilert.jit.dots import Dot
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.isa import LINE_BYTES
 from tilert.jit.values import Number, Pointer
 from tilert.kernels.native.register_tiles import RegisterTile
 
-LINE_BYTES = 64
 PREFETCH_BYTES = 1024
 """How far ahead a stream of weights is fetched into the first-level cache."""
 

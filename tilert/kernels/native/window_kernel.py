@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from tilert.dtypes import FLOAT32, DType
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.isa import LINE_BYTES
 from tilert.jit.values import Mask, Number, Operand, Pointer
 from tilert.kernels.native.addresses import AddressTable, AxisArguments
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
-from tilert.kernels.native.weights import LINE_BYTES
 
 
 @dataclass(frozen=True)

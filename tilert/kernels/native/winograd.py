@@ -17,8 +17,9 @@ from itertools import accumulate
 
 from tilert.dtypes import FLOAT32, INT64
 from tilert.jit.ir_builder import IrBuilder, TensorArgument
+from tilert.jit.isa import LINE_CELLS
 from tilert.jit.values import Mask, Number, Pointer
-from tilert.kernels.native.dense import LINE_CELLS, WeightCursor, multiply, prefetch_pace
+from tilert.kernels.native.dense import WeightCursor, multiply, prefetch_pace
 from tilert.kernels.native.epilogue import EpilogueWriter, WithEpilogue
 from tilert.kernels.native.register_tiles import PixelGroup, RegisterTile
 from tilert.kernels.native.winograd_transforms import WINOGRAD_VARIANTS
