@@ -16,6 +16,7 @@ from tilert.storage.zarrs import chunking, pyramid
 from tilert.storage.zarrs.arrays import is_replaceable, open_array
 from tilert.storage.zarrs.dimensions import letter_of
 from tilert.storage.zarrs.images import arrange
+from tilert.storage.zarrs.multiscales import Level, _finest_first
 
 CELLS = np.random.default_rng(0).integers(1, 256, (2, 9, 14), np.uint8)
 AXES = [
@@ -270,3 +271,10 @@ def test_a_well_s_image_must_lie_below_it(tmp_path, path):
     make_group(tmp_path / "x.zarr", {"well": {"images": [{"path": path.format(folder=tmp_path)}]}})
     with pytest.raises(InputError, match="it lacks its image"):
         storage.describe(tmp_path / "x.zarr")
+
+
+@pytest.mark.parametrize("scale", [["x", 10**15], [[1], 10**15], [10**400, 1]])
+def test_levels_whose_scales_are_no_numbers_keep_their_order(scale):
+    datasets = [{"coordinateTransformations": [{"scale": x}]} for x in (scale, [1, 1])]
+    levels = [Level({}, {}, dataset) for dataset in datasets]
+    assert _finest_first(levels) == levels

@@ -139,7 +139,7 @@ def test_a_pyramid_averages_all_but_labels(path, monkeypatch, is_labels):
     mean = np.pad(cells, [(0, 0), (0, 1), (0, 0)], "edge").reshape(5, 19, 2, 25, 2).mean((2, 4))
     with tifffile.TiffFile(path) as file:
         assert [page.shape[1:] for page in file.pages] == [(37, 50), (19, 25), (10, 13)]
-        expected = cells[:, ::2, ::2] if is_labels else np.rint(mean)
+        expected = cells[:, ::2, ::2] if is_labels else np.floor(mean + 0.5)
         np.testing.assert_array_equal(file.pages[1].asarray(), expected)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilert.region import Array, Shape, ceil_div
+from tilert.region import Shape, ceil_div
 from tilert.storage.atomic import uninterrupted
 from tilert.storage.boxes import whole
 from tilert.storage.chunked import chunks_under
+from tilert.storage.halving import halved
 from tilert.storage.zarrs.nodes import import_zarr
 
 COARSEST_SIDE = 512
@@ -23,7 +24,10 @@ def level_count(shape: Shape) -> int:
 
 
 def write_halved(finer: Any, folder: Path, is_nearest: bool) -> Any:
-    """Writes the level after `finer` over whatever is in `folder`, a chunk at a time."""
+    """Writes the level after `finer` over whatever is in `folder`, a chunk at a time.
+
+    NaNs do not count in a mean.
+    """
     shape = (*finer.shape[:-2], *(ceil_div(size, 2) for size in finer.shape[-2:]))
     chunks = tuple(max(min(pair), 1) for pair in zip(finer.chunks, shape, strict=True))
     create = partial(
@@ -35,25 +39,12 @@ def write_halved(finer: Any, folder: Path, is_nearest: bool) -> Any:
         dimension_names=finer.metadata.dimension_names,
         overwrite=True,
     )
-    level = uninterrupted(create)
+    level, has_nans = uninterrupted(create), finer.dtype.kind in "fc"
     for _, box in chunks_under(whole(shape), chunks, shape):
         cells = finer[*box[:-2], *(slice(2 * x.start, 2 * x.stop) for x in box[-2:])]
-        halved = cells[..., ::2, ::2] if is_nearest else _means(cells)
-        uninterrupted(partial(level.__setitem__, box, halved))
+        if is_nearest:
+            coarse = cells[..., ::2, ::2]
+        else:
+            coarse = halved(cells, cells.ndim - 2, ~np.isnan(cells) if has_nans else None)
+        uninterrupted(partial(level.__setitem__, box, coarse))
     return level
-
-
-def _means(cells: Array) -> Array:
-    """The mean of each 2x2 cells, or of those that there are at an odd edge. NaNs do not count."""
-    odd = [(0, 0)] * (cells.ndim - 2) + [(0, size % 2) for size in cells.shape[-2:]]
-    even: Any = np.pad(cells, odd, "edge") if any(after for _, after in odd) else cells
-    corners = [even[..., y::2, x::2] for y in (0, 1) for x in (0, 1)]
-    if cells.dtype.kind in "iu":
-        # Quarters and remainders are summed apart, which is exact and cannot overflow.
-        means: Any = sum(x >> 2 for x in corners) + ((sum(x & 3 for x in corners) + 2) >> 2)
-    else:
-        wide = np.promote_types(cells.dtype, np.float32)
-        counts = sum((~np.isnan(x)).astype(np.uint8) for x in corners)
-        with np.errstate(all="ignore"):
-            means = sum(np.where(np.isnan(x), 0, x).astype(wide) / counts for x in corners)
-    return np.asarray(means, cells.dtype)
