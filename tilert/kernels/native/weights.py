@@ -64,6 +64,7 @@ class PackedWeights:
         """Emits its body for each row of some channel blocks, which are read side by side.
 
         The body gets the row's first input channel, and the vectors of one block after another.
+        Rows need not lie end to end: weights that a run computes may be a view of a plain matrix.
         """
         k, dot, storage, lanes = self._k, self._dot, self._storage, self._tile.lanes
         groups = self.scales.sizes[-2] if self.scales else k.lift(1)
@@ -77,7 +78,7 @@ class PackedWeights:
             with k.loop((group + 1) * steps, start=group * steps) as step:
                 sources = []
                 for start in starts:
-                    fetch_ahead(row := start + step * cells, cells)
+                    fetch_ahead(row := start + step * self.codes.strides[-2], cells)
                     sources += [row + first for first in range(0, cells, lanes * dot.terms)]
                 if not storage:
                     yield step * dot.terms, [dot.load_weights(source, lanes) for source in sources]
