@@ -12,6 +12,9 @@ from tilert.lowering.functions import add_all, power, rounds_once, where
 from tilert.lowering.padding import pad_axis
 from tilert.ops.base import require
 
+NARROW_WINDOW = 11
+"""Up to this many neighbours are added one by one, which takes a single pass over the tensor."""
+
 
 def centred(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """Returns the mean over `axes`, `x` less the mean, and the variance.
@@ -83,7 +86,19 @@ def local_response(
     require(min(before, after) >= 0, "its window cannot be empty")
     channels = x.shape[-1]
     before, after = min(before, channels), min(after, channels)
-    padded = pad_axis(x * x, -1, before, after)
-    cuts = (slice(start, start + channels) for start in range(before + after + 1))
-    squares = add_all([compose.sliced(padded, {-1: cut}) for cut in cuts])
+    squares = _window_sums(pad_axis(x * x, -1, before, after), before + after + 1)
     return x * power(squares * alpha + bias, -beta)
+
+
+def _window_sums(x: Value, size: int) -> Value:
+    """The sum of each `size` neighbours along the last axis.
+
+    A wide window is made of two of half the size, so the nodes grow with its logarithm.
+    """
+    count = x.shape[-1] - size + 1
+    if size <= NARROW_WINDOW:
+        terms = [(x, start) for start in range(size)]
+    else:
+        half = _window_sums(x, size // 2)
+        terms = [(half, 0), (half, size // 2), *[(x, size - 1)] * (size % 2)]
+    return add_all(compose.sliced(term, {-1: slice(n, n + count)}) for term, n in terms)

@@ -91,3 +91,17 @@ def test_an_exported_group_norm_never_reshapes_the_image(groups, is_group_norm):
 def test_bad_nodes_are_refused(call, message):
     with pytest.raises(tilert.ModelError, match=message):
         call.run()
+
+
+@pytest.mark.parametrize("size", [12, 13, 47, 2**17 + 1])
+def test_a_wide_local_response_is_right_and_takes_few_nodes(size):
+    x = noise(1, 2**16 if size > 100 else 40, 2, 1)
+    call = Call("LRN", x, size=size, alpha=2.0, beta=1.0)
+    totals = np.cumsum(np.pad(x.astype(float) ** 2, [(0, 0), (1, 0), (0, 0), (0, 0)]), 1)
+    channels = np.arange(x.shape[1])
+    low, high = (np.clip(channels + n, 0, x.shape[1]) for n in (-((size - 1) // 2), size // 2 + 1))
+    expected = x / (1 + 2 / size * (totals[:, high] - totals[:, low]))
+    model = open_model(call.model())
+    assert len(ancestors(model.trace([TensorSpec(x.shape, x.dtype)]).outputs.values())) < 100
+    with tilert.Session(model, workers=0) as session:
+        assert_matches(*session.run(x).values(), expected.astype(np.float32))

@@ -156,3 +156,9 @@ def test_a_narrow_image_does_not_coarsen_its_grid():
 def test_resizing_an_empty_tensor_gives_an_empty_one(shape):
     y = Call("Resize", counting(*shape), None, floats(2, 2), mode="linear").run()
     assert y.shape == (2 * shape[0], 2 * shape[1])
+
+
+def test_a_grid_with_too_many_corners_to_blend_is_refused():
+    ones = (1,) * 20
+    with pytest.raises(UnsupportedError, match="250,000 nodes"):
+        Call("GridSample", counting(1, 1, *ones), counting(1, *ones, 20)).run()

@@ -128,6 +128,7 @@ def _attend(
 ) -> list[Value]:
     """The past and the present are keys and values, stacked."""
     q, k, v = parts
+    require(past is None or past.shape[:1] == (2,), "its past must stack keys and values")
     keys, values = (None, None) if past is None else compose.unstack(past, 0)
     y, *present = multi_head(context, q, k, v, None, mask, score_bias, keys, values, **settings)
     return [y, compose.stack(present, 0)] if context.output_count > 1 else [y]

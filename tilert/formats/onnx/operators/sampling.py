@@ -204,6 +204,7 @@ def grid_sample(
     require(padding_mode in outsides, f'its padding_mode cannot be "{padding_mode}"')
     image = channels_last(x)
     if _MODES[mode] != "nearest":
+        limits.count_nodes(x.graph, (4 if _MODES[mode] == "cubic" else 2) ** rank)
         image = widened(image if kind(x.dtype) == "f" else compose.cast(image, FLOAT32))
         grid = compose.cast(grid, image.dtype)
     coordinates = {}

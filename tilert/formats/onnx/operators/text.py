@@ -145,6 +145,7 @@ def _n_grams(tokens: Value, length: int, skips: int) -> Value:
     """(rows, n-grams, length): evenly spaced tokens. A row has at least `length` of them."""
     extent, spaced = tokens.shape[1], []
     widest = min(skips + 1, (extent - 1) // (length - 1)) if length > 1 else 1
+    limits.count_nodes(tokens.graph, int(widest) * length)
     for step in range(1, widest + 1):
         count = extent - (length - 1) * step
         cuts = (slice(first, first + count) for first in range(0, length * step, step))
