@@ -76,3 +76,12 @@ def test_an_operator_without_an_importer_is_expanded_as_one_node(node, monkeypat
     assert_matches(run_everywhere(proto, X)[0], expected)
     nodes = tilert.load(proto).trace([TensorSpec(X.shape, X.dtype)]).nodes
     assert [shown.op for shown in nodes] == [op_type]
+
+
+@pytest.mark.parametrize("name", ["Scale", "factor", "value_float", "given", "made", "my"])
+def test_a_name_that_is_not_utf_8_is_refused(name):
+    body = "a = Constant<value_float: float = @factor>() made = Mul(given, a)"
+    model = calling("y = my.Scale<factor = 2.0>(x)", f"Scale<factor>(given) => (made) {{ {body} }}")
+    damaged = model.SerializeToString().replace(name.encode(), name[1:].encode() + b"\xff")
+    with pytest.raises(tilert.ModelError, match="not UTF-8"):
+        tilert.load(damaged)

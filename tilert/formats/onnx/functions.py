@@ -4,13 +4,16 @@ from collections.abc import Iterable
 
 import onnx
 
+from tilert.formats.onnx.tensors import text_of
 from tilert.ops.base import require
 
 
 def signature(node: onnx.NodeProto) -> bytes:
     """The node without its names. Calls with one signature share one expansion."""
-    call = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
-    call.overload = node.overload
+    call = onnx.NodeProto(attribute=node.attribute)
+    call.op_type, call.domain, call.overload = map(
+        text_of, (node.op_type, node.domain, node.overload)
+    )
     call.input.extend(name and f"input{index}" for index, name in enumerate(node.input))
     call.output.extend(name and f"output{index}" for index, name in enumerate(node.output))
     return call.SerializeToString()
@@ -25,9 +28,9 @@ def instantiate(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.Grap
     }
     graph = onnx.GraphProto(node=function.node, value_info=function.value_info)
     for name in function.input:
-        graph.input.add(name=name)
+        graph.input.add(name=text_of(name))
     for name, wanted in zip(function.output, call.output, strict=False):
-        graph.output.add(name=wanted and name)
+        graph.output.add(name=wanted and text_of(name))
     _fill(graph.node, given)
     return graph
 
@@ -41,6 +44,6 @@ def _fill(nodes: Iterable[onnx.NodeProto], given: dict[str, onnx.AttributeProto]
                 _fill(attribute.g.node, given)
             elif reference in given:
                 attribute.CopyFrom(given[reference])
-                attribute.name = name
+                attribute.name = text_of(name)
             else:
                 del node.attribute[position]
