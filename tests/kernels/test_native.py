@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.inspection import run_inspected
 from tests.matching import assert_matches, assert_same_bits
 from tests.planning import HOST, KERNEL_SETS, graph_of, program_of, run
 from tests.problems import Problem
@@ -120,3 +121,13 @@ def test_a_cast_that_overflows_gives_one_answer_on_every_cpu(kernels, source, ta
     graph, inputs = graph_of(Problem(Elementwise.call("cast", x.dtype, to=np.dtype(target)), [x]))
     program = program_of(graph, Target(0, KERNEL_SETS[kernels]), passes=False)
     assert run(program, inputs)[0].tolist() == expected * 3
+
+
+@pytest.mark.parametrize("isa", ISA_NAMES)
+@pytest.mark.parametrize("source", ["float32", "int32", "int64"])
+@pytest.mark.parametrize("target", ["uint8", "int16", "int32"])
+def test_a_scalar_that_is_narrowed_writes_only_its_own_bytes(isa, source, target):
+    x = np.array(7, source)
+    graph, inputs = graph_of(Problem(Elementwise.call("cast", x.dtype, to=np.dtype(target)), [x]))
+    (y,) = run_inspected(program_of(graph, Target(0, KERNEL_SETS[isa]), passes=False), inputs)
+    assert_same_bits(y, x.astype(target))

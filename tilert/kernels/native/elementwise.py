@@ -36,7 +36,10 @@ class ElementwiseKernel(Kernel):
             target = out.at(index)
             rows = [(stream, stream.row(x, index)) for stream, x in inputs]
             fixed = {n: row.load().splat(k.lanes) for n, (s, row) in enumerate(rows) if s.uniform}
-            for cell, mask in k.vectors(width, k.lanes):
+            # With AVX-512, LLVM miscompiles a narrowing store under a constant mask of one lane:
+            # it writes the wide cell. So a scalar gets no mask.
+            vectors = k.vectors(width, k.lanes) if self.rank else k.fixed_vectors(1, k.lanes)
+            for cell, mask in vectors:
                 values = [
                     fixed[n] if stream.uniform else stream.load(row, cell, k.lanes, mask)
                     for n, (stream, row) in enumerate(rows)
