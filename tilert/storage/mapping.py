@@ -75,6 +75,8 @@ def map_array(
     writable: bool = False,
 ) -> Array:
     """Like `numpy.memmap`, for the array that starts `offset` bytes into a file."""
+    if offset < 0:  # NumPy would take it, and read the memory before the mapping.
+        raise ValueError(f"its cells start at the negative offset {offset}")
     with open(path, "r+b" if writable else "rb", opener=open_movable) as file:
         mapping = map_file(file.fileno(), offset + prod(shape) * dtype.itemsize, writable=writable)
         mapping.origin = path.resolve(), Stamp.of(file.fileno()).inode

@@ -254,6 +254,15 @@ def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, heigh
         storage.read(path)
 
 
+@pytest.mark.parametrize("layout", [{}, {"compression": "deflate"}], ids=str)
+def test_a_negative_offset_is_refused(path, layout):
+    tifffile.imwrite(path, BYTES[0, :4], metadata=None, **layout)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["StripOffsets"].overwrite(-16, dtype="i")
+    with pytest.raises(InputError, match="negative offset"):
+        storage.read(path)
+
+
 @pytest.mark.parametrize("pages", [2, 100, 128, 300])
 def test_pages_that_form_a_loop_are_refused(path, pages):
     with tifffile.TiffWriter(path, byteorder="<") as writer:

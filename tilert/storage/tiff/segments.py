@@ -104,6 +104,8 @@ def run_at(place: Location, key: Any, offset: int) -> PlainPage:
 def indexed(place: Location, page: Any) -> Page:
     """What is needed to read a page of tifffile's once its file is closed."""
     key, offsets, counts = page.keyframe, page.dataoffsets, page.databytecounts
+    if min((*offsets, *counts), default=0) < 0:
+        raise ValueError("a tile or strip has a negative offset or length")
     is_one_run = all(x + n == y for x, n, y in zip(offsets, counts, offsets[1:], strict=False))
     if key.is_final and is_one_run and sum(counts) >= key.nbytes:
         return run_at(place, key, offsets[0])
