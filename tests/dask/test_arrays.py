@@ -78,6 +78,15 @@ def test_numpy_kernels_and_a_tight_limit_give_the_same_values(network):
         assert_like_a_session(session, network.input, -1, assert_matches)
 
 
+def test_an_empty_tensor_with_a_long_axis_needs_no_task():
+    session = parsed(
+        "(float[2, 5000] x) => (float[0, 5000, 1, 1] y)",
+        """zero = Constant<value_ints = [0]>() last = Constant<value_ints = [2, 3]>()
+        none = Slice(x, zero, zero, zero) y = Unsqueeze(none, last)""",
+    )
+    assert_like_a_session(session, noise(2, 5000), 1000)
+
+
 def test_winograds_blocks_keep_their_bits_across_chunks(unet):
     with unmerged():
         (y,) = assert_like_a_session(unet, noise(1, 3, 320, 96), (1, 3, 110, 50)).values()

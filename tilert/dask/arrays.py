@@ -74,7 +74,8 @@ def run(
 
     arrays = {x: _with_ones(given[port], x.shape) for x, port in trace.ports.items()}
     chunks = {value: tuple(map(max, array.chunks)) for value, array in arrays.items()}
-    arrays |= {x: da.zeros(x.shape, dtype=x.dtype) for x in trace.values if not x.spec.size}
+    empty = (x for x in trace.values if not x.spec.size)
+    arrays |= {x: da.zeros(x.shape, dtype=x.dtype, chunks=x.shape) for x in empty}
     chains = divide(trace.graph, chunks, (1 - SCRATCH_SHARE) * task_bytes(settings))
     _warn_of_large_tasks(chains, task_bytes(settings))
     for chain in chains:
