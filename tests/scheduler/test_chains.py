@@ -80,9 +80,11 @@ def test_any_chain_with_any_cut_keeps_to_its_boxes_and_its_bits(isa, data, netwo
 )
 def test_the_bits_do_not_depend_on_the_memory_limit(network, workers, margin):
     expected = tilert.Session(network.graph, workers=0).run(network.input)
-    with pytest.raises(tilert.MemoryLimitError) as refusal:
-        tilert.Session(network.graph, workers=workers, memory_limit=1).run(network.input)
-    limit = int(refusal.value.smallest_limit * margin)
+    limit = 1  # It is enough for one elementwise node without workers.
+    try:
+        tilert.Session(network.graph, workers=workers, memory_limit=limit).run(network.input)
+    except tilert.MemoryLimitError as refusal:
+        limit = int(refusal.smallest_limit * margin)
     with tilert.Session(network.graph, workers=workers, memory_limit=limit) as session:
         assert session.plan(network.input).peak_bytes <= limit
         actual = session.run(network.input)

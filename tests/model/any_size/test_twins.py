@@ -7,7 +7,12 @@ from hypothesis import strategies as st
 
 import tilert
 from tests.matching import assert_matches
-from tests.model.any_size.blocks import DOUBTFUL, FOLLOWED, padded_to_a_multiple_of_16
+from tests.model.any_size.blocks import (
+    DOUBTFUL,
+    FOLLOWED,
+    padded_to_a_multiple_of_16,
+    padded_to_a_multiple_of_the_stride,
+)
 from tests.model.any_size.exporting import Exporter, conv, resize
 from tilert import InputError
 
@@ -70,6 +75,8 @@ def resized(draw, shape):
     st.data(),
 )
 def test_a_random_network_equals_its_free_twin_or_is_refused(blocks, declared, back, data):
+    # The file cannot tell a feature map that was padded by 0 from a layer's border of 0.
+    assume(padded_to_a_multiple_of_the_stride not in blocks[1:])
     shape = data.draw(resized(declared))
     try:
         fixed, free = (
