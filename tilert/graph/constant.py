@@ -58,7 +58,7 @@ class Literal(Constant):
     def key(self) -> bytes:
         if not self._key:
             array = self._array
-            contents = pickle.dumps(array.tolist()) if array.dtype == TEXT else array.tobytes()
+            contents = pickle.dumps([*array.flat]) if array.dtype == TEXT else array.tobytes()
             kind = f"{array.shape}{array.dtype.str}{array.dtype.type.__name__}"
             self._key = _digest(kind.encode(), contents)
         return self._key
