@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.architectures import BLOCKS, WINDOW, Architecture, architectures
@@ -81,6 +81,7 @@ def plan_of(architecture, height, width, limit=64 * MIB, workers=2):
 
 @settings(max_examples=settings.default.max_examples // 8)
 @given(architectures(), st.integers(200, 1500), st.integers(200, 1500), st.integers(16, 128))
+@example(Architecture(["skip_sum", "reduced_attention"], has_long_skip=False), 249, 1239, 16)
 def test_disk_use_grows_gradually(architecture, rows, columns, limit):
     height, width, limit = rows * WINDOW, columns * WINDOW, limit * MIB
     disk = plan_of(architecture, height, width, limit).disk_bytes

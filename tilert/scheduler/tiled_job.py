@@ -42,7 +42,11 @@ class TiledJob(NamedTuple):
         return {*self.tensors[: -len(self.links)], self.links[-1]}
 
     def seconds(self, budget: cost.Budget) -> float:
-        """The time of all its tiles as they are laid out, if the page cache holds what spills."""
+        """The time of all its tiles as they are laid out, if the page cache holds what spills.
+
+        A tensor that every tile reads whole, such as weights or keys, streams in beside the
+        arithmetic, since the kernel goes through it for each block of rows however it is cut.
+        """
         positions, seconds = prod(self.strips.grid) * self.tiling.steps, 0.0
         passes: dict[int, int] = {}
         for _, info, tensors, boxes in self.tiling.calls:
@@ -51,8 +55,11 @@ class TiledJob(NamedTuple):
             for number, each in zip(tensors, boxes, strict=True):
                 if number not in self.tiling.buffers:
                     passes[number] = max(passes.get(number, 0), each.cells(positions))
+        moving = streaming = 0.0
         for number, cells in passes.items():
             spec = self.tensors[number].spec
-            price = min(budget.stored_price(spec.nbytes), cost.MEMORY)
-            seconds += cells * spec.dtype.itemsize * price
-        return seconds
+            price = spec.dtype.itemsize * min(budget.stored_price(spec.nbytes), cost.MEMORY)
+            again = cells - spec.size if cells == positions * spec.size else 0
+            moving += (cells - again) * price
+            streaming += again * price
+        return max(seconds, streaming) + moving
