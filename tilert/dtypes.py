@@ -42,6 +42,11 @@ def type_name(dtype: DType) -> str:
     return "string" if kind(dtype) == "t" else dtype.name
 
 
+def zero_of(dtype: DType) -> str | int:
+    """What a blank cell holds: 0, or the empty string."""
+    return "" if dtype == TEXT else 0
+
+
 def bit_width(dtype: DType) -> int:
     """The bits that hold a value. The narrowest types take a whole byte in memory."""
     digits = re.search(r"\d+", dtype.name)

@@ -352,7 +352,10 @@ def constant_like(like: Value, contents: Any) -> Value:
 def convert(contents: Any, dtype: DType, error: type[TilertError]) -> Array:
     """A copy of `contents` as `dtype`. Raises `error` unless integers and booleans stay exact."""
     if kind(dtype) == "t":
-        return np.array(contents, dtype)
+        strings = np.array(contents, dtype)
+        if not all(isinstance(cell, str | bytes) for cell in strings.flat):
+            raise error(f"{contents!r:.60} is neither a string nor an array of strings")
+        return strings
     given = np.asarray(contents)
     if kind(given.dtype) not in "fiub":
         raise error(f"{contents!r:.60} is neither a number nor an array of numbers")

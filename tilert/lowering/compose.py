@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from tilert.dtypes import DType, is_half, working_type
+from tilert.dtypes import DType, is_half, working_type, zero_of
 from tilert.graph.core import Graph, Value, constant_like, elementwise
 from tilert.kernels.window import Window
 from tilert.ops.base import Op, broadcast_shapes, common_type, replace_at, require
@@ -115,8 +115,8 @@ def full(graph: Graph, shape: Sequence[int], fill: Any, dtype: DType) -> Value:
 
 
 def zeros(like: Value, shape: Sequence[int]) -> Value:
-    """Returns a tensor of zeros with the type of `like`."""
-    return expand(constant_like(like, 0), shape)
+    """Returns a tensor of zeros, or of empty strings, with the type of `like`."""
+    return expand(constant_like(like, zero_of(like.dtype)), shape)
 
 
 def sliced(x: Value, cuts: dict[int, slice]) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, cast, get_args
 
-from tilert.dtypes import TEXT
+from tilert.dtypes import zero_of
 from tilert.graph.core import Value, constant_like
 from tilert.kernels.sampling import Border, Extension
 from tilert.lowering import compose
@@ -40,7 +40,7 @@ def pad(
             x = _extend(x, axis, before, after, cast(Border, mode))
     elif any(is_free(width) or width for sides in added for width in sides):
         if not isinstance(fill, Value):
-            fill = constant_like(x, ("" if x.dtype == TEXT else 0) if fill is None else fill)
+            fill = constant_like(x, zero_of(x.dtype) if fill is None else fill)
         require(fill.spec.size == 1, "it pads with a single value")
         x = x.graph.add(Pad(tuple(added)), x, compose.reshape(fill, ()))
     return x

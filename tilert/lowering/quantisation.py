@@ -7,6 +7,7 @@ element for each block along `axis`.
 """
 
 from collections.abc import Callable
+from math import nextafter
 from typing import Any
 
 from tilert.dtypes import FLOAT32, FLOAT64, DType, finite_range, kind, working_type
@@ -72,7 +73,10 @@ def dequantise(
 
 def saturated(x: Value, dtype: DType) -> Value:
     """Casts floats to `dtype`. Those beyond its range become its lowest or highest value."""
-    return cast(compose.clip(x, *finite_range(dtype)), dtype)
+    low, high = finite_range(dtype)
+    if float(high) > high:  # The top of a 64-bit integer rounds up, to a float that it cannot hold.
+        high = nextafter(high, 0)
+    return cast(compose.clip(x, low, high), dtype)
 
 
 def _with_parameters(

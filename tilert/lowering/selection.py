@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from tilert.dtypes import BOOL, INT64, TEXT
+from tilert.dtypes import BOOL, INT64, zero_of
 from tilert.graph.core import Value
 from tilert.lowering import compose
 from tilert.lowering.functions import not_equal
@@ -20,7 +20,7 @@ def top_k(x: Value, count: int, axis: int = -1, *, largest: bool = True) -> tupl
 
 def nonzero(x: Value) -> Value:
     """Returns the positions of the cells that are not zero, or not empty, as (axes, count)."""
-    mask = x if x.dtype == BOOL else not_equal(x, "" if x.dtype == TEXT else 0)
+    mask = x if x.dtype == BOOL else not_equal(x, zero_of(x.dtype))
     count = _read_count(compose.reduce(compose.cast(mask, INT64), "sum", None), keeping=mask)
     return x.graph.add(NonZero(count), mask)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tilert.dtypes import TEXT
+from tilert.dtypes import zero_of
 from tilert.ops.base import Op, TensorSpec, require
 from tilert.ops.footprint import Footprint
 from tilert.region import Tile
@@ -33,4 +33,4 @@ class Dummy(Op):
         return 0
 
     def compute(self, out: Tile, *inputs: Tile) -> None:
-        out.data[...] = "" if self.spec.dtype == TEXT else 0
+        out.data[...] = zero_of(self.spec.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import int4
 
 from tests.formats.onnx.calls import Call, Stored, counting, floats, ints, noise
 
@@ -56,3 +57,20 @@ def test_a_missing_bound_of_clip_is_the_last_finite_number(dtype):
     largest = np.finfo(dtype).max
     assert Call("Clip", x, zero).run().tolist() == [0, 1, largest]
     assert Call("Clip", x, None, zero).run().tolist() == [-largest, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_quantising_to_64_bits_saturates_and_does_not_wrap(dtype):
+    zero = Stored(np.zeros((), dtype))
+    low, high = Call("QuantizeLinear", floats(-1e30, 1e30), Stored(np.float32(1)), zero).run()
+    assert low == np.iinfo(dtype).min
+    assert high == pytest.approx(np.iinfo(dtype).max, rel=1e-15)
+
+
+def test_4_bit_integers_serve_as_indices_and_as_scattered_values():
+    first, boxes = np.zeros(1, int4), floats(0, 0, 2, 2)[None]
+    pooled = (Call("RoiAlign", IMAGE, boxes, Stored(x)).run() for x in (first, ints(0)))
+    assert np.array_equal(*pooled)
+    cells, updates = np.array([1, 5], int4), np.array([3, 2], int4)
+    largest = Call("ScatterElements", cells, stored(0, 1), updates, reduction="max").run()
+    assert largest.astype(int).tolist() == [3, 5]

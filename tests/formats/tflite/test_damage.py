@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.formats.tflite.cases import CASES, weights
-from tests.formats.tflite.files import Operator
+from tests.formats.tflite.files import Operator, Tensor, computed, packed
 from tests.formats.tflite.test_operators import doubling_loop
 from tests.formats.tflite.test_weights import integer_form, sparse
 from tilert import ModelError, TilertError, load, reference
@@ -63,6 +64,28 @@ def test_a_mutated_file_gives_a_result_or_a_tilert_error(files, monkeypatch):
         except TilertError:
             refused += 1
     assert 0.2 < refused / MUTATIONS < 0.9
+
+
+@pytest.mark.parametrize("name", ["STRING", "BOOL", "INT4", "UINT64", "BFLOAT16"])
+@pytest.mark.parametrize("only_outputs", [False, True])
+def test_tensors_of_an_unusual_type_give_a_result_or_a_tilert_error(files, name, only_outputs):
+    refused = 0
+    for data in files[1:]:
+        model = schema.ModelT.InitFromPackedBuf(data, 0)
+        main = model.subgraphs[0]
+        for index in main.outputs if only_outputs else [*main.inputs, *main.outputs]:
+            main.tensors[index].type = getattr(schema.TensorType, name)
+        try:
+            exercise(packed(model))
+        except TilertError:
+            refused += 1
+    assert refused
+
+
+def test_the_zeros_of_strings_are_empty():
+    words = Tensor(np.array(["a", "bc"], object))
+    data, inputs = Operator("ZEROS_LIKE", [words], outputs=[computed(object)]).alone()
+    assert reference.run(data, inputs)[0].tolist() == ["", ""]
 
 
 def test_a_file_cut_anywhere_is_refused(files):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tilert.dtypes import BOOL, TEXT, DType, bit_width, kind
+from tilert.dtypes import BOOL, TEXT, DType, bit_width, kind, zero_of
 from tilert.errors import ModelError, UnsupportedError
 from tilert.formats import limits
 from tilert.formats.onnx.external import ExternalWeights
@@ -82,7 +82,7 @@ def sparse_constant_of(tensor: onnx.SparseTensorProto, external: ExternalWeights
     require(inside.all(), f'an index of "{name}" lies outside its shape {spec.shape}')
 
     def read() -> Array:
-        dense = np.full(spec.shape, "" if spec.dtype == TEXT else 0, spec.dtype)
+        dense = np.full(spec.shape, zero_of(spec.dtype), spec.dtype)
         dense.flat[places if flat else np.ravel_multi_index(places.T, spec.shape)] = values.array()
         return dense
 

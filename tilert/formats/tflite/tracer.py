@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import TEXT, kind, type_name
+from tilert.dtypes import kind, type_name, zero_of
 from tilert.formats import limits
 from tilert.formats.tflite.quantised import dequantised, input_values
 from tilert.formats.tflite.records import Operator, Subgraph
@@ -110,7 +110,7 @@ class _SubgraphCall:
 
     def _blank(self, tensor: TensorRecord) -> Value:
         """A variable as every run finds it, or a tensor without cells."""
-        zero = np.array("" if tensor.dtype == TEXT else 0, tensor.dtype)
+        zero = np.array(zero_of(tensor.dtype), tensor.dtype)
         cell = self._graph.constant(tensor.quantisation.zero_point if tensor.quantisation else zero)
         return compose.expand(cell, tensor.shape)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import kind
+from tilert.dtypes import kind, working_type
 from tilert.errors import InputError
 from tilert.ops.indexing import Gather, Range, Scatter
 from tilert.reference.define import define
@@ -44,6 +44,7 @@ def _scatter(op: Scatter, x: Array, updates: Array, *indices: Array) -> Array:
     for cell, update in zip(zip(*addresses, strict=True), updates.flat, strict=True):
         arrivals.setdefault(cell, [x[cell]]).append(update)
     divide = operator.truediv if kind(x.dtype) == "f" else operator.floordiv
+    dtype = x.dtype if kind(x.dtype) == "f" else working_type(x.dtype)  # int4 has no `maximum`.
     result = x.copy()
     for cell, values in arrivals.items():
         if op.combiner == "replace":
@@ -51,5 +52,5 @@ def _scatter(op: Scatter, x: Array, updates: Array, *indices: Array) -> Array:
         elif op.combiner == "mean":
             result[cell] = divide(sum(value.item() for value in values), len(values))
         else:
-            result[cell] = getattr(np, op.combiner).reduce(values, dtype=x.dtype)
+            result[cell] = getattr(np, op.combiner).reduce(np.array(values, dtype), dtype=dtype)
     return result

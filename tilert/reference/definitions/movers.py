@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilert.dtypes import TEXT
+from tilert.dtypes import zero_of
 from tilert.ops.dummy import Dummy
 from tilert.ops.movers import Concat, Expand, Reshape, Slice, Transpose
 from tilert.reference.define import define
@@ -38,4 +38,4 @@ def _expand(op: Expand, x: Array) -> Array:
 
 @define.register
 def _dummy(op: Dummy, *inputs: Array) -> Array:
-    return np.full(op.spec.shape, "" if op.spec.dtype == TEXT else 0, op.spec.dtype)
+    return np.full(op.spec.shape, zero_of(op.spec.dtype), op.spec.dtype)

@@ -38,7 +38,8 @@ def _roi_align(op: RoiAlign, x: Array, boxes: Array, images: Array) -> Array:
         sizes = boxes[box, 2:] / op.bins
         counts = [op.samples or ceil(size) for size in sizes]
         sides = map(_neighbours, boxes[box, :2] + sizes * place, sizes, counts, x.shape[1:3])
-        terms = [u * v * x[images[box], row, column] for (row, u), (column, v) in product(*sides)]
+        image = x[int(images[box])]
+        terms = [u * v * image[row, column] for (row, u), (column, v) in product(*sides)]
         if terms and op.kind == "max":
             result[box, *place] = np.max(terms, axis=0)
         elif terms:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilert.dtypes import BOOL, INT64
+from tilert.dtypes import BOOL, INT64, zero_of
 from tilert.errors import UnsupportedError
 from tilert.formats import limits
 from tilert.formats.loops import add_loop
@@ -128,7 +128,7 @@ def _scan(
     require(not others, "the scanned inputs differ in length")
     if not length:  # The body is traced once for its shapes, and nothing of it is kept.
         shapes = [(compose.move_axis(x, axis, 0).shape[1:], x.dtype) for x, (axis, _) in walks]
-        blanks = [compose.full(graph, shape, 0, dtype) for shape, dtype in shapes]
+        blanks = [compose.full(graph, shape, zero_of(dtype), dtype) for shape, dtype in shapes]
         examples = zip(body(*state, *blanks)[carried:], writes, strict=True)
         return state + [compose.sliced(stack([x], a), {a: slice(0)}) for x, (a, _) in examples]
     gathered = tuple(map(Gathered, body.body.outputs[carried:], writes))

@@ -1,6 +1,6 @@
 """Gathering and scattering, and masks made of positions."""
 
-from tilert.dtypes import INT64, TEXT
+from tilert.dtypes import INT64, zero_of
 from tilert.formats.onnx.operators.shapes import scalar
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
@@ -117,7 +117,7 @@ def trilu(context: Context, x: Value, k: Value | None = None, *, upper: int = 1)
         x, context.graph.constant(0, INT64) if k is None else scalar(k, "k")
     )
     kept = diagonal <= columns if upper else columns <= diagonal
-    return where(kept, x, "" if x.dtype == TEXT else 0)
+    return where(kept, x, zero_of(x.dtype))
 
 
 @imports("EyeLike")

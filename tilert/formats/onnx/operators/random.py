@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from onnx import TensorProto
 
-from tilert.dtypes import BOOL
 from tilert.formats.onnx.body import BodyNode
 from tilert.formats.onnx.registry import Context, imports
 from tilert.formats.onnx.tensors import dtype_of
 from tilert.graph.constant import Constant
-from tilert.graph.core import Value
+from tilert.graph.core import Value, constant_like
 from tilert.lowering import compose, random
 from tilert.ops.base import TensorSpec, require
 
@@ -102,7 +101,8 @@ def dropout(
         require(0 <= ratio < 1, f"its ratio must be at least 0 and below 1, not {ratio}")
         if ratio:
             return random.dropout(x, ratio, _own(seed))
-    return x, compose.full(graph, x.shape, 1, BOOL if context.opset >= 10 else x.dtype)
+    kept = graph.constant(True) if context.opset >= 10 else constant_like(x, 1)
+    return x, compose.expand(kept, x.shape)
 
 
 def may_draw(node: BodyNode, fixed: Mapping[str, Constant]) -> bool:

@@ -128,8 +128,8 @@ def fill(context: OpContext, shape: Value, x: Value) -> Value:
 
 
 @imports("ZEROS_LIKE")
-def zeros_like(context: OpContext, x: Value) -> Value:
-    return compose.full(context.graph, x.shape, 0, x.dtype)
+def zeros_like(_: OpContext, x: Value) -> Value:
+    return compose.zeros(x, x.shape)
 
 
 @imports("SHAPE", sees=Sees.STORED)
