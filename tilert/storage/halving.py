@@ -16,7 +16,8 @@ def halved(cells: Array, y: int, is_valid: Array | None = None) -> Array:
     corners = _corners(cells, y)
     if cells.dtype.kind not in "iu":
         corners = [x.astype(np.promote_types(x.dtype, np.float32)) for x in corners]
-    first, counts = corners[0], corners[0].dtype.type(4)
+    first = corners[0]
+    counts = np.full(1, 4, first.dtype)  # NumPy 1 would halve a scalar of uint64 as a float.
     if is_valid is not None:
         masks = _corners(is_valid, y)
         found: Any = sum(mask.astype(first.dtype) for mask in masks)

@@ -254,6 +254,16 @@ def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, heigh
         storage.read(path)
 
 
+def test_a_tile_that_pillow_could_not_hold_is_refused(path):
+    layout = {"tile": (16, 16), "compression": "deflate", "metadata": None}
+    tifffile.imwrite(path, BYTES[0], photometric="miniswhite", **layout)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for name in "TileWidth", "TileLength":
+            file.pages[0].tags[name].overwrite(1 << 24)
+    with pytest.raises(InputError, match="a tile of 16777216x16777216 does not fit"):
+        storage.read(path)
+
+
 @pytest.mark.parametrize("layout", [{}, {"compression": "deflate"}], ids=str)
 def test_a_negative_offset_is_refused(path, layout):
     tifffile.imwrite(path, BYTES[0, :4], metadata=None, **layout)

@@ -17,7 +17,7 @@ from tilert.storage.images.kinds import RECOGNISABLE, kind_of
 from tilert.storage.images.pixels import as_saved
 from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import boxes
-from tilert.storage.tiff.pillow import checked_type
+from tilert.storage.tiff.pillow import checked_type, tile_size
 
 BYTES_A_PIXEL = 8
 """The memory that reading a colour picture takes: Pillow's padded copy, and the array."""
@@ -77,7 +77,6 @@ _NO_PIXEL_LIMIT = SharedContext(_without_pixel_limit)
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     """Opens an image. Its size is bounded by the free memory, in place of Pillow's fixed limit."""
-    import psutil
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
@@ -91,13 +90,20 @@ def _opened(path: Path) -> Iterator[Any]:
                 image = image.ico.getimage(image.size)
             if image.format == "PPM":
                 depths.ask_for_stored_values(image)
-            if image.width * image.height * BYTES_A_PIXEL > psutil.virtual_memory().available:
-                size = f"{image.width}x{image.height}"
-                raise InputError(f"an image of {size} does not fit in memory; save it as .npy")
+            _require_memory("an image", *image.size)
+            if image.format == "TIFF":
+                _require_memory("a tile", *tile_size(image))
             yield image
             image.close()
     except UnidentifiedImageError:
         raise InputError("it is not a picture that Pillow can read") from None
+
+
+def _require_memory(what: str, width: int, height: int) -> None:
+    import psutil
+
+    if width * height * BYTES_A_PIXEL > psutil.virtual_memory().available:
+        raise InputError(f"{what} of {width}x{height} does not fit in memory; save it as .npy")
 
 
 def _stored_type(image: Any) -> DType | None:

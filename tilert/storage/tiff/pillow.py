@@ -19,6 +19,7 @@ from tilert.storage.tiff.tags import IS_MASK, REDUCED
 _NEW_SUBFILE_TYPE, _BITS_PER_SAMPLE, _COMPRESSION, _PHOTOMETRIC = 254, 258, 259, 262
 _DESCRIPTION, _SAMPLES_PER_PIXEL, _PLANAR_CONFIGURATION = 270, 277, 284
 _EXTRA_SAMPLES, _SAMPLE_FORMAT, _IMAGE_DEPTH, _METAMORPH_PLANES = 338, 339, 32997, 33629
+_TILE_WIDTH, _TILE_LENGTH = 322, 323
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = 0, 1, 2, 3
 """Values of the Photometric tag."""
@@ -57,6 +58,11 @@ def first_tags(path: Path) -> dict[int, Any]:
 def is_direct(tags: dict[int, Any]) -> bool:
     """Whether Pillow gives a page's samples as they are stored, and not as colours."""
     return tags.get(_PHOTOMETRIC) in (_BLACK_IS_ZERO, _RGB) and _first(tags, _BITS_PER_SAMPLE) >= 8
+
+
+def tile_size(image: Any) -> tuple[int, int]:
+    """The width and height of an opened TIFF's tiles, or zeros. They may exceed the picture's."""
+    return int(image.tag_v2.get(_TILE_WIDTH, 0)), int(image.tag_v2.get(_TILE_LENGTH, 0))
 
 
 def checked_type(image: Any) -> DType | None:
