@@ -254,12 +254,16 @@ def test_a_picture_that_its_segments_do_not_cover_is_refused(path, layout, heigh
         storage.read(path)
 
 
-def test_a_tile_that_pillow_could_not_hold_is_refused(path):
+@pytest.mark.parametrize("follows_damage", [False, True])
+def test_a_tile_that_pillow_could_not_hold_is_refused(path, follows_damage):
     layout = {"tile": (16, 16), "compression": "deflate", "metadata": None}
     tifffile.imwrite(path, BYTES[0], photometric="miniswhite", **layout)
     with tifffile.TiffFile(path, mode="r+") as file:
         for name in "TileWidth", "TileLength":
             file.pages[0].tags[name].overwrite(1 << 24)
+        if follows_damage:
+            file.filehandle.seek(file.pages[0].tags["Software"].offset + 8)
+            file.filehandle.write(b"\x7f" * 4)
     with pytest.raises(InputError, match="a tile of 16777216x16777216 does not fit"):
         storage.read(path)
 

@@ -90,16 +90,17 @@ def _opened(path: Path) -> Iterator[Any]:
                 image = image.ico.getimage(image.size)
             if image.format == "PPM":
                 depths.ask_for_stored_values(image)
-            _require_memory("an image", *image.size)
+            require_memory("an image", *image.size)
             if image.format == "TIFF":
-                _require_memory("a tile", *tile_size(image))
+                require_memory("a tile", *tile_size(image))
             yield image
             image.close()
     except UnidentifiedImageError:
         raise InputError("it is not a picture that Pillow can read") from None
 
 
-def _require_memory(what: str, width: int, height: int) -> None:
+def require_memory(what: str, width: int, height: int) -> None:
+    """Raises unless the free memory can hold so many pixels while Pillow decodes them."""
     import psutil
 
     if width * height * BYTES_A_PIXEL > psutil.virtual_memory().available:

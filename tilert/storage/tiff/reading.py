@@ -17,6 +17,7 @@ from tilert.process_state import NO_WARNINGS
 from tilert.region import Array
 from tilert.storage import images
 from tilert.storage.faults import warn_if_notable
+from tilert.storage.images.reading import require_memory
 from tilert.storage.metadata import Described, Metadata
 from tilert.storage.piecewise import Source
 from tilert.storage.tiff import geo, pages, pillow, series, tags
@@ -48,6 +49,8 @@ def read(place: Location, name: str | None = None) -> Described:
         metadata, mask = metadata_of(file, stacks), _mask(place, file, page)
         if not obstacle:
             return Described(pages.cells(place, stacks), metadata, mask)
+        # Pillow misses the tags after a damaged one, but its decoder, like tifffile, reads on.
+        require_memory("a tile", int(page.tilewidth), int(page.tilelength))
         if not series.has_direct_colours(stacks, page):
             metadata = replace(metadata, nodata=None)  # It is a stored value, and not a colour.
         if page.tags.valueof(tags.ORIENTATION, 1) != 1:
